@@ -1,0 +1,31 @@
+"""Dtypes by name. `ml_dtypes` is imported only when bfloat16 is asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+NAMES = (*FLOATS, *INTEGERS, "bool")
+
+
+def by_name(name: str) -> np.dtype[Any]:
+    if name not in NAMES:
+        raise ValueError(f"{name!r} is not one of the dtypes {', '.join(NAMES)}")
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def widen(array: Array) -> Array:
+    """The same values as contiguous float64, which holds every float dtype exactly."""
+    with np.errstate(invalid="ignore"):  # a signalling NaN is a result like any other
+        return np.array(array, dtype=np.float64, order="C")
