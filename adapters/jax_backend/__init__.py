@@ -1,0 +1,5 @@
+"""The RoI ops in `jax.numpy`, compiled by `jax.jit` and differentiated by `jax.vjp`."""
+
+from .adapter import JaxAdapter
+
+__all__ = ["JaxAdapter"]

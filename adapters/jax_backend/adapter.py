@@ -1,0 +1,50 @@
+"""What the JAX backend supports, and the calls into it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import jax
+import jaxlib.version
+
+from diffharness import Call, Support
+from diffharness.dtypes import FLOATS, Array
+
+from .ops import OPS, run
+
+_REJECTS = ("roi_width", "float_size", "zero_size", "batch_index")
+
+
+class JaxAdapter:
+    def __init__(self) -> None:
+        self._devices = {"cpu": jax.devices("cpu")[0]}
+        with suppress(RuntimeError):  # no NVIDIA GPU, or no plugin for it
+            self._devices["cuda"] = jax.devices("cuda")[0]
+
+    def versions(self) -> Mapping[str, str]:
+        return {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__}
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        ops = {
+            name: Support(
+                dtypes=FLOATS,
+                layouts=("batched", "unbatched"),
+                features=("float32_rois",),
+                rejects=(*_REJECTS, "channels") if op.position_sensitive else _REJECTS,
+            )
+            for name, op in OPS.items()
+        }
+        return dict.fromkeys(self._devices, ops)
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        return [self._run(call, None, device)]
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        (grad_y,) = grad_outputs
+        return [self._run(call, grad_y, device)]
+
+    def _run(self, call: Call, grad_y: Array | None, device: str) -> Array:
+        x, rois = call.inputs["x"], call.inputs["rois"]
+        with jax.default_device(self._devices[device]):
+            return run(OPS[call.op], x, rois, grad_y, **call.arguments)

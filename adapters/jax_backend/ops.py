@@ -1,0 +1,123 @@
+"""The six ops on NumPy arrays: validation, working precision, padding and compilation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from diffharness.dtypes import Array, widen
+
+from . import align, checks, pool
+from .bins import Grid, channel_mean, mean
+from .padding import Extent, crop, fit, pad
+
+Kernel = Callable[[jax.Array, Grid], jax.Array]
+
+#: Shapes to pad to, smallest first. A call that fits in none is compiled for its own shape.
+_SEPARABLE = (Extent(4, 16, 16, 16, 8, 8), Extent(4, 32, 48, 48, 32, 16))
+_PER_CHANNEL = (Extent(4, 64, 16, 16, 8, 64), Extent(4, 256, 32, 32, 32, 256))
+_PER_BIN = (Extent(4, 16, 64, 64, 8, 16), Extent(4, 16, 64, 64, 32, 64))
+#: Every step of a maximum visits the padding too; past this many, compiling is cheaper.
+_PADDED_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Op:
+    kernel: Kernel
+    #: The kernel takes the rows and the columns of the output, and not a list of its bins.
+    separable: bool = False
+    position_sensitive: bool = False
+
+
+OPS = {
+    "roi_align": Op(partial(align.average, mean), separable=True),
+    "roi_max_align": Op(align.largest),
+    "ps_roi_align": Op(partial(align.average, channel_mean), position_sensitive=True),
+    "roi_pool": Op(pool.largest),
+    "roi_average_pool": Op(partial(pool.average, mean, inclusive=True), separable=True),
+    "ps_roi_pool": Op(
+        partial(pool.average, channel_mean, inclusive=False), position_sensitive=True
+    ),
+}
+
+
+def run(
+    op: Op,
+    x: Array,
+    rois: Array,
+    grad_y: Array | None,
+    *,
+    output_size: object,
+    spatial_scale: object,
+    sampling_ratio: object = 0,
+    aligned: bool = True,
+) -> Array:
+    """The op's output, or the gradient of x if `grad_y` is given."""
+    checks.arrays(x, rois)
+    size = checks.output_size(output_size)
+    scale = checks.real("spatial_scale", spatial_scale)
+    ratio = max(checks.integer("sampling_ratio", sampling_ratio), 0)
+    count, channels = len(rois), x.shape[1]
+    # `shape` is the kernel's view of the output, and `index` has the bins that it computes.
+    shape: tuple[int, ...]
+    choices: tuple[Extent, ...]
+    index = np.indices(size).reshape(2, -1)
+    if op.position_sensitive:
+        groups = checks.groups(channels, size)
+        y_shape, shape = (count, groups, *size), (count, channels)
+        index, choices = np.tile(index, groups), _PER_CHANNEL
+    elif op.separable:
+        y_shape = shape = (count, channels, *size)
+        index, choices = np.arange(max(size)) % np.reshape(size, (2, 1)), _SEPARABLE
+    else:
+        y_shape, shape = (count, channels, *size), (count, channels, math.prod(size))
+        choices = _PER_BIN if _steps(rois, size, scale) <= _PADDED_STEPS else ()
+    result_shape = y_shape if grad_y is None else x.shape
+    if count == 0 or x.size == 0:
+        return np.zeros(result_shape, x.dtype)
+
+    work = np.float64 if x.dtype == np.float64 else np.float32
+    extent = fit(Extent._make((*x.shape, count, index.shape[1])), choices)
+    boxes = pad(rois[:, ::-1], (extent.rois, 5), work).T  # y2, x2, y1, x1, image or 0
+    grid: dict[str, Any] = {
+        "image": boxes[4].astype(np.int32),
+        "first": boxes[2:4, :, None],
+        "last": boxes[0:2, :, None],
+        "side": np.array(x.shape[2:], np.int32).reshape(2, 1, 1),
+        "bins": np.array(size, np.int32).reshape(2, 1, 1),
+        "bin_index": pad(index, (2, extent.bins), np.int32)[:, None],
+        "scale": np.array(scale, work),
+        "sampling_ratio": np.array(ratio, np.int32),
+        "aligned": np.array(aligned, np.bool_),
+    }
+    forward, backward = _programs(op.kernel, (extent, work))
+    with jax.enable_x64(work is np.float64):
+        y, pullback = forward(pad(x, extent[:4], work), Grid(**grid))
+        if grad_y is None:
+            result = crop(np.asarray(y), shape)
+        else:
+            (grad_x,) = backward(pullback, pad(grad_y.reshape(shape), y.shape, work))
+            result = crop(np.asarray(grad_x), x.shape)
+    with np.errstate(over="ignore"):  # a half type rounds to infinity
+        return result.astype(x.dtype, order="C").reshape(result_shape)
+
+
+def _steps(rois: Array, size: tuple[int, int], scale: float) -> float:
+    """Roughly the most cells in any bin."""
+    corners = widen(rois[:, -4:]) * scale
+    return float(((corners[:, 2:] - corners[:, :2]) / size[::-1] + 1).prod(1).max(initial=0))
+
+
+@lru_cache(maxsize=200)
+def _programs(kernel: Kernel, signature: Hashable) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """New functions for each signature, because JAX frees executables with their function."""
+    return (
+        jax.jit(lambda x, grid: jax.vjp(lambda x: kernel(x, grid), x)),
+        jax.jit(lambda pullback, grad_y: pullback(grad_y)),
+    )
