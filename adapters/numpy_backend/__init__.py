@@ -1,0 +1,35 @@
+"""The `numpy` backend: plain loops over RoIs, in the dtype under test.
+
+It shares nothing with the reference and is judged like any other backend.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from diffharness import Call, Support, dtypes
+from diffharness.dtypes import Array
+
+from . import arguments, kernels
+
+
+class NumpyAdapter:
+    def versions(self) -> Mapping[str, str]:
+        return {"numpy": np.__version__}
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        support = Support(
+            dtypes=dtypes.FLOATS,
+            layouts=arguments.LAYOUTS,
+            features=("strides", "float32_rois"),
+            rejects=("roi_width", "float_size", "zero_size", "batch_index", "channels"),
+        )
+        return {"cpu": dict.fromkeys(kernels.OPS, support)}
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        return [kernels.forward(call.op, arguments.parse(call))]
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        return [kernels.backward(call.op, arguments.parse(call), grad_outputs[0])]

@@ -1,0 +1,91 @@
+"""The geometry of the pool ops: corners rounded to cells, and bins of whole cells."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from diffharness.dtypes import Array
+from diffharness.precision import Precision
+
+from .axis import Taps, branch, is_exact
+
+
+class PoolAxis:
+    """Bin p covers the cells from floor(p * length / bins) up to ceil((p + 1) * length / bins)."""
+
+    lapse = (
+        "bin-edge",
+        "a bin edge was computed in floating point, where exact arithmetic lands on an integer",
+    )
+
+    def __init__(
+        self,
+        corners: Array,
+        scale: float,
+        side: int,
+        bins: int,
+        precision: Precision,
+        conventions: Mapping[str, str],
+    ) -> None:
+        self.bins, self._side = bins, side
+        scaled = corners * scale
+        # The scale, the product, and the half that some implementations add before truncating.
+        error = 3 * precision.roundoff * (np.abs(scaled) + 1)
+        error[is_exact(corners[..., None], scale, 1, precision)] = 0
+        rounded = scaled + error * np.array([0, -1, 1])[:, None, None]
+        if conventions["rounding"] == "half_even":
+            rounded = np.rint(rounded)
+        else:
+            rounded = np.trunc(rounded + np.copysign(0.5, rounded))
+
+        rows, start = branch(*rounded[:, :, 0])
+        again, end = branch(*rounded[:, rows, 1])
+        self.roi, start = rows[again], start[again]
+        length = np.maximum(end - start + (conventions["box_end"] == "inclusive"), 1)
+        self._start, self._length = start[:, None], length[:, None]
+        edges = np.arange(bins + 1) * self._length
+        self._floor, self._ceil = self._start + edges // bins, self._start - (-edges // bins)
+        self._place(self._floor, self._ceil)
+
+    def _place(self, floor: Array, ceil: Array) -> None:
+        self._first = np.clip(floor[:, :-1], 0, self._side)
+        self._stop = np.clip(ceil[:, 1:], 0, self._side)
+        self.samples = (self._stop - self._first).max(axis=1)
+        self.low, self.high = self._first[:, 0], self._stop[:, -1]
+
+    def taps(self, options: Array) -> Taps:
+        first, stop = self._first[options, :, None], self._stop[options, :, None]
+        cell = first + np.arange(self.samples[options].max(initial=1))
+        present = cell < stop
+        cell = np.minimum(np.where(present, cell, first), self._side - 1)[..., None]
+        return Taps(cell, present[..., None] * 1.0, np.zeros(cell.shape), present, present)
+
+    def lapses(self) -> Iterator[PoolAxis]:
+        whole = self._floor == self._ceil
+        for kind, wider in ((np.float32, np.float64), (np.float64, np.longdouble)):
+            index, bins = np.arange(self.bins + 1, dtype=kind), kind(self.bins)
+            start, length = self._start.astype(kind), self._length.astype(kind)
+            for left, right in (
+                (index, length / bins),
+                (index, length * (1 / bins)),
+                (index * length, 1 / bins),
+                (index / bins, length),
+                (index * (1 / bins), length),
+            ):
+                for origin, edge in (
+                    (self._start, left * right),
+                    (0, left * right + start),
+                    (0, (left.astype(wider) * right + start).astype(kind)),  # fused
+                ):
+                    lapsed = copy.copy(self)
+                    lapsed._place(
+                        np.where(whole, origin + np.floor(edge).astype(np.intp), self._floor),
+                        np.where(whole, origin + np.ceil(edge).astype(np.intp), self._ceil),
+                    )
+                    yield lapsed
+
+    def choices(self) -> bytes:
+        return self._first.tobytes() + self._stop.tobytes()

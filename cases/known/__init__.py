@@ -1,0 +1,1 @@
+"""Known divergences, and the models that reproduce them."""

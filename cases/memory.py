@@ -1,0 +1,28 @@
+"""The same values in other memory layouts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from diffharness.dtypes import Array
+
+#: What lies between the elements of a sliced array, for a wrong stride to find.
+_GAP = 77
+
+
+def lay_out(array: Array, memory: str) -> Array:
+    if memory == "contiguous":
+        return np.ascontiguousarray(array)
+    if memory == "channels_last":
+        return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+    if memory == "transposed":
+        if array.ndim == 1:
+            return array
+        return np.ascontiguousarray(array.swapaxes(-1, -2)).swapaxes(-1, -2)
+    if memory == "broadcast":  # the gradient of a plain sum: one value, with strides of 0
+        return np.broadcast_to(array.ravel()[:1].copy(), array.shape)
+    assert memory == "sliced", memory
+    base = np.full([*(side + 1 for side in array.shape[:-1]), 2 * array.shape[-1] + 1], _GAP)
+    view = base.astype(array.dtype)[*[slice(1, None)] * (array.ndim - 1), 1::2]
+    view[...] = array
+    return view

@@ -1,0 +1,187 @@
+"""The case families of the six RoI ops: their axes, and what each tier covers."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from diffharness import dtypes
+from diffharness.case import Case
+from diffharness.matrix import Axis, Family, Row
+
+from .. import data
+from . import geometry, rejects, scenes
+from .build import GROUPED, PLAIN, Scene, build, interpolates, takes_aligned
+
+OPS = ("roi_align", "roi_max_align", "ps_roi_align", "roi_pool", "roi_average_pool", "ps_roi_pool")
+
+
+def _apart(name: str, *values: str, shown: bool = False, reshapes: bool = False) -> Axis:
+    """An axis on which a backend may lack, or stumble over, every value but the default."""
+    return Axis(name, values, apart=values[1:], shown=shown, reshapes=reshapes)
+
+
+DTYPE = _apart("dtype", "float32", "float16", "bfloat16", "float64", reshapes=True)
+ROIS_DTYPE = _apart("rois_dtype", "same", "float32", reshapes=True)
+LAYOUT = _apart("layout", "batched", "indexed_xy", "indexed_yx", *GROUPED, shown=True)
+GEOMETRY = Axis("geometry", geometry.KINDS, apart=("outside", "none"), shown=True)
+X_MEMORY = _apart("x_memory", "contiguous", "channels_last", "transposed", "sliced")
+ROIS_MEMORY = _apart("rois_memory", "contiguous", "transposed", "sliced")
+GRAD_MEMORY = _apart("grad_memory", *X_MEMORY.values, "broadcast")
+INT_TYPE = _apart("int_type", "int", *dtypes.INTEGERS)
+SCALE_TYPE = _apart("scale_type", "float", "float16", "float32", "float64", "int", "int32", "uint8")
+SCALE = Axis("scale", ("1", "0.5", "0.0625", "0.6", "2"))
+RATIO = Axis("ratio", ("adaptive", "0", "1", "2", "3"))
+TWO_RATIOS = Axis("ratio", ("adaptive", "2"))
+ALIGNED = Axis("aligned", ("true", "false"))
+
+_QUICK_PAIRS = [
+    *(("dtype", other) for other in ("geometry", "data", "scale", "rois_dtype", "x_memory")),
+    *(("geometry", other) for other in ("scale", "ratio", "aligned", "output", "layout")),
+    ("geometry", "data"),
+    ("scale", "scale_type"),
+    ("dtype", "scale_type"),
+    ("dtype", "grad_memory"),
+    ("int_type", "output"),
+    ("int_type", "ratio"),
+    ("layout", "rois_memory"),
+    ("ratio", "aligned"),
+]
+
+_NIGHTLY_TRIPLES = [
+    ("dtype", "geometry", "data"),
+    ("dtype", "geometry", "scale"),
+    ("dtype", "geometry", "output"),
+    ("dtype", "rois_dtype", "geometry"),
+    ("dtype", "scale", "scale_type"),
+    ("geometry", "ratio", "aligned"),
+    ("geometry", "scale", "ratio"),
+]
+
+
+def families(op: str, tier: str) -> list[Family]:
+    if op not in OPS:
+        return []
+    quick = tier == "quick"
+
+    def family(
+        name: str,
+        scene: Callable[[str, Row], Scene],
+        axes: Sequence[Axis],
+        *,
+        beyond_quick: Sequence[Axis] = (),
+        pairs: Sequence[Sequence[str]] = (),
+        triples: Sequence[Sequence[str]] = (),
+        batch: int = 4,
+    ) -> Family:
+        """`pairs` are the quick tier's; the nightly tier has all pairs, and the triples."""
+        chosen = [axis for axis in [*axes, *([] if quick else beyond_quick)] if _has(op, axis)]
+        names = [axis.name for axis in chosen]
+        groups = pairs if quick else [*triples, *itertools.combinations(names, 2)]
+        make = functools.partial(_make, op, scene)
+        return Family(op, name, chosen, make, _allows, groups, batch)
+
+    # The quick tier runs the large families in float32 only, but for the long sums of `crowded`.
+    few_dtypes = _apart("dtype", "float32", reshapes=True) if quick else DTYPE
+    # Infinities are defined only where cells are compared and copied.
+    kinds = (*data.KINDS, "nan_elsewhere", *(["infinite"] if op == "roi_pool" else []))
+    bins = ["7", *(str(n) for n in range(1, 17) if n != 7 and not quick)]
+    faults = [name for name in rejects.FAULTS if name != "extra_channel" or op.startswith("ps_")]
+    return [
+        family(
+            "tiny",
+            scenes.tiny,
+            [
+                *(DTYPE, ROIS_DTYPE, LAYOUT, GEOMETRY, Axis("data", kinds, shown=True)),
+                _apart("map", *scenes.MAPS, reshapes=True),
+                _apart("output", *scenes.OUTPUTS, reshapes=True),
+                *(SCALE, RATIO, ALIGNED, X_MEMORY, ROIS_MEMORY, GRAD_MEMORY, INT_TYPE, SCALE_TYPE),
+            ],
+            pairs=_QUICK_PAIRS,
+            triples=_NIGHTLY_TRIPLES,
+            batch=100,
+        ),
+        Family(
+            op,
+            "rejects",
+            [few_dtypes, Axis("fault", faults, shown=True)],
+            functools.partial(rejects.make, op),
+            _allows,
+            [("dtype", "fault")],
+        ),
+        family(
+            "crowded",
+            scenes.crowded,
+            [
+                _apart("dtype", "float32", "float16", reshapes=True) if quick else DTYPE,
+                _apart("samples", *scenes.CROWDS, shown=True, reshapes=True),
+                # Data around zero would cancel, until the bound of so long a sum swamped it.
+                Axis("data", ("constant", "negative", "large"), shown=True),
+            ],
+            beyond_quick=[ALIGNED],
+            pairs=[("dtype", "data")],
+            triples=[("dtype", "samples", "data")],
+        ),
+        family(
+            "thin",
+            scenes.thin,
+            [few_dtypes, _apart("limit", *scenes.LIMITS, shown=True, reshapes=True)],
+            beyond_quick=[
+                ROIS_DTYPE,
+                _apart("layout", *LAYOUT.values),
+                Axis("data", ("normal", "ties")),
+                TWO_RATIOS,
+            ],
+        ),
+        family(
+            "sweep",
+            scenes.sweep,
+            [
+                few_dtypes,
+                _apart("bins", *bins, reshapes=True),
+                _apart("along", "x", "y", reshapes=True),
+                Axis("data", ("ramp",)),
+            ],
+        ),
+        family(
+            "detector",
+            scenes.detector,
+            [few_dtypes, Axis("scale", ("0.25",))],
+            beyond_quick=[ROIS_DTYPE, X_MEMORY, TWO_RATIOS, ALIGNED],
+            batch=2,
+        ),
+    ]
+
+
+def _has(op: str, axis: Axis) -> bool:
+    return {"ratio": interpolates(op), "aligned": takes_aligned(op)}.get(axis.name, True)
+
+
+def _make(op: str, scene: Callable[[str, Row], Scene], row: Row, rng: np.random.Generator) -> Case:
+    return build(op, scene(op, row), row, rng)
+
+
+def _allows(given: Row) -> bool:
+    row = {**PLAIN, **given}
+    layout, shape = row["layout"], row["geometry"]
+    impossible = (
+        (row["rois_dtype"] == "float32" and row["dtype"] not in dtypes.HALVES)
+        or (row["int_type"].startswith("uint") and given.get("ratio") == "adaptive")
+        or ("int" in row["scale_type"] and "." in row["scale"])
+        or (layout in GROUPED and shape == "unsorted")
+        or (layout == "unbatched" and row["data"] == "nan_elsewhere")
+        or (layout == "unbatched" and row.get("limit") == "many_images")
+    )
+    # Without RoIs, or along a side of 1, these would repeat the row that has the default.
+    repeated = (
+        (shape == "none" and any(row[name] != PLAIN[name] for name in _NEED_ROIS))
+        or (row.get("output") == "1" and row["grad_memory"] in ("channels_last", "transposed"))
+        or (row.get("map") == "flat" and row["x_memory"] == "transposed")
+    )
+    return not impossible and not repeated
+
+
+_NEED_ROIS = ("data", "scale", "rois_memory", "grad_memory")

@@ -1,0 +1,160 @@
+"""A backend in a run: an adapter under a label, the executor that runs it, and what it supports."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from . import registry
+from .adapter import Support
+from .case import Case
+from .errors import MissingFramework, UnknownName, UsageError
+from .executor import Crashed, Executor, Outcome, Returned, Worker
+from .op import conventions_of
+from .settings import Settings
+from .worker import arrays_in
+
+# How much of a worker's past is kept, for failures that depend on it.
+_EARLIER_CASES = 32
+_EARLIER_BYTES = 2**24
+
+#: A case and the device that it ran on.
+Earlier = tuple[Case, str]
+
+
+class Backend:
+    def __init__(self, label: str, adapter: str, start: Callable[[], Executor]) -> None:
+        self.label, self.adapter, self._start = label, adapter, start
+        self.executor = start()
+        self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
+
+    @staticmethod
+    def in_worker(adapter: str, timeout: float, label: str | None = None) -> Backend:
+        label = label or adapter
+        start = functools.partial(Worker, label, registry.adapter(adapter), timeout)
+        return Backend(label, adapter, start)
+
+    def fresh(self) -> Backend:
+        return Backend(self.label, self.adapter, self._start)
+
+    def close(self) -> None:
+        self.executor.close()
+
+    @functools.cached_property
+    def versions(self) -> Mapping[str, str]:
+        return self.executor.describe().versions
+
+    @functools.cached_property
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        return self.executor.describe().supports
+
+    def conventions(self, op: str, device: str) -> dict[str, str]:
+        return conventions_of(registry.op(op), self.supports[device][op].conventions)
+
+    def lacks(self, case: Case, device: str, check: str) -> str:
+        """What keeps the backend from this check, if anything."""
+        call = case.call
+        support = self.supports[device].get(call.op)
+        if support is None:
+            return f"no {call.op}"
+        if case.dtype not in support.dtypes:
+            return f"no {case.dtype}"
+        if call.layout is not None and call.layout not in support.layouts:
+            return f"no {call.layout} layout"
+        if case.invalid is not None:
+            return "" if case.invalid in support.rejects else f"no check of {case.invalid}"
+        if check == "backward" and not support.backward:
+            return "no backward"
+        if case.figures and case.figures.conventions != self.conventions(call.op, device):
+            return "other conventions than the figures"
+        needs = set(registry.op(call.op).features(call))
+        values = [*call.inputs.values(), case.grad_outputs if check == "backward" else None]
+        if not all(array.flags.c_contiguous for value in values for array in arrays_in(value)):
+            needs.add("strides")
+        return next((f"no {name}" for name in sorted(needs - set(support.features))), "")
+
+    def run(self, case: Case, device: str) -> dict[str, Outcome]:
+        """The outcome of each supported check, up to the first that returns nothing."""
+        outcomes: dict[str, Outcome] = {}
+        for check in case.checks:
+            if not self.lacks(case, device, check):
+                grad_outputs = case.grad_outputs if check == "backward" else None
+                outcomes[check] = self.executor.run(case.call, device, grad_outputs)
+                if not isinstance(outcomes[check], Returned):
+                    break
+        if any(isinstance(outcome, Crashed) for outcome in outcomes.values()):
+            self._earlier.clear()
+        elif outcomes:
+            self._earlier.append((case, device))
+            while (
+                len(self._earlier) > 1 and sum(_bytes(c) for c, _ in self._earlier) > _EARLIER_BYTES
+            ):
+                self._earlier.popleft()
+        return outcomes
+
+    @property
+    def earlier(self) -> Sequence[Earlier]:
+        """The last cases that the present worker ran."""
+        return list(self._earlier)
+
+
+def _bytes(case: Case) -> int:
+    values = [*case.call.inputs.values(), case.grad_outputs]
+    return sum(array.nbytes for value in values for array in arrays_in(value))
+
+
+def names(settings: Settings) -> list[str]:
+    """The backends that were named, or else all whose framework is installed."""
+    return list(dict.fromkeys(settings.backends)) or [
+        name
+        for name, spec in registry.adapters().items()
+        if all(importlib.util.find_spec(module) for module in spec.requires)
+    ]
+
+
+@contextlib.contextmanager
+def started(settings: Settings) -> Iterator[list[Backend]]:
+    """The run's backends, loading side by side, and ended on leaving."""
+    with contextlib.ExitStack() as stack:
+        starting = [
+            stack.enter_context(contextlib.closing(Backend.in_worker(name, settings.timeout)))
+            for name in names(settings)
+        ]
+        backends = []
+        for backend in starting:
+            try:
+                _validate(backend)
+                backends.append(backend)
+            except MissingFramework:
+                if settings.backends:
+                    raise
+        _check_devices(settings, backends)
+        yield backends
+
+
+def _validate(backend: Backend) -> None:
+    for device, ops in backend.supports.items():
+        for op in ops:
+            try:
+                backend.conventions(op, device)
+            except UnknownName as error:
+                raise UsageError(f"backend {backend.label!r} declares an {error}") from error
+
+
+def _check_devices(settings: Settings, backends: Sequence[Backend]) -> None:
+    present = sorted({device for backend in backends for device in backend.supports})
+    for device in settings.devices:
+        if device not in present:
+            raise UsageError(
+                f"no selected backend has the device {device!r} on this machine. "
+                f"They have: {', '.join(present)}."
+            )
+    for backend in backends if settings.backends and settings.devices else ():
+        if not set(backend.supports) & set(settings.devices):
+            raise UsageError(
+                f"backend {backend.label!r} has none of the selected devices on this machine. "
+                f"It has: {', '.join(backend.supports)}."
+            )

@@ -1,0 +1,63 @@
+"""All that one process needs to run its share of a run: cases, backends and an engine."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from . import backend, known_file
+from .backend import Backend
+from .engine import Engine, places
+from .known import Divergence
+from .outdir import OutDir
+from .records import Record
+from .selection import Selection
+from .settings import Settings
+
+
+def divergences(settings: Settings) -> list[Divergence]:
+    return known_file.load(settings.known_files) if settings.use_known else []
+
+
+class Bench:
+    def __init__(self, settings: Settings, backends: Sequence[Backend]) -> None:
+        self._settings, self._backends = settings, backends
+        self._divergences = divergences(settings)
+        self._engine = Engine(self._divergences, OutDir(settings.out))
+        self._build = functools.lru_cache(maxsize=1)(Selection(settings).build)
+
+    @staticmethod
+    @contextlib.contextmanager
+    def started(settings: Settings) -> Iterator[Bench]:
+        with backend.started(settings) as backends:
+            yield Bench(settings, backends)
+
+    def describe(self) -> dict[str, Any]:
+        """Each backend's versions and devices, for `run.json`."""
+        described: dict[str, Any] = {}
+        for each, device in places(self._backends, self._settings.devices):
+            blank = {"adapter": each.adapter, "versions": dict(each.versions), "devices": []}
+            described.setdefault(each.label, blank)["devices"].append(device)
+        return described
+
+    def run(self, case_id: str, label: str | None = None) -> list[Record]:
+        """The case on every backend, or on one."""
+        backends = [each for each in self._backends if label in (None, each.label)]
+        case = self._build(case_id)
+        return [
+            record
+            for each, device in places(backends, self._settings.devices)
+            for record in self._engine.run(case, each, device)
+        ]
+
+    def examine_known(self) -> list[dict[str, str]]:
+        """Whether each known divergence of the selected backends and ops is still there."""
+        return [
+            {"name": entry.name, "place": f"{each.label}/{device}", "status": status}
+            for entry in self._divergences
+            if self._settings.wants(entry.example.call.op, entry.example.dtype)
+            for each, device in places(self._backends, self._settings.devices)
+            if (status := self._engine.examine(entry, each, device))
+        ]

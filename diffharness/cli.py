@@ -1,0 +1,133 @@
+"""The command line. Exit status: 0 clean, 1 a finding that is not known, 2 wrong use."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import __version__, dump, known_file, listing, options
+from .errors import UsageError
+from .replay import replay
+from .run import run
+from .settings import check_seconds
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+# Each job loads every framework, which costs about a gigabyte.
+_DEFAULT_JOBS = 4
+_MAX_JOBS = 256
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status: int = arguments.command(arguments)
+        sys.stdout.flush()
+        return status
+    except UsageError as error:
+        print(f"diffharness: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("diffharness: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # as in `diffharness list --cases | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    settings = options.settings(arguments)
+    if arguments.budget is not None:
+        check_seconds("budget", arguments.budget)
+    saved = run(settings, _jobs(arguments.jobs), arguments.budget)
+    print(saved.report())
+    if not saved.header["complete"]:
+        return _INTERRUPTED
+    if saved.showed_nothing:
+        raise UsageError(
+            "nothing was shown: every selected check is unsupported or inconclusive. "
+            "`diffharness list` says what each backend supports."
+        )
+    return int(saved.failed)
+
+
+def _jobs(text: str | None) -> int:
+    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if text is None or text == "auto":
+        return min(cpus, _MAX_JOBS if text else _DEFAULT_JOBS)
+    if not text.isdecimal() or not 1 <= int(text) <= _MAX_JOBS:
+        raise UsageError(f"-n takes auto or a number from 1 to {_MAX_JOBS}, not {text!r}.")
+    return int(text)
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    lines = listing.case_ids if arguments.list_cases else listing.overview
+    for line in lines(options.settings(arguments)):
+        print(line)
+    return 0
+
+
+def _replay(arguments: argparse.Namespace) -> int:
+    failed, text = replay(arguments.dump, options.settings(arguments).timeout)
+    print(text, end="")
+    return int(failed)
+
+
+def _accept(arguments: argparse.Namespace) -> int:
+    entry = known_file.draft(dump.read(arguments.dump), arguments.name, arguments.cause)
+    if arguments.to is None:
+        print(known_file.with_header(entry), end="")
+        if not arguments.cause:
+            print("Fill in the cause, then pass the file to `run --known`.", file=sys.stderr)
+    elif not arguments.cause.strip():
+        raise UsageError("--to needs --cause: a known divergence is one that was examined.")
+    else:
+        known_file.append(arguments.to, entry)
+        print(f"Added to {arguments.to}. Pass it to `diffharness run --known`.")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="diffharness",
+        description="Judges tensor ops on each backend against a reference with derived bounds.",
+        epilog="Exit status: 0 clean, 1 a finding that is not known, 2 wrong use or environment.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"diffharness {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: object, text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added.set_defaults(command=function)
+        return added
+
+    add = command("run", _run, "judge the case matrix, or outside vectors").add_argument
+    options.declare(add, options.SELECTING | options.RUNNING)
+    add("--budget", type=float, metavar="SECONDS", help="start no new cases after this time")
+    add("-n", dest="jobs", help=f"parallel jobs, or auto (default: up to {_DEFAULT_JOBS})")
+
+    add = command("list", _list, "show the ops, backends and known divergences").add_argument
+    add("--cases", dest="list_cases", action="store_true", help="print the case IDs instead")
+    options.declare(add, options.SELECTING)
+
+    add = command("replay", _replay, "run a dump again; exit 1 if its finding shows").add_argument
+    add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
+    options.declare(add, {"timeout": options.RUNNING["timeout"]})
+
+    add = command("accept", _accept, "draft a known-divergence entry from a dump").add_argument
+    add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
+    add("--cause", default="", metavar="TEXT", help="what you found, in one line")
+    add("--name", help="the entry's name (default: from the finding's key)")
+    add("--to", type=Path, metavar="FILE", help="append to this file rather than print")
+    return parser

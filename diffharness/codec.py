@@ -1,0 +1,126 @@
+"""Arrays and scalars as JSON, losing nothing that is under test.
+
+Pickle and `.npz` make a sliced array contiguous, and `.npz` forgets bfloat16. Here an array is
+the bytes of its whole base plus dtype, shape, strides and offset, and a NumPy scalar carries its
+type. Where the bytes go is the caller's choice: `put` stores them and returns a JSON reference,
+which `get` resolves. Workers, dumps, vectors and known divergences all use this one form.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
+from .dtypes import Array
+
+Put = Callable[[Array], Any]
+Get = Callable[[Any], Array]
+
+#: The most elements of one array.
+MAX_ELEMENTS = 2**28
+
+_ALIGNMENT = 64
+
+
+def base_bytes(array: Array) -> tuple[Array, int] | None:
+    """The bytes of the allocation that `array` looks into and its offset, if NumPy knows them."""
+    base = array
+    while isinstance(base.base, np.ndarray):
+        base = base.base
+    if not (base.flags.c_contiguous or base.flags.f_contiguous):
+        return None
+    offset = array.ctypes.data - base.ctypes.data if array.size else 0
+    return base.ravel(order="K").view(np.uint8), offset
+
+
+def aligned_bytes(size: int) -> Array:
+    """Fresh memory, aligned as frameworks align theirs, that `base_bytes` takes for a base."""
+    spare = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -spare.ctypes.data % _ALIGNMENT
+    return np.frombuffer(spare[start : start + size].data, np.uint8)
+
+
+def put_inline(data: Array) -> str:
+    return base64.b64encode(data.tobytes()).decode("ascii")
+
+
+def get_inline(reference: Any) -> Array:
+    return np.frombuffer(base64.b64decode(reference, validate=True), np.uint8)
+
+
+def encode(value: Any, put: Put) -> Any:
+    """`value` as strict JSON."""
+    if isinstance(value, np.ndarray):
+        return _encode_array(value, put)
+    if isinstance(value, np.generic):  # before float: np.float64 is one
+        return {"type": value.dtype.name, "value": encode(value.item(), put)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": repr(value)}
+    if isinstance(value, tuple):
+        return {"type": "tuple", "value": [encode(item, put) for item in value]}
+    if isinstance(value, list):
+        return [encode(item, put) for item in value]
+    if isinstance(value, Mapping):
+        return {"type": "dict", "value": {key: encode(item, put) for key, item in value.items()}}
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    raise TypeError(f"cannot encode a {type(value).__name__}")
+
+
+def decode(node: Any, get: Get) -> Any:
+    """The inverse of `encode`. Arrays look into the memory that `get` returns."""
+    if isinstance(node, list):
+        return [decode(item, get) for item in node]
+    if not isinstance(node, dict):
+        return node
+    kind = node["type"]
+    if kind == "array":
+        return _decode_array(node, get)
+    if kind == "dict":
+        return {key: decode(item, get) for key, item in node["value"].items()}
+    value = decode(node["value"], get)
+    if kind == "tuple":
+        return tuple(value)
+    if kind == "float":
+        return float(value)
+    return dtypes.by_name(kind).type(value)
+
+
+def _encode_array(array: Array, put: Put) -> dict[str, Any]:
+    if array.dtype != dtypes.by_name(array.dtype.name):
+        raise TypeError(f"cannot encode the byte order of {array.dtype.str}")
+    found = base_bytes(array)
+    if found is None:  # a framework's own strided memory
+        return _encode_array(array.copy(), put)
+    return {
+        "type": "array",
+        "dtype": array.dtype.name,
+        "shape": list(array.shape),
+        "strides": list(array.strides),
+        "offset": found[1],
+        "base": put(found[0]),
+    }
+
+
+def _decode_array(node: Mapping[str, Any], get: Get) -> Array:
+    dtype, shape = dtypes.by_name(node["dtype"]), tuple(node["shape"])
+    check_size(shape)
+    base = get(node["base"])
+    if math.prod(shape) == 0:
+        return np.empty(shape, dtype)
+    if base.size == 0:
+        raise ValueError(f"an array of shape {shape} has no bytes")
+    # NumPy refuses strides and offsets that leave the buffer.
+    return np.ndarray(shape, dtype, base, node["offset"], tuple(node["strides"]))
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    if not all(isinstance(side, int) and side >= 0 for side in shape):
+        raise ValueError(f"{list(shape)} is not a shape")
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise ValueError(f"shape {shape} is past the limit of {MAX_ELEMENTS:,} elements an array")

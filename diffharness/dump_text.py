@@ -1,0 +1,96 @@
+"""A failure in words, under the labels that Chainer's `check_backward` uses."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
+from .dtypes import Array
+from .dump import Dump
+from .judge import Evidence, Judgement, worst_index
+from .known import Divergence
+from .precision import Precision
+
+_SHOWN_ELEMENTS = 120
+
+
+def render(
+    dump: Dump, judgement: Judgement, folder: Path, known: Divergence | None, history: str
+) -> str:
+    case, call = dump.case, dump.case.call
+    versions = ", ".join(f"{name} {version}" for name, version in dump.versions.items())
+    lines = [
+        f"verdict: {dump.verdict} ({dump.finding})",
+        f"likely cause: {known.cause if known else judgement.cause or 'unknown'}",
+        f"replay: diffharness replay {shlex.quote(str(folder))}",
+        *([f"known divergence: {known.name}"] if known else []),
+        *([f"in a fresh worker: {history}"] if history else []),
+        f"case: {case.id}",
+        f"versions: {versions}",
+        "",
+        f"check_{dump.check} failed (op={call.op} backend={dump.backend} device={dump.device} "
+        f"dtype={case.dtype} layout={call.layout})",
+        dump.detail,
+        "arguments: " + ", ".join(f"{name}={value!r}" for name, value in call.arguments.items()),
+    ]
+    for index, (name, value) in enumerate(call.inputs.items()):
+        lines += [f"inputs[{index}]:", *_input(name, value)]
+    for index, grad in enumerate(case.grad_outputs or () if dump.check == "backward" else ()):
+        lines += [f"grad_outputs[{index}]:", *_input("upstream gradient", grad)]
+    for evidence in judgement.evidence:
+        if not evidence.comparison.ok:
+            lines += _comparison(evidence, dump)
+    if judgement.log:
+        lines += ["", judgement.log.rstrip()]
+    return "\n".join(lines) + "\n"
+
+
+def _input(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, list):
+        for index, part in enumerate(value):
+            yield from _input(f"{name}[{index}]", part)
+        return
+    strides = "" if value.flags.c_contiguous else f", strides {value.strides} in bytes"
+    yield f"# {name}: {value.dtype.name}, shape {value.shape}{strides}"
+    yield _array(value if value.dtype.name != "bfloat16" else value.astype(np.float32))
+
+
+def _array(array: Array, digits: int = 8) -> str:
+    edge = 3 if array.ndim < 3 else 2
+    return np.array2string(
+        array, max_line_width=100, precision=digits, threshold=_SHOWN_ELEMENTS, edgeitems=edge
+    )
+
+
+def _comparison(evidence: Evidence, dump: Dump) -> Iterator[str]:
+    comparison, got, index = evidence.comparison, evidence.got, worst_index(evidence)
+    noun = "gradients" if dump.check == "backward" else "outputs"
+    source = "published" if dump.symptom == "figures" else "reference"
+    digits = min(8, Precision.of(dump.case.dtype).stored_bits // 3 + 2)
+    with np.errstate(all="ignore"):
+        error = np.where(got == comparison.expected, 0, np.abs(got - comparison.expected))
+        relative = np.where(error == 0, 0, error / np.abs(comparison.expected))
+    wrong = int(evidence.wrong.sum())
+    yield from (f"{noun} ({source}):", _array(comparison.expected, digits))
+    yield from (f"{noun} ({dump.check}):", _array(dtypes.widen(got), digits))
+    yield ""
+    yield f"Mismatched elements: {wrong} / {got.size} ({100 * wrong / got.size:.3g}%)"
+    yield f"Max absolute difference: {error.max():.6g}"
+    yield f"Max relative difference: {relative.max():.6g}"
+    yield f"worst element of {evidence.name}:"
+    yield f"  shape: {comparison.expected.shape} {got.shape}"
+    yield f"  dtype: float64 {dump.case.dtype}"
+    yield f"  i: {index}"
+    yield f"  {source}[i]: {float(comparison.expected[index])!r}"
+    yield f"  {dump.check}[i]: {float(got[index])!r}"
+    yield f"  relative error[i]: {relative[index]:.6g}"
+    yield f"  absolute error[i]: {error[index]:.6g}"
+    yield f"  total tolerance: {comparison.bound[index]:.6g}"
+    yield from (f"    {name}: {part[index]:.6g}" for name, part in comparison.parts.items())
+    if comparison.note:
+        yield f"  {comparison.note}"

@@ -1,0 +1,32 @@
+"""Errors that are the user's to fix. The command line prints them and exits with status 2."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Wrong use or a wrong environment. The message gives problem, cause and remedy."""
+
+
+class UnknownName(UsageError):
+    """A name that is not among those on offer."""
+
+    def __init__(self, kind: str, name: object, choices: Iterable[str]) -> None:
+        choices = list(choices)
+        nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.4)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        super().__init__(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+class InvalidInput(UsageError):
+    """A call that its op does not define."""
+
+
+class DamagedFile(UsageError):
+    """A vectors, dump, results or known-divergence file that cannot be read as one."""
+
+
+class MissingFramework(UsageError):
+    """A backend whose framework is not installed."""

@@ -1,0 +1,23 @@
+"""Expectations: what the reference says about one array, in a form that can judge it.
+
+A value and a bound is the plain kind (`Bounded`). It is not always enough: an interval would
+accept a value between two legal answers (`AnyOf`, `Choices`) and any sum over tied cells
+(`TiedSums`).
+"""
+
+from .alternatives import AnyOf, Choices
+from .base import Comparison, Expectation
+from .bounded import FINAL_ROUNDING, UNDERFLOW, Bounded
+from .ties import TiedSums, connected
+
+__all__ = [
+    "FINAL_ROUNDING",
+    "UNDERFLOW",
+    "AnyOf",
+    "Bounded",
+    "Choices",
+    "Comparison",
+    "Expectation",
+    "TiedSums",
+    "connected",
+]

@@ -1,0 +1,63 @@
+"""What every kind of expectation offers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..dtypes import Array
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A result held against an expectation, element by element."""
+
+    #: The legal value nearest to the result.
+    expected: Array
+    error: Array
+    #: The error over its bound: at most 1 for a right element, and never NaN.
+    ratio: Array
+    #: The bound, by its causes.
+    parts: Mapping[str, Array]
+    #: What the worst element's two values alone do not tell.
+    note: str = ""
+    #: Why the result could be neither accepted nor refused.
+    undecided: str = ""
+
+    @property
+    def worst(self) -> float:
+        return float(self.ratio.max(initial=0.0))
+
+    @property
+    def ok(self) -> bool:
+        return self.worst <= 1
+
+    @property
+    def bound(self) -> Array:
+        return sum(self.parts.values(), np.zeros(self.error.shape))
+
+
+class Expectation(Protocol):
+    @property
+    def value(self) -> Array:
+        """One right answer, in float64."""
+
+    @property
+    def empty(self) -> bool:
+        """Whether no input reaches the array, so that its constant is the point of the case."""
+
+    def compare(self, got: Array) -> Comparison:
+        """Judges a float64 array of the right shape."""
+
+    def admits(self, got: Array) -> bool:
+        """Whether `got` is right, without the effort of saying how it is wrong."""
+
+
+def over(error: Array, bound: Array) -> Array:
+    """error / bound, where no error is 0 and a NaN is infinite."""
+    with np.errstate(all="ignore"):
+        ratio = np.where(error == 0, 0.0, error / bound)
+    return np.where(np.isnan(ratio), np.inf, ratio)

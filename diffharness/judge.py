@@ -1,0 +1,220 @@
+"""From the outcome of a call to a verdict."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import dtypes
+from .case import Case
+from .dtypes import Array
+from .executor import Crashed, Outcome, Raised, Returned
+from .expect import FINAL_ROUNDING, UNDERFLOW, Bounded, Comparison, Expectation
+from .op import Lapse, Op, Reference, Result
+from .precision import Precision
+from .records import Verdict
+
+#: Half arithmetic explains no error above this share of the result's scale.
+HALF_ARITHMETIC_LIMIT = 0.1
+
+#: A case that would pass a result this much of the right one is swamped by its bound.
+SWAMPED_GAIN = 0.75
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One result array against its expectation."""
+
+    name: str
+    got: Array
+    comparison: Comparison
+
+    @functools.cached_property
+    def wrong(self) -> Array:
+        return self.comparison.ratio > 1
+
+    @functools.cached_property
+    def scale(self) -> float:
+        expected = self.comparison.expected
+        return float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+
+    @property
+    def relative_error(self) -> float | None:
+        """The largest error of a wrong, finite element, over the scale; None if there is none."""
+        errors = self.comparison.error[self.wrong & np.isfinite(self.got)]
+        if not errors.size:
+            return None
+        return float(errors.max()) / self.scale if self.scale else np.inf
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    detail: str = ""
+    #: The class of a finding: the last part of its key.
+    symptom: str | None = None
+    cause: str | None = None
+    #: One for each result array, once their number, shapes and dtypes are right.
+    evidence: Sequence[Evidence] = ()
+    #: A traceback, or the last that a crashed worker printed.
+    log: str = ""
+
+    @property
+    def worst(self) -> float | None:
+        return max((each.comparison.worst for each in self.evidence), default=None)
+
+
+class Judge:
+    """Judges one case under one set of conventions, computing the reference once for all."""
+
+    def __init__(self, op: Op, case: Case, conventions: Mapping[str, str]) -> None:
+        self._op, self._case, self._conventions = op, case, conventions
+        self._expectations = functools.cache(lambda check: self._expect(self._reference, check))
+        self._blindness = functools.cache(self._find_blindness)
+
+    def __call__(self, check: str, outcome: Outcome) -> Judgement:
+        if isinstance(outcome, Crashed):
+            return Judgement(Verdict.CRASH, outcome.message, outcome.cause, log=outcome.log)
+        if check == "rejects":
+            if isinstance(outcome, Raised):
+                return Judgement(Verdict.PASS, f"raised {outcome.exception}")
+            detail = f"returned a result for invalid input ({self._case.invalid})"
+            return Judgement(Verdict.MISMATCH, detail, "accepted")
+        if isinstance(outcome, Raised):
+            detail = f"{outcome.exception}: {outcome.message}"
+            return Judgement(Verdict.ERROR, detail, outcome.exception, log=outcome.traceback)
+
+        call = self._case.call
+        results = self._op.outputs(call) if check == "forward" else self._op.gradients(call)
+        if malformed := _malformed(outcome, results):
+            return malformed
+        evidence = [
+            Evidence(result.name, got, expectation.compare(got))
+            for result, got, expectation in zip(
+                results, map(dtypes.widen, outcome.results), self._expectations(check), strict=True
+            )
+        ]
+        if not all(each.comparison.ok for each in evidence):
+            return self._explain(check, evidence)
+        if disagreement := self._against_figures(check, evidence):
+            return disagreement
+        if reason := self._blindness(check):
+            return Judgement(Verdict.INCONCLUSIVE, reason, evidence=evidence)
+        return Judgement(Verdict.PASS, evidence=evidence)
+
+    @functools.cached_property
+    def _reference(self) -> Reference:
+        return self._op.reference(self._case.call, self._conventions)
+
+    @functools.cached_property
+    def _lapses(self) -> list[Lapse]:
+        return list(self._reference.lapses())
+
+    def _expect(self, reference: Reference, check: str) -> Sequence[Expectation]:
+        if check == "forward":
+            return reference.forward()
+        assert self._case.grad_outputs is not None
+        return reference.backward(self._case.grad_outputs)
+
+    def _explain(self, check: str, evidence: Sequence[Evidence]) -> Judgement:
+        failed = [each for each in evidence if not each.comparison.ok]
+        if all(each.comparison.undecided for each in failed):
+            return Judgement(Verdict.INCONCLUSIVE, failed[0].comparison.undecided)
+        detail = _summary(max(failed, key=lambda each: each.comparison.worst))
+        wrong = np.concatenate([each.got[each.wrong] for each in failed])
+        for lapse in self._lapses if not np.isnan(wrong).any() else ():
+            pairs = zip(self._expect(lapse.reference, check), evidence, strict=True)
+            if all(expectation.compare(each.got).ok for expectation, each in pairs):
+                return Judgement(Verdict.IMPRECISE, detail, lapse.symptom, lapse.cause, evidence)
+        if not np.isfinite(wrong).all():
+            symptom = "nan" if np.isnan(wrong).any() else "inf"
+            return Judgement(Verdict.MISMATCH, detail, symptom, evidence=evidence)
+        dtype = self._case.dtype
+        if dtype in dtypes.HALVES and all(_within_half(each, dtype) for each in failed):
+            cause = f"arithmetic in {dtype}, where float32 and one final rounding are expected"
+            return Judgement(Verdict.IMPRECISE, detail, "half-arithmetic", cause, evidence)
+        return Judgement(Verdict.MISMATCH, detail, "value", evidence=evidence)
+
+    def _against_figures(self, check: str, evidence: Sequence[Evidence]) -> Judgement | None:
+        """The result is right, so published figures must be near it, or another legal answer."""
+        figures = self._case.figures
+        for each, expectation in zip(evidence, self._expectations(check), strict=True):
+            if figures is None or each.name not in figures.arrays:
+                continue
+            published = dtypes.widen(figures.arrays[each.name])
+            legal = expectation.compare(published)
+            if (legal.error <= legal.bound + figures.printed[check]).all():
+                continue
+            parts = {
+                "printed digits": np.full(published.shape, figures.printed[check]),
+                "arithmetic": 2 * each.comparison.bound,
+            }
+            direct = Bounded(published, parts, Precision.of(self._case.dtype)).compare(each.got)
+            if not direct.ok:
+                against = Evidence(each.name, each.got, direct)
+                cause = "the published figures: the reference agrees with the backend"
+                return Judgement(Verdict.MISMATCH, _summary(against), "figures", cause, [against])
+        return None
+
+    def _find_blindness(self, check: str) -> str:
+        """Why a pass would show nothing, if so."""
+        expectations = [each for each in self._expectations(check) if not each.empty]
+        if not expectations:
+            return ""
+        if all(each.admits(np.zeros(each.value.shape)) for each in expectations):
+            return "zeros would pass"
+        if all(each.admits(each.value * SWAMPED_GAIN) for each in expectations):
+            return "the bound swamps the values"
+        return ""
+
+
+def _malformed(outcome: Returned, results: Sequence[Result]) -> Judgement | None:
+    if outcome.changed:
+        detail = f"the call changed its input {outcome.changed[0]}"
+        return Judgement(Verdict.MISMATCH, detail, "changed-input")
+    if len(outcome.results) != len(results):
+        detail = f"expected {len(results)} result(s), got {len(outcome.results)}"
+        return Judgement(Verdict.MISMATCH, detail, "shape")
+    for got, result in zip(outcome.results, results, strict=True):
+        if got.shape != result.shape:
+            detail = f"{result.name} has the shape {got.shape}, expected {result.shape}"
+            return Judgement(Verdict.MISMATCH, detail, "shape")
+        if got.dtype.name != result.dtype:
+            detail = f"{result.name} has the dtype {got.dtype.name}, expected {result.dtype}"
+            return Judgement(Verdict.MISMATCH, detail, "dtype")
+    return None
+
+
+def _within_half(evidence: Evidence, dtype: str) -> bool:
+    """Whether arithmetic in the half type could cause the errors.
+
+    To first order a bound is proportional to the roundoff. Its largest element is taken, since
+    coarser coordinates also reach cells that right ones do not.
+    """
+    precision, comparison = Precision.of(dtype), evidence.comparison
+    fixed = comparison.parts[FINAL_ROUNDING] + comparison.parts.get(UNDERFLOW, 0)
+    coarser = 2.0 ** (precision.bits - precision.stored_bits)
+    explained = (comparison.bound - fixed).max() * coarser + fixed.max()
+    error = comparison.error[evidence.wrong].max()
+    return bool(error <= explained and error < HALF_ARITHMETIC_LIMIT * evidence.scale)
+
+
+def worst_index(evidence: Evidence) -> tuple[int, ...]:
+    """The element furthest over its bound; among equals, the one with the largest error."""
+    comparison = evidence.comparison
+    error = np.where(comparison.ratio == comparison.worst, comparison.error, -1)
+    return tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
+
+
+def _summary(evidence: Evidence) -> str:
+    comparison, index = evidence.comparison, worst_index(evidence)
+    got, expected = evidence.got[index], comparison.expected[index]
+    digits = next((n for n in range(6, 17) if f"{got:.{n}g}" != f"{expected:.{n}g}"), 17)
+    worst = comparison.note or (
+        f"{evidence.name}{list(index)} is {got:.{digits}g}, "
+        f"expected {expected:.{digits}g} within {comparison.bound[index]:.2g}"
+    )
+    return f"{worst}; {evidence.wrong.sum():,} of {evidence.wrong.size:,} elements are wrong"

@@ -1,0 +1,118 @@
+"""Known divergences: findings that were examined, as data.
+
+An entry is not a skip. The case still runs and is judged, and the entry excuses a failure only if
+it accounts for all of it: by a range of error, by an exception, or by a model of the faulty
+arithmetic that reproduces every wrong element bit for bit.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from . import dtypes, registry
+from .case import Case
+from .dtypes import Array
+from .judge import Judgement
+
+
+class Model(Protocol):
+    """An implementation with flaws that can be switched on; a `diffharness.models` entry point."""
+
+    @property
+    def flaws(self) -> Collection[str]: ...
+
+    def simulate(self, case: Case, check: str, flaws: Collection[str]) -> Sequence[Array] | None:
+        """The results with these flaws, or None for a case that it does not model."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Who is being judged."""
+
+    adapter: str
+    version: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Divergence:
+    name: str
+    cause: str
+    backend: str
+    versions: SpecifierSet
+    ops: Collection[str]
+    checks: Collection[str]
+    symptoms: Collection[str]
+    #: A minimal input.
+    example: Case
+    # An empty filter matches anything.
+    dtypes: Collection[str]
+    devices: Collection[str]
+    where: Mapping[str, Collection[str]]
+    #: The range of the largest finite error, over the result's scale.
+    error: tuple[float, float] | None
+    #: Text in the exception's message.
+    message: str
+    #: The name of a model, and one of its flaws.
+    model: tuple[str, str] | None
+
+    def concerns(self, subject: Subject) -> bool:
+        try:
+            in_range = self.versions.contains(Version(subject.version), prereleases=True)
+        except InvalidVersion:
+            in_range = not self.versions
+        on_device = not self.devices or subject.device in self.devices
+        return subject.adapter == self.backend and in_range and on_device
+
+    def covers(self, case: Case, check: str) -> bool:
+        in_region = case is self.example or all(
+            case.axes.get(axis) in values for axis, values in self.where.items()
+        )
+        in_dtypes = not self.dtypes or case.dtype in self.dtypes
+        return case.call.op in self.ops and check in self.checks and in_dtypes and in_region
+
+
+def match(
+    entries: Sequence[Divergence], subject: Subject, case: Case, check: str, judgement: Judgement
+) -> Divergence | None:
+    """The first entry that accounts for the finding."""
+    near = [entry for entry in entries if entry.covers(case, check) and entry.concerns(subject)]
+    alike = [entry for entry in near if judgement.symptom in entry.symptoms]
+    for entry in alike:
+        if entry.model is None and _within_range(entry, judgement):
+            return entry
+    # One case can meet several flaws of a kernel at once. The fewest that reproduce it are blamed.
+    for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
+        flaws = dict.fromkeys(e.model[1] for e in near if e.model and e.model[0] == model)
+        for count in range(1, len(flaws) + 1):
+            for chosen in itertools.combinations(flaws, count):
+                blamed = [e for e in alike if e.model in [(model, flaw) for flaw in chosen]]
+                if blamed and _reproduces(model, chosen, case, check, judgement):
+                    return blamed[0]
+    return None
+
+
+def _within_range(entry: Divergence, judgement: Judgement) -> bool:
+    errors = [error for each in judgement.evidence if (error := each.relative_error) is not None]
+    if errors and (entry.error is None or not entry.error[0] <= max(errors) <= entry.error[1]):
+        return False
+    return entry.message in judgement.detail
+
+
+def _reproduces(
+    model: str, flaws: Collection[str], case: Case, check: str, judgement: Judgement
+) -> bool:
+    simulated = registry.load("models")[model].simulate(case, check, flaws)
+    if simulated is None or len(simulated) != len(judgement.evidence):
+        return False
+    return all(
+        np.array_equal(dtypes.widen(array)[each.wrong], each.got[each.wrong], equal_nan=True)
+        for array, each in zip(simulated, judgement.evidence, strict=True)
+    )

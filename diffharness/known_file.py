@@ -1,0 +1,177 @@
+"""Known-divergence files: reading them, and drafting an entry from a dump."""
+
+from __future__ import annotations
+
+import math
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from . import codec, documents, dtypes, registry
+from .dump import Dump
+from .errors import UnknownName, UsageError
+from .known import Divergence
+
+FORMAT_VERSION = 1
+
+#: The largest array that a draft spells out; a larger one is kept as bytes.
+_READABLE_ELEMENTS = 64
+
+#: A draft's range of error reaches this factor to either side of the dump's.
+_DRAFT_MARGIN = 2
+
+_KEYS = [
+    *("name", "cause", "backend", "versions", "ops", "dtypes", "devices", "checks", "where"),
+    *("symptoms", "error", "message", "model", "example"),
+]
+
+
+def load(extra: Sequence[Path] = ()) -> list[Divergence]:
+    """The built-in entries, then those of the extra files."""
+    entries: dict[str, Divergence] = {}
+    for path in dict.fromkeys([*registry.load("known").values(), *extra]):
+        with documents.reading(f"known divergences {path}"):
+            for entry in parse(documents.read_text(path)):
+                if entries.setdefault(entry.name, entry) is not entry:
+                    raise ValueError(f"two entries are named {entry.name!r}")
+    return list(entries.values())
+
+
+def parse(text: str) -> list[Divergence]:
+    document = tomllib.loads(text)
+    documents.check_version(document["version"], FORMAT_VERSION)
+    documents.check_keys(document, ("version", "divergence"))
+    tables = document.get("divergence", [])
+    if not isinstance(tables, list):
+        raise ValueError("each entry starts with [[divergence]], in double brackets")
+    entries = []
+    for number, table in enumerate(tables, 1):
+        with documents.reading(f"entry {table.get('name', number)!r}"):
+            entries.append(_entry(table))
+    return entries
+
+
+def _entry(table: Mapping[str, Any]) -> Divergence:
+    documents.check_keys(table, _KEYS)
+    for key in ("name", "cause", "backend"):
+        if not isinstance(table[key], str) or not table[key].strip():
+            raise ValueError(f"{key} must be text, and not empty")
+    if not isinstance(table.get("message", ""), str):
+        raise ValueError("message must be text")
+    example = table["example"]
+    with documents.reading("example"):
+        example = documents.read_case(example, f"example of {table['name']}")
+    entry = Divergence(
+        name=table["name"],
+        cause=table["cause"],
+        backend=table["backend"],
+        versions=SpecifierSet(table["versions"]),
+        ops=_names("op", table["ops"], registry.ops()),
+        checks=_names("check", table["checks"], ("forward", "backward", "rejects")),
+        symptoms=_names("symptom", table["symptoms"]),
+        example=example,
+        dtypes=_names("dtype", table.get("dtypes", []), dtypes.NAMES),
+        devices=_names("device", table.get("devices", [])),
+        where={axis: _names(axis, values) for axis, values in table.get("where", {}).items()},
+        error=_range(table["error"]) if "error" in table else None,
+        message=table.get("message", ""),
+        model=_model(table["model"]) if "model" in table else None,
+    )
+    if "value" in entry.symptoms and entry.error is None and entry.model is None:
+        raise ValueError("the symptom 'value' needs an error range or a model")
+    if not any(entry.covers(example, check) for check in example.checks):
+        raise ValueError("its example is outside its ops, dtypes or checks")
+    axes = {a.name for op in entry.ops for f in registry.families(op, "full") for a in f.axes}
+    documents.check_keys(entry.where, ["family", *sorted(axes)])
+    return entry
+
+
+def _names(kind: str, names: Any, choices: Collection[str] | None = None) -> list[str]:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"expected a list of {kind} names in quotes, found {names!r}")
+    for name in names:
+        if choices is not None and name not in choices:
+            raise UnknownName(kind, name, choices)
+    return names
+
+
+def _range(ends: Any) -> tuple[float, float]:
+    is_pair = isinstance(ends, list) and len(ends) == 2
+    if not is_pair or not all(type(end) in (int, float) for end in ends) or not ends[0] <= ends[1]:
+        raise ValueError(f"error must be [lowest, highest], not {ends!r}")
+    return ends[0], ends[1]
+
+
+def _model(text: Any) -> tuple[str, str]:
+    models = registry.load("models")
+    choices = [f"{name}:{flaw}" for name, model in models.items() for flaw in model.flaws]
+    if text not in choices:
+        raise UnknownName("model", text, choices)
+    name, _, flaw = text.partition(":")
+    return name, flaw
+
+
+def draft(dump: Dump, name: str | None, cause: str) -> str:
+    """An entry as narrow as the dump: its family of cases, its symptom, its size of error."""
+    case = dump.case
+    entry: dict[str, Any] = {
+        "name": name or f"{dump.finding.replace('/', '-')}-{case.axes.get('family', 'case')}",
+        "cause": cause,
+        "backend": dump.adapter,
+        "versions": _only(next(iter(dump.versions.values()), "")),
+        "ops": [case.call.op],
+        "dtypes": [case.dtype],
+        "devices": [dump.device],
+        "checks": [dump.check],
+        "symptoms": [dump.symptom],
+        "where": {axis: [case.axes[axis]] for axis in ("family", "fault") if axis in case.axes},
+    }
+    if (error := dump.relative_error) is not None:
+        entry["error"] = [float(f"{error * f:.2g}") for f in (1 / _DRAFT_MARGIN, _DRAFT_MARGIN)]
+    if dump.verdict == "error":
+        entry["message"] = dump.detail.partition(": ")[2].partition("\n")[0]
+    example = documents.write_case(case, codec.put_inline)
+    del example["axes"]
+    entry["example"] = {key: _readable(node) for key, node in example.items()}
+    # With an example in it, the entry is always written as a [[divergence]] table.
+    return tomli_w.dumps({"divergence": [entry]})
+
+
+def append(path: Path, entry: str) -> None:
+    """Adds a drafted entry to a file, unless the result would not load."""
+    with documents.reading(f"known divergences {path}"):
+        before = documents.read_text(path) if path.exists() else ""
+        added = f"\n{entry}" if before.strip() else with_header(entry)
+        names = [each.name for each in parse(before + added)]
+        if names[-1] in names[:-1]:
+            raise UsageError(f"it has an entry named {names[-1]!r} already. Give another --name.")
+        if before and path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            raise UsageError("it is in UTF-16. Save it as UTF-8 first.")
+        with path.open("a", encoding="utf-8") as file:
+            file.write(added)
+
+
+def with_header(entry: str) -> str:
+    return f"version = {FORMAT_VERSION}\n\n{entry}"
+
+
+def _only(version: str) -> str:
+    try:
+        return f"=={Version(version).public}"
+    except InvalidVersion:
+        return ""
+
+
+def _readable(node: Any) -> Any:
+    value = codec.decode(node, codec.get_inline)
+    small = isinstance(value, np.ndarray) and math.prod(value.shape) <= _READABLE_ELEMENTS
+    if not small or not value.flags.c_contiguous:
+        return node
+    values = value if value.dtype.kind in "iu" else dtypes.widen(value)
+    return {"dtype": value.dtype.name, "shape": value.shape, "values": values.ravel().tolist()}

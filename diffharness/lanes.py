@@ -1,0 +1,125 @@
+"""Parallel work. A lane is a process with a bench of its own: reference, judge and workers.
+
+The controller sends a lane batches of case IDs and gets back the records of each case. Lanes are
+outside the terminal's process group, so Ctrl-C reaches the controller alone, which ends them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from .bench import Bench
+from .errors import UsageError
+from .records import Record
+from .settings import Settings
+from .worker import die_with_parent
+
+#: The lanes are the parallelism, so the reference's matrix products get one thread each.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+_EXAMINE_KNOWN = "examine known"
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
+
+    def start(self, settings: Settings, count: int) -> dict[str, Any]:
+        """Starts the lanes, and returns the description of their backends once all are ready."""
+        for _ in range(count):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    env={**_ENVIRONMENT, **os.environ},
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
+            connection = Connection(ours.detach())
+            self._processes[connection] = process
+            connection.send(settings)
+        described: list[dict[str, Any]] = [self._receive(lane) for lane in self._processes]
+        return described[0]
+
+    def run(self, batches: Iterator[list[str]]) -> Iterator[list[Record]]:
+        """The records of each case, as they come."""
+        waiting: dict[Connection, int] = {}
+
+        def feed(lane: Connection) -> None:
+            waiting.pop(lane, None)
+            if batch := next(filter(None, batches), None):
+                lane.send(batch)
+                waiting[lane] = len(batch)
+
+        for lane in self._processes:
+            feed(lane)
+        while waiting:
+            ready = wait(list(waiting))
+            for lane in [lane for lane in waiting if lane in ready]:
+                records = self._receive(lane)
+                waiting[lane] -= 1
+                if not waiting[lane]:
+                    feed(lane)
+                yield records
+
+    def examine_known(self) -> list[dict[str, str]]:
+        lane = next(iter(self._processes))
+        lane.send(_EXAMINE_KNOWN)
+        statuses: list[dict[str, str]] = self._receive(lane)
+        return statuses
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.terminate()
+        for connection, process in self._processes.items():
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            connection.close()
+
+    def _receive(self, lane: Connection) -> Any:
+        try:
+            message = lane.recv()
+        except (EOFError, ConnectionError):
+            status = self._processes[lane].wait()
+            raise UsageError(
+                f"a judging process ended with status {status}. Unless it ran out of memory "
+                "(try a lower -n), this is a fault in diffharness or in a plug-in."
+            ) from None
+        if isinstance(message, str):
+            raise UsageError(message)
+        return message
+
+
+def _serve(controller: Connection) -> None:
+    die_with_parent()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinds, which ends the workers
+    try:
+        with Bench.started(controller.recv()) as bench:
+            controller.send(bench.describe())
+            while True:
+                work = controller.recv()
+                if work == _EXAMINE_KNOWN:
+                    controller.send(bench.examine_known())
+                else:
+                    for case_id in work:
+                        controller.send(bench.run(case_id))
+    except UsageError as error:
+        controller.send(str(error))
+        controller.recv()  # stays until the controller has read it
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[1])))

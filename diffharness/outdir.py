@@ -1,0 +1,139 @@
+"""The output folder. A run deletes and overwrites only what a run wrote.
+
+Every file and folder is entered in a ledger before it is made, and a file is never opened over an
+existing one. The next run removes what the ledger lists and nothing else. The ledger also lets
+parallel processes agree on who writes which dump.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from .errors import UsageError
+
+RUN = "run.json"
+RESULTS = "results.jsonl"
+FAILURES = "failures"
+
+_LEDGER = ".diffharness-files"
+_HEADER = {"format": "diffharness-files", "version": 1}
+_RUN_DRAFT = ".run.json.new"
+
+
+class OutDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Holds the folder for one run, having checked that it can be used. Changes no file."""
+        with self.writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+            descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise self._refusal("another run is writing to it") from None
+            with self.writing():
+                self._check_ownership()
+            yield
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except FileExistsError as error:
+            raise self._refusal(f"the file {error.filename} is in the way") from error
+        except OSError as error:
+            raise self._refusal(error.strerror or str(error)) from error
+
+    def clear(self) -> None:
+        """Removes the last run's own files, and starts a new ledger."""
+        with self.writing():
+            for entry in reversed(self._entries()):
+                path = self.path / entry["path"]
+                if not path.parent.resolve().is_relative_to(self.path.resolve()):
+                    continue
+                if entry["kind"] == "file" and path.is_file():
+                    path.unlink()
+                elif entry["kind"] == "folder" and path.is_dir():
+                    with contextlib.suppress(OSError):  # someone keeps a file of theirs in it
+                        path.rmdir()
+            (self.path / _LEDGER).write_text(json.dumps(_HEADER) + "\n")
+            self._enter("file", _RUN_DRAFT)
+            self._enter("file", RUN)
+
+    def create(self, name: str) -> IO[bytes]:
+        if os.path.lexists(self.path / name):
+            raise self._refusal(f"the file {self.path / name} is in the way")
+        self._enter("file", name)
+        return (self.path / name).open("xb")
+
+    def write_run(self, document: Any) -> None:
+        with self.writing():
+            text = json.dumps(document, indent=1, allow_nan=False) + "\n"
+            (self.path / _RUN_DRAFT).write_text(text)
+            (self.path / _RUN_DRAFT).replace(self.path / RUN)
+
+    def claim(self, name: str, key: str) -> tuple[str, bool, bool]:
+        """The folder for the dump `name` of the finding `key`; whether this caller is the one to
+        write it; and whether it is the finding's first."""
+        with self.writing(), (self.path / _LEDGER).open() as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            entries = self._entries()
+            for entry in entries:
+                if entry.get("dump") == name:
+                    return entry["path"], False, False
+            if not (self.path / FAILURES).is_dir():
+                self._enter("folder", FAILURES)
+                (self.path / FAILURES).mkdir()
+            stem = f"{FAILURES}/{_file_name(name)}"
+            choices = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+            folder = next(each for each in choices if not os.path.lexists(self.path / each))
+            self._enter("folder", folder, dump=name, key=key)
+            (self.path / folder).mkdir()
+            return folder, True, all(entry.get("key") != key for entry in entries)
+
+    def _check_ownership(self) -> None:
+        ours = {entry["path"] for entry in self._entries()}
+        for name in (RUN, RESULTS, _RUN_DRAFT):
+            if os.path.lexists(self.path / name) and name not in ours:
+                raise self._refusal(f"it holds a {name} that diffharness did not write there")
+        if os.path.lexists(self.path / FAILURES) and not (self.path / FAILURES).is_dir():
+            raise self._refusal(f"its {FAILURES} is not a folder")
+
+    def _enter(self, kind: str, path: str, **labels: str) -> None:
+        with (self.path / _LEDGER).open("a") as ledger:
+            ledger.write(json.dumps({"kind": kind, "path": path, **labels}) + "\n")
+
+    def _entries(self) -> list[dict[str, Any]]:
+        if not os.path.lexists(self.path / _LEDGER):
+            return []
+        try:
+            # What follows the last newline is a line that a killed run did not finish.
+            header, *entries = map(json.loads, (self.path / _LEDGER).read_text().split("\n")[:-1])
+            if header == _HEADER and all(e["kind"] and isinstance(e["path"], str) for e in entries):
+                return entries
+        except (ValueError, TypeError, KeyError):
+            pass
+        raise self._refusal(f"its {_LEDGER} is damaged, or from a newer release")
+
+    def _refusal(self, reason: str) -> UsageError:
+        return UsageError(f"cannot write results to {self.path}: {reason}. Give another --out.")
+
+
+def _file_name(name: str) -> str:
+    safe = (c if c.isascii() and (c.isalnum() or c in "_.") else "-" for c in name)
+    return "".join(safe)[:200]

@@ -1,0 +1,60 @@
+"""What a dtype promises about rounding. `docs/bounds.md` derives each term."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from . import dtypes
+from .dtypes import Array
+
+_REFERENCE_ROUNDOFF = 2.0**-53
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str
+    #: Significant bits of a stored value.
+    stored_bits: int
+    #: Significant bits of the arithmetic: the half types promise float32.
+    bits: int
+    smallest_normal: float
+    largest: float
+    #: What one operation can lose to a flushed denormal.
+    underflow: float
+
+    @staticmethod
+    @functools.cache
+    def of(dtype: str) -> Precision:
+        stored = ml_dtypes.finfo(dtypes.by_name(dtype))
+        arithmetic = np.finfo(np.float64 if dtype == "float64" else np.float32)
+        return Precision(
+            dtype,
+            stored_bits=stored.nmant + 1,
+            bits=arithmetic.nmant + 1,
+            smallest_normal=float(stored.smallest_normal),
+            largest=float(stored.max),
+            underflow=float(arithmetic.smallest_normal),
+        )
+
+    @property
+    def roundoff(self) -> float:
+        """The relative error of one operation, plus that of the reference's own in float64."""
+        return 2.0**-self.bits + _REFERENCE_ROUNDOFF
+
+    def growth(self, roundings: Array) -> Array:
+        """The relative error after so many roundings: (1 + u)**n - 1."""
+        return np.expm1(roundings * self.roundoff)
+
+    def half_ulp(self, magnitude: Array) -> Array:
+        """The most that storing a value of up to this magnitude can move it."""
+        _, exponent = np.frexp(np.clip(magnitude, self.smallest_normal, self.largest))
+        return np.ldexp(1.0, exponent - self.stored_bits - 1)
+
+    def flushable(self, values: Array) -> Array:
+        """|values| where they are denormal and may be read as zero, and 0 elsewhere."""
+        magnitude = np.abs(values)
+        return np.where(magnitude < self.smallest_normal, magnitude, 0.0)

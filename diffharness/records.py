@@ -1,0 +1,59 @@
+"""Verdicts, and the record of one check of one case on one backend."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    IMPRECISE = "imprecise"
+    MISMATCH = "mismatch"
+    ERROR = "error"
+    CRASH = "crash"
+    INCONCLUSIVE = "inconclusive"
+    UNSUPPORTED = "unsupported"
+
+
+FAILURES = (Verdict.MISMATCH, Verdict.ERROR, Verdict.CRASH)
+SHOWED_NOTHING = (Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class Record:
+    case: str
+    op: str
+    backend: str
+    device: str
+    dtype: str
+    check: str
+    verdict: Verdict
+    #: The stable key: op/backend/device/dtype/check/symptom.
+    finding: str | None
+    #: The name of the known divergence that explains the finding.
+    known: str | None
+    axes: Mapping[str, str]
+    #: The worst error over its bound; the largest float stands for infinity.
+    worst: float | None
+    detail: str
+    #: The folder, within the output folder, of the dump that stands for this finding.
+    dump: str | None
+
+    @property
+    def place(self) -> str:
+        return f"{self.backend}/{self.device}"
+
+    def fails(self, strict: bool) -> bool:
+        counts = self.verdict in FAILURES or (strict and self.verdict == Verdict.IMPRECISE)
+        return counts and self.known is None
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self), allow_nan=False, separators=(",", ":"))
+
+    @staticmethod
+    def from_json(line: str) -> Record:
+        fields = json.loads(line)
+        return Record(**{**fields, "verdict": Verdict(fields["verdict"])})

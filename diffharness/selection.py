@@ -1,0 +1,143 @@
+"""The cases that a run's settings select, as IDs, and the way from an ID to its case."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import itertools
+import random
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+
+from . import covering, registry, vectors
+from .case import Case
+from .errors import UsageError
+from .matrix import Family, Row
+from .settings import Settings
+
+#: How many cases of the full tier a `--case` pattern may miss before its first match.
+MAX_UNMATCHED = 200_000
+
+Batch = list[str]
+
+
+class Selection:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        paths = settings.vectors or list(registry.load("vectors").values())
+        self._vectors = {case.id: case for case in vectors.load(paths)}
+        ops = [] if settings.vectors else dict.fromkeys(settings.ops or registry.ops())
+        self.families = [family for op in ops for family in registry.families(op, settings.tier)]
+
+    def build(self, case_id: str) -> Case:
+        if case_id in self._vectors:
+            return self._vectors[case_id]
+        found = _parse(case_id)
+        assert found is not None, f"{case_id} was selected, so it is in the matrix"
+        return found[0].build(found[1], self._settings.seed)
+
+    @property
+    def count(self) -> int | None:
+        """None for the full tier, which is too large to count."""
+        return None if self._endless else sum(map(len, self._listed))
+
+    def batches(self) -> Iterator[Batch]:
+        """Groups of cases with the same shapes, the ops taking turns.
+
+        Raises at once if there is none.
+        """
+        batches = itertools.chain(self._listed, self._walk() if self._endless else ())
+        first = next(batches, None)
+        if first is None:
+            raise UsageError(
+                f"the filters select no case in {self._source}. "
+                "`diffharness list --cases` prints the IDs that --case is matched against."
+            )
+        return itertools.chain([first], batches)
+
+    @property
+    def _source(self) -> str:
+        return "the vectors" if self._settings.vectors else f"the {self._settings.tier} tier"
+
+    @functools.cached_property
+    def _named(self) -> dict[str, tuple[Family, Row]]:
+        """A whole ID selects its case in any tier."""
+        patterns = () if self._settings.vectors else self._settings.cases
+        return {pattern: found for pattern in patterns if (found := _parse(pattern))}
+
+    @property
+    def _searches(self) -> bool:
+        cases = self._settings.cases
+        return not cases or any(c not in self._named and c not in self._vectors for c in cases)
+
+    @property
+    def _endless(self) -> bool:
+        return self._settings.tier == "full" and self._searches and bool(self.families)
+
+    def _matches(self, case_id: str) -> bool:
+        op, dtype, _ = case_id.split("-", 2)
+        patterns = self._settings.cases
+        return self._settings.wants(op, dtype) and (
+            not patterns or any(case_id == p or fnmatch.fnmatchcase(case_id, p) for p in patterns)
+        )
+
+    @functools.cached_property
+    def _listed(self) -> list[Batch]:
+        groups: dict[tuple[str, ...], list[tuple[Family, str]]] = defaultdict(list)
+        rows = dict(self._named)
+        if self._searches and not self._endless:
+            for family in self.families:
+                rows.update((family.id(row), (family, row)) for row in covering.cover(family))
+        for case_id, (family, row) in rows.items():
+            if self._matches(case_id):
+                shape = (row[axis.name] for axis in family.axes if axis.reshapes)
+                groups[family.op, family.name, *shape].append((family, case_id))
+        by_op: dict[str, list[Batch]] = defaultdict(list)
+        for (op, *_), members in groups.items():
+            by_op[op] += _split((case_id for _, case_id in members), members[0][0].batch)
+        outside = [[case_id] for case_id in self._vectors if self._matches(case_id)]
+        return [*outside, *_in_turn(map(iter, by_op.values()))]
+
+    def _walk(self) -> Iterator[Batch]:
+        streams = []
+        for family in self.families:
+            for shape in covering.combinations([axis for axis in family.axes if axis.reshapes]):
+                fixed = dict(shape)
+                if self._settings.wants(family.op, fixed["dtype"]) and family.complete(fixed):
+                    rows = covering.product(family, fixed, self._settings.seed)
+                    streams.append(_split(map(family.id, rows), family.batch))
+        random.Random(self._settings.seed).shuffle(streams)
+        unmatched, matched = 0, bool(self._listed)
+        for batch in _in_turn(streams):
+            if chosen := [
+                each for each in batch if self._matches(each) and each not in self._named
+            ]:
+                matched = True
+                yield chosen
+            elif matched:
+                yield []  # lets a run keep to its budget while nothing matches
+            elif (unmatched := unmatched + len(batch)) > MAX_UNMATCHED:
+                return
+
+
+def _parse(case_id: str) -> tuple[Family, Row] | None:
+    op = case_id.partition("-")[0]
+    for family in registry.families(op, "full") if op in registry.ops() else ():
+        if (row := family.parse(case_id)) is not None:
+            return family, row
+    return None
+
+
+def _split(ids: Iterable[str], size: int) -> Iterator[Batch]:
+    ids = iter(ids)
+    while batch := list(itertools.islice(ids, size)):
+        yield batch
+
+
+def _in_turn(streams: Iterable[Iterator[Batch]]) -> Iterator[Batch]:
+    waiting = deque(streams)
+    while waiting:
+        stream = waiting.popleft()
+        if (batch := next(stream, None)) is not None:
+            waiting.append(stream)
+            yield batch

@@ -1,0 +1,54 @@
+"""What a run is asked to do. Both fronts, the command line and pytest, fill this in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import dtypes, registry
+from .errors import UnknownName, UsageError
+from .matrix import TIERS
+
+DEFAULT_TIMEOUT = 120.0
+MAX_SECONDS = 10**7
+
+
+@dataclass(frozen=True)
+class Settings:
+    # An empty filter selects everything.
+    ops: Sequence[str] = ()
+    backends: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    devices: Sequence[str] = ()
+    cases: Sequence[str] = ()
+    tier: str = "quick"
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    #: Files to run in place of the matrix.
+    vectors: Sequence[Path] = ()
+    strict: bool = False
+    use_known: bool = True
+    #: Known divergences besides the built-in ones.
+    known_files: Sequence[Path] = ()
+    out: Path = Path("diffharness-out")
+
+    def __post_init__(self) -> None:
+        for name in self.ops:
+            registry.op(name)
+        for name in self.backends:
+            registry.adapter(name)
+        for name in self.dtypes:
+            if name not in dtypes.NAMES:
+                raise UnknownName("dtype", name, dtypes.FLOATS)
+        if self.tier not in TIERS:
+            raise UnknownName("tier", self.tier, TIERS)
+        check_seconds("timeout", self.timeout)
+
+    def wants(self, op: str, dtype: str) -> bool:
+        return (not self.ops or op in self.ops) and (not self.dtypes or dtype in self.dtypes)
+
+
+def check_seconds(name: str, seconds: float) -> None:
+    if not 0 < seconds <= MAX_SECONDS:
+        raise UsageError(f"the {name} must be above 0 and at most {MAX_SECONDS:,} seconds.")

@@ -1,0 +1,90 @@
+"""Outside vectors: inputs with the figures that someone else published for them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from . import codec, documents, registry
+from .case import Case, Figures
+from .errors import DamagedFile
+from .op import conventions_of
+
+FORMAT_VERSION = 1
+
+#: Published inputs do not survive rounding to a half type, so their figures would not apply.
+_DEFAULT_DTYPES = ("float32", "float64")
+_PRINTED = {"forward": "forward_atol", "backward": "backward_atol"}
+_SPELLED_OUT = {"(R, 5): batch index, x1, y1, x2, y2": "batched"}
+
+
+def load(paths: Iterable[Path]) -> list[Case]:
+    """The cases of these files, and of the `*.json` files in these folders."""
+    cases: dict[str, Case] = {}
+    for path in dict.fromkeys(paths):
+        with documents.reading(f"vectors {path}"):
+            files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+            if not files:
+                raise ValueError("the folder has no *.json file")
+        for file in files:
+            with documents.reading(f"vectors {file}"):
+                found = list(_cases(documents.read_json(file), re.sub(r"\W", "_", file.stem)))
+            for case in found:
+                if cases.setdefault(case.id, case) is not case:
+                    raise DamagedFile(f"vectors {file}: another file has this name. Rename one.")
+    return list(cases.values())
+
+
+def _cases(document: dict[str, Any], name: str) -> Iterator[Case]:
+    documents.check_version(document.get("version", FORMAT_VERSION), FORMAT_VERSION)
+    op = registry.op(document["op"])
+    if "roi_layout" in document:
+        layout = document.pop("roi_layout")
+        document["layout"] = _SPELLED_OUT.get(layout, layout)
+    if "invalid" in document:
+        raise ValueError("a vector is a valid call, so it takes no key 'invalid'")
+    keys = ["version", "source", "conventions", *_PRINTED.values()]
+    keys += [*op.output_names, *op.gradient_names]
+    for dtype in [document["dtype"]] if "dtype" in document else _DEFAULT_DTYPES:
+        case_id = f"{op.name}-{dtype}-vectors-{name}"
+        case = documents.read_case({**document, "dtype": dtype}, case_id, other_keys=keys)
+        figures = read_figures(document, case)
+        yield dataclasses.replace(case, axes={"family": "vectors"}, figures=figures)
+
+
+def read_figures(
+    document: Mapping[str, Any], case: Case, get: codec.Get = codec.get_inline
+) -> Figures:
+    op = registry.op(case.call.op)
+    arrays, printed = {}, {}
+    for check, results in (
+        ("forward", op.outputs(case.call)),
+        ("backward", op.gradients(case.call)),
+    ):
+        accuracy = document.get(_PRINTED[check], 0)
+        if type(accuracy) not in (int, float) or not 0 <= accuracy < math.inf:
+            raise ValueError(f"{_PRINTED[check]} must be a number, 0 or more, not {accuracy!r}")
+        printed[check] = float(accuracy)
+        for name, shape in ((r.name, r.shape) for r in results if r.name in document):
+            if check not in case.checks:
+                raise ValueError(f"{name} needs its upstream gradient, grad_{op.output_names[0]}")
+            array = documents.read_array(document, name, "float64", get)
+            arrays[name] = documents.check_shape(name, array, shape)
+    if not arrays:
+        names = " or ".join([*op.output_names, *op.gradient_names])
+        raise ValueError(f"it has no expected figures: give {names}")
+    conventions = conventions_of(op, document.get("conventions", {}))
+    return Figures(arrays, printed, conventions, str(document.get("source", "")))
+
+
+def write_figures(figures: Figures, put: codec.Put) -> dict[str, Any]:
+    return {
+        "source": figures.source,
+        "conventions": dict(figures.conventions),
+        **{_PRINTED[check]: accuracy for check, accuracy in figures.printed.items()},
+        **{name: codec.encode(array, put) for name, array in figures.arrays.items()},
+    }

@@ -1,0 +1,1 @@
+"""Renderers. They read saved results only."""

@@ -1,0 +1,127 @@
+"""The closing summary: a table of op, backend and dtype, then the findings, then the verdict."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from diffharness import dtypes
+from diffharness.records import FAILURES, Verdict
+from diffharness.results import Finding, SavedRun
+
+_WORDS = {
+    **{verdict.value: verdict.value.upper() for verdict in FAILURES},
+    "pass": "pass",
+    "known": "known",
+    "imprecise": "imprecise",
+    "inconclusive": "inconcl.",
+}
+
+
+def render(run: SavedRun) -> str:
+    sections = (_table(run), _findings(run), _known(run), _totals(run))
+    lines = ("\n".join(map(_printable, section)) for section in sections)
+    return "\n\n".join(filter(None, lines))
+
+
+def _printable(line: str) -> str:
+    """Keeps an exception's control characters from acting on the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+
+def _table(run: SavedRun) -> Iterator[str]:
+    if not run.cells:
+        return
+    present = {dtype for _, _, dtype in run.cells}
+    columns = [name for name in dtypes.NAMES if name in present]
+    rows = [["op", "backend", *columns]]
+    for op, place in sorted({key[:2] for key in run.cells}):
+        cells = (_cell(run.cells.get((op, place, dtype), Counter())) for dtype in columns)
+        rows.append([op, place, *cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    for row in rows:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _cell(counts: Counter[str]) -> str:
+    shown = [f"{counts[verdict]} {word}" for verdict, word in _WORDS.items() if counts[verdict]]
+    return ", ".join(shown) or ("unsupported" if counts else "not run")
+
+
+def _findings(run: SavedRun) -> Iterator[str]:
+    findings = sorted(run.findings.items())
+    known = [(key, each) for key, each in findings if None not in each.known]
+    others = [(key, each) for key, each in findings if None in each.known]
+    if known:
+        yield "Known findings"
+        width = max(len(key) for key, _ in known)
+        for key, finding in known:
+            yield f"  {key:{width}}  {_entries(finding)}"
+    for title, fails in (("Imprecise findings", False), ("Findings", True)):
+        chosen = [(key, finding) for key, finding in others if finding.fails == fails]
+        if chosen:
+            yield from ["", title] if known or (fails and len(chosen) < len(others)) else [title]
+        for key, finding in chosen:
+            example = finding.example
+            besides = f"; known: {entries}" if (entries := _entries(finding)) else ""
+            yield f"  {key}  {example.verdict} in {_count(finding.known[None], 'case')}{besides}"
+            yield f"      {example.case}"
+            yield f"      {example.detail}"
+            if example.dump:
+                yield f"      diffharness replay {shlex.quote(str(run.path / example.dump))}"
+
+
+def _entries(finding: Finding) -> str:
+    counts = sorted((name, count) for name, count in finding.known.items() if name)
+    return ", ".join(f"{name} ({count})" for name, count in counts)
+
+
+def _known(run: SavedRun) -> Iterator[str]:
+    met = {name for finding in run.findings.values() for name in finding.known if name}
+    if met:
+        yield "Causes of the known findings"
+        yield from (f"  {name}: {run.header['causes'][name]}" for name in sorted(met))
+    for entry in run.header["known"]:
+        who = f"{entry['name']} on {entry['place']}"
+        if entry["status"] == "fixed":
+            yield f"Fixed: the minimal input of {who} now passes. End the entry's version range."
+        elif entry["status"] == "changed":
+            yield f"Changed: the minimal input of {who} no longer fails as the entry says."
+
+
+def _totals(run: SavedRun) -> Iterator[str]:
+    header = run.header
+    totals = sum(run.cells.values(), Counter[str]())
+    counts = [f"{totals[name]:,} {name}" for name in [*Verdict, "known"] if totals[name]]
+    planned = header.get("planned")
+    source = "vectors" if header["filters"]["vectors"] else f"{header['tier']} tier"
+    yield (
+        f"{_count(run.cases, 'case')}{f' of {planned:,}' if planned not in (None, run.cases) else ''}"
+        f" ({source}, seed {header['seed']}), {_count(totals.total(), 'check')}: {', '.join(counts)}"
+    )
+    for verdict, reasons in sorted(run.reasons.items()):
+        ranked = sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
+        yield f"  {verdict}: " + ", ".join(f"{reason} ({count:,})" for reason, count in ranked)
+    coverage = header.get("coverage")
+    if coverage and coverage["values"][1]:
+        yield f"Coverage: {_reach(coverage)}"
+        yield from (f"  {place}: {_reach(each)}" for place, each in coverage["backends"].items())
+    failing = sum(finding.fails for finding in run.findings.values())
+    if not header["complete"]:
+        verdict_line = f"INCOMPLETE: stopped early, with {_count(failing, 'new finding')} so far"
+    elif failing:
+        verdict_line = f"FAILED: {_count(failing, 'finding')} that no known divergence explains"
+    else:
+        verdict_line = "NOTHING SHOWN" if run.showed_nothing else "PASSED"
+    yield f"{verdict_line}. Results are in {run.path}."
+
+
+def _reach(coverage: Mapping[str, Sequence[int]]) -> str:
+    values, pairs = (100 * coverage[kind][0] // coverage[kind][1] for kind in ("values", "pairs"))
+    return f"{values}% of axis values, {pairs}% of their pairs"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
