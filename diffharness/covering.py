@@ -25,9 +25,9 @@ def cover(family: Family) -> list[Row]:
     """Rows with every value and every combination of the family's interactions."""
     apart = {(axis.name, value) for axis in family.axes for value in axis.apart}
     free = {
-        axis.name: values
+        axis.name: [value for value in axis.values if value not in axis.apart]
         for axis in family.axes
-        if len(values := [value for value in axis.values if value not in axis.apart]) > 1
+        if len(axis.values) - len(axis.apart) > 1
     }
     wanted: dict[Values, dict[Values, None]] = {}
     for names in [*family.interactions, *([axis.name] for axis in family.axes)]:

@@ -73,7 +73,7 @@ class Engine:
         return known.match(self._divergences, _subject(backend, device), case, check, judgement)
 
     def examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
-        """Runs an entry's minimal input: "present", "fixed", "changed", or None if not its place."""
+        """Runs an entry's minimal input: "present", "fixed" or "changed"; None off its place."""
         subject, case = _subject(backend, device), entry.example
         if not entry.concerns(subject):
             return None

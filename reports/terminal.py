@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -20,7 +21,14 @@ _WORDS = {
 
 
 def render(run: SavedRun) -> str:
-    sections = (_table(run), _findings(run), _known(run), _totals(run))
+    sections = (
+        _table(run),
+        _known_findings(run),
+        _causes(run),
+        _findings(run, "Imprecise findings, which fail only with --strict", failing=False),
+        _findings(run, "Findings", failing=True),
+        _totals(run),
+    )
     lines = ("\n".join(map(_printable, section)) for section in sections)
     return "\n\n".join(filter(None, lines))
 
@@ -50,27 +58,27 @@ def _cell(counts: Counter[str]) -> str:
     return ", ".join(shown) or ("unsupported" if counts else "not run")
 
 
-def _findings(run: SavedRun) -> Iterator[str]:
-    findings = sorted(run.findings.items())
-    known = [(key, each) for key, each in findings if None not in each.known]
-    others = [(key, each) for key, each in findings if None in each.known]
+def _known_findings(run: SavedRun) -> Iterator[str]:
+    known = {key: each for key, each in sorted(run.findings.items()) if None not in each.known}
     if known:
         yield "Known findings"
-        width = max(len(key) for key, _ in known)
-        for key, finding in known:
-            yield f"  {key:{width}}  {_entries(finding)}"
-    for title, fails in (("Imprecise findings", False), ("Findings", True)):
-        chosen = [(key, finding) for key, finding in others if finding.fails == fails]
-        if chosen:
-            yield from ["", title] if known or (fails and len(chosen) < len(others)) else [title]
-        for key, finding in chosen:
-            example = finding.example
-            besides = f"; known: {entries}" if (entries := _entries(finding)) else ""
-            yield f"  {key}  {example.verdict} in {_count(finding.known[None], 'case')}{besides}"
-            yield f"      {example.case}"
-            yield f"      {example.detail}"
-            if example.dump:
-                yield f"      diffharness replay {shlex.quote(str(run.path / example.dump))}"
+        width = max(map(len, known))
+        yield from (f"  {key:{width}}  {_entries(finding)}" for key, finding in known.items())
+
+
+def _findings(run: SavedRun, title: str, *, failing: bool) -> Iterator[str]:
+    new = ((key, each) for key, each in sorted(run.findings.items()) if None in each.known)
+    chosen = {key: finding for key, finding in new if finding.fails == failing}
+    if chosen:
+        yield title
+    for key, finding in chosen.items():
+        example = finding.example
+        besides = f"; known: {entries}" if (entries := _entries(finding)) else ""
+        yield f"  {key}  {example.verdict} in {_count(finding.known[None], 'case')}{besides}"
+        yield f"      {example.case}"
+        yield f"      {example.detail}"
+        if example.dump:
+            yield f"      diffharness replay {shlex.quote(str(run.path / example.dump))}"
 
 
 def _entries(finding: Finding) -> str:
@@ -78,7 +86,7 @@ def _entries(finding: Finding) -> str:
     return ", ".join(f"{name} ({count})" for name, count in counts)
 
 
-def _known(run: SavedRun) -> Iterator[str]:
+def _causes(run: SavedRun) -> Iterator[str]:
     met = {name for finding in run.findings.values() for name in finding.known if name}
     if met:
         yield "Causes of the known findings"
@@ -95,15 +103,15 @@ def _totals(run: SavedRun) -> Iterator[str]:
     header = run.header
     totals = sum(run.cells.values(), Counter[str]())
     counts = [f"{totals[name]:,} {name}" for name in [*Verdict, "known"] if totals[name]]
-    planned = header.get("planned")
+    cases, checks = _count(run.cases, "case"), _count(totals.total(), "check")
+    if header.get("planned") not in (None, run.cases):
+        cases += f" of {header['planned']:,}"
     source = "vectors" if header["filters"]["vectors"] else f"{header['tier']} tier"
-    yield (
-        f"{_count(run.cases, 'case')}{f' of {planned:,}' if planned not in (None, run.cases) else ''}"
-        f" ({source}, seed {header['seed']}), {_count(totals.total(), 'check')}: {', '.join(counts)}"
-    )
+    yield f"{cases} ({source}, seed {header['seed']}), {checks}: {', '.join(counts)}"
     for verdict, reasons in sorted(run.reasons.items()):
         ranked = sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
-        yield f"  {verdict}: " + ", ".join(f"{reason} ({count:,})" for reason, count in ranked)
+        text = f"{verdict}: " + ", ".join(f"{reason} ({count:,})" for reason, count in ranked)
+        yield from textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")
     coverage = header.get("coverage")
     if coverage and coverage["values"][1]:
         yield f"Coverage: {_reach(coverage)}"

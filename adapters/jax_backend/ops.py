@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from diffharness.dtypes import Array, widen
 
@@ -25,6 +27,8 @@ _PER_CHANNEL = (Extent(4, 64, 16, 16, 8, 64), Extent(4, 256, 32, 32, 32, 256))
 _PER_BIN = (Extent(4, 16, 64, 64, 8, 16), Extent(4, 16, 64, 64, 32, 64))
 #: Every step of a maximum visits the padding too; past this many, compiling is cheaper.
 _PADDED_STEPS = 400
+#: A program for one large shape runs only a few times, and compiles three times as fast so.
+_QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,9 @@ def run(
     else:
         y_shape, shape = (count, channels, *size), (count, channels, math.prod(size))
         choices = _PER_BIN if _steps(rois, size, scale) <= _PADDED_STEPS else ()
-    result_shape = y_shape if grad_y is None else x.shape
-    if count == 0 or x.size == 0:
-        return np.zeros(result_shape, x.dtype)
 
     work = np.float64 if x.dtype == np.float64 else np.float32
-    extent = fit(Extent._make((*x.shape, count, index.shape[1])), choices)
+    extent = fit(Extent._make((*x.shape, max(count, 1), index.shape[1])), choices)
     boxes = pad(rois[:, ::-1], (extent.rois, 5), work).T  # y2, x2, y1, x1, image or 0
     grid: dict[str, Any] = {
         "image": boxes[4].astype(np.int32),
@@ -96,16 +97,18 @@ def run(
         "sampling_ratio": np.array(ratio, np.int32),
         "aligned": np.array(aligned, np.bool_),
     }
-    forward, backward = _programs(op.kernel, (extent, work))
+    forward, backward = _programs(op.kernel, (extent, work), optimise=extent in choices)
     with jax.enable_x64(work is np.float64):
-        y, pullback = forward(pad(x, extent[:4], work), Grid(**grid))
+        y, pullback = forward(_cast(pad(x, extent[:4], x.dtype), work), Grid(**grid))
         if grad_y is None:
-            result = crop(np.asarray(y), shape)
-        else:
-            (grad_x,) = backward(pullback, pad(grad_y.reshape(shape), y.shape, work))
-            result = crop(np.asarray(grad_x), x.shape)
-    with np.errstate(over="ignore"):  # a half type rounds to infinity
-        return result.astype(x.dtype, order="C").reshape(result_shape)
+            return crop(np.asarray(_cast(y, x.dtype)), shape).reshape(y_shape)
+        (grad_x,) = backward(pullback, _cast(pad(grad_y.reshape(shape), y.shape, x.dtype), work))
+        return crop(np.asarray(_cast(grad_x, x.dtype)), x.shape).copy()
+
+
+def _cast(array: Array | jax.Array, dtype: DTypeLike) -> Array | jax.Array:
+    """A program of its own, so that the half types share the float32 kernels."""
+    return array if array.dtype == dtype else jax.device_put(array).astype(dtype)
 
 
 def _steps(rois: Array, size: tuple[int, int], scale: float) -> float:
@@ -115,9 +118,23 @@ def _steps(rois: Array, size: tuple[int, int], scale: float) -> float:
 
 
 @lru_cache(maxsize=200)
-def _programs(kernel: Kernel, signature: Hashable) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _programs(
+    kernel: Kernel, signature: Hashable, *, optimise: bool
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """New functions for each signature, because JAX frees executables with their function."""
+    jit = partial(jax.jit, compiler_options=None if optimise else _quick_compilation())
     return (
-        jax.jit(lambda x, grid: jax.vjp(lambda x: kernel(x, grid), x)),
-        jax.jit(lambda pullback, grad_y: pullback(grad_y)),
+        jit(lambda x, grid: jax.vjp(lambda x: kernel(x, grid), x)),
+        jit(lambda pullback, grad_y: pullback(grad_y)),
     )
+
+
+@cache
+def _quick_compilation() -> dict[str, Any]:
+    """Those of `_QUICK_COMPILATION` that this release of XLA has."""
+    options = {}
+    for name, value in _QUICK_COMPILATION.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value})()
+            options[name] = value
+    return options

@@ -29,7 +29,7 @@ class Arguments:
 
 def parse(call: Call) -> Arguments:
     x, arguments = call.inputs["x"], call.arguments
-    working = np.float64 if x.dtype == np.float64 else np.float32
+    working: Any = np.float64 if x.dtype == np.float64 else np.float32
     size = arguments["output_size"]
     height, width = map(operator.index, size if isinstance(size, (tuple, list)) else (size, size))
     if height < 1 or width < 1:

@@ -116,8 +116,8 @@ class AlignAxis:
     def lapses(self) -> Iterator[AlignAxis]:
         if not self._adaptive:
             return
-        for kind in (np.float32, np.float64):
-            rounded = np.ceil(self._length.astype(kind) * (kind(1) / kind(self.bins)))
+        for kind in ("float32", "float64"):
+            rounded = np.ceil(self._length.astype(kind) * np.reciprocal(self.bins, dtype=kind))
             whole = self._length_is_exact & (self._length % self.bins == 0)
             lapsed = copy.copy(self)
             lapsed._place(*branch(*np.where(whole, rounded, self._counts)))

@@ -31,9 +31,10 @@ class Rois:
     dtype: str
 
 
-def read(call: Call) -> Rois:
+def read_rois(call: Call) -> Rois:
     images = len(call.inputs["x"])
     rois = call.inputs["rois"]
+    image: Array
     if call.layout == "per_image":
         if not isinstance(rois, list) or len(rois) != images:
             raise InvalidInput(f"per_image rois must be a list of {images} arrays, one an image")

@@ -14,9 +14,9 @@ from diffharness.errors import InvalidInput
 from diffharness.op import Result
 from diffharness.precision import Precision
 
-from . import layouts
 from .align import AlignAxis
 from .axis import Axis
+from .layouts import LAYOUTS, Rois, read_rois
 from .maximum import Maximum
 from .mean import Mean
 from .pool import PoolAxis
@@ -42,7 +42,7 @@ class RoiOp:
 
     @property
     def layouts(self) -> Mapping[str, Sequence[str]]:
-        return layouts.LAYOUTS
+        return LAYOUTS
 
     @property
     def arguments(self) -> Sequence[str]:
@@ -76,7 +76,7 @@ class RoiOp:
         height, width = _bins(call.arguments)
         if self.position_sensitive and x.shape[1] % (height * width):
             raise InvalidInput(f"{x.shape[1]} channels are no multiple of {height}x{width} bins")
-        rois = layouts.read(call)
+        rois = read_rois(call)
         if rois.dtype not in (x.dtype.name, "float32" if x.dtype.name in dtypes.HALVES else None):
             raise InvalidInput(f"{rois.dtype} rois do not go with a {x.dtype.name} x")
         corners = np.stack([rois.y, rois.x])
@@ -107,7 +107,7 @@ class RoiOp:
         return [Result("grad_x", x.shape, x.dtype.name)]
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> RoiReference:
-        x, arguments, rois = call.inputs["x"], call.arguments, layouts.read(call)
+        x, arguments, rois = call.inputs["x"], call.arguments, read_rois(call)
         precision = Precision.of(x.dtype.name)
         scale = float(arguments["spatial_scale"])
         axes: list[Axis] = []
@@ -141,7 +141,7 @@ class RoiOp:
         if not isinstance(aligned, (bool, np.bool_)):
             raise InvalidInput(f"aligned must be true or false, not {aligned!r}")
 
-    def _validate_size(self, call: Call, rois: layouts.Rois) -> None:
+    def _validate_size(self, call: Call, rois: Rois) -> None:
         x, scale = call.inputs["x"], float(call.arguments["spatial_scale"])
         farthest = float(np.abs([rois.y, rois.x]).max(initial=0)) * scale
         if max(farthest, *x.shape[2:]) > MAX_COORDINATE:

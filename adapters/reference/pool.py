@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from diffharness.dtypes import Array
 from diffharness.precision import Precision
 
 from .axis import Taps, branch, is_exact
+
+#: Each precision in which an edge may be computed, and one that holds a product in it.
+_PRECISIONS: list[tuple[Any, Any]] = [(np.float32, np.float64), (np.float64, np.longdouble)]
 
 
 class PoolAxis:
@@ -65,7 +69,7 @@ class PoolAxis:
 
     def lapses(self) -> Iterator[PoolAxis]:
         whole = self._floor == self._ceil
-        for kind, wider in ((np.float32, np.float64), (np.float64, np.longdouble)):
+        for kind, wider in _PRECISIONS:
             index, bins = np.arange(self.bins + 1, dtype=kind), kind(self.bins)
             start, length = self._start.astype(kind), self._length.astype(kind)
             for left, right in (

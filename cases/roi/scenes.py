@@ -94,5 +94,5 @@ def sweep(op: str, row: Row) -> Scene:
         boxes[:, 0, 1], boxes[:, 1, 1] = 1, np.arange(frame.count)
         return boxes[:, turn]
 
-    sides, bins = (3, SWEPT_LENGTH + 4)[turn], (1, int(row["bins"]))[turn]
-    return Scene(1, 2, (sides[0], sides[1]), SWEPT_LENGTH + 1, (bins[0], bins[1]), place)
+    (height, width), (rows, columns) = [3, SWEPT_LENGTH + 4][turn], [1, int(row["bins"])][turn]
+    return Scene(1, 2, (height, width), SWEPT_LENGTH + 1, (rows, columns), place)
