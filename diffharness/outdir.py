@@ -27,6 +27,9 @@ _LEDGER = ".diffharness-files"
 _HEADER = {"format": "diffharness-files", "version": 1}
 _RUN_DRAFT = ".run.json.new"
 
+#: How our files begin. Someone may have put one of theirs in the place of one in the ledger.
+_OPENINGS = {RUN: b'{\n "format": "diffharness-run"', RESULTS: b'{"case":"', _RUN_DRAFT: b""}
+
 
 class OutDir:
     def __init__(self, path: Path) -> None:
@@ -108,8 +111,9 @@ class OutDir:
 
     def _check_ownership(self) -> None:
         ours = {entry["path"] for entry in self._entries()}
-        for name in (RUN, RESULTS, _RUN_DRAFT):
-            if os.path.lexists(self.path / name) and name not in ours:
+        for name, opening in _OPENINGS.items():
+            path = self.path / name
+            if os.path.lexists(path) and not (name in ours and _opens_with(path, opening)):
                 raise self._refusal(f"it holds a {name} that diffharness did not write there")
         if os.path.lexists(self.path / FAILURES) and not (self.path / FAILURES).is_dir():
             raise self._refusal(f"its {FAILURES} is not a folder")
@@ -132,6 +136,12 @@ class OutDir:
 
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"cannot write results to {self.path}: {reason}. Give another --out.")
+
+
+def _opens_with(path: Path, opening: bytes) -> bool:
+    """Also true of a file that a killed run left shorter than its opening."""
+    with path.open("rb") as file:
+        return opening.startswith(file.read(len(opening)))
 
 
 def _file_name(name: str) -> str:

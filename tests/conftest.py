@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+class Shell:
+    """Runs the command line in a scratch folder, with the faulty backends installed."""
+
+    def __init__(self, folder):
+        self.folder, self.out = folder, folder / "diffharness-out"
+        self.env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent / "plugins")}
+
+    def start(self, *arguments, module="diffharness", **env):
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.folder,
+            env={**self.env, **env},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def __call__(self, *arguments, status=0, **more):
+        """What the command printed, having checked its exit status."""
+        process = self.start(*arguments, **more)
+        out, err = process.communicate(timeout=600)
+        assert process.returncode == status, out + err
+        assert "Traceback" not in err
+        return err if status == 2 else out
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return Shell(tmp_path)

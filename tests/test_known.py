@@ -1,0 +1,163 @@
+"""Known divergences: torchvision's real faults are found, and an entry hides nothing else."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from diffharness_adapters.numpy_backend import NumpyAdapter
+from diffharness_adapters.torchvision_backend import TorchvisionAdapter
+from support import PLAIN, Altered, build, cases, in_process, run, times
+
+from diffharness import known_file
+from diffharness.engine import Engine
+from diffharness.errors import DamagedFile
+
+ENTRIES = known_file.load()
+each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
+
+
+def on_torchvision(some_cases, adapter=None, known=ENTRIES):
+    return run(adapter or TorchvisionAdapter(), some_cases, "torchvision", known)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "symptom", "verdict", "detail"),
+    [
+        ("roi_align-float16-crowded-64-constant*", "value", "mismatch", "expected 1 "),
+        ("roi_align-float16-crowded-256-constant*", "value", "mismatch", "is 0, "),
+        ("roi_align-float16-crowded-9-large*", "inf", "mismatch", "inf"),
+        ("roi_pool-float32-sweep*", "bin-edge", "imprecise", "y[56, 0, 0, 6] is 58"),
+        ("ps_roi_align-float32-tiny-batched-empty-*", "nan", "mismatch", "is nan, expected 0"),
+    ],
+)
+def test_the_nightly_tier_finds_real_faults(pattern, symptom, verdict, detail):
+    records = on_torchvision(cases(pattern, tier="nightly"), known=())
+    found = [r for r in records if (r.finding or "").endswith(f"forward/{symptom}")]
+    assert any(r.verdict == verdict and detail in r.detail and not r.known for r in found)
+
+
+@pytest.fixture(scope="module")
+def met():
+    """The cases of the quick tier in which each entry is named."""
+    records = on_torchvision(cases("*-float16-*", "*-float64-*", "*-sweep", "*-rejects-*"))
+    assert [(r.case, r.detail) for r in records if r.fails(strict=True)] == []
+    return {e.name: [(r.case, r.check) for r in records if r.known == e.name] for e in ENTRIES}
+
+
+def one_element_off(result):
+    result = result.copy()
+    result.flat[-1] = 3 if result.flat[-1] != 3 else 4
+    return result
+
+
+def not_a_number(result):
+    return np.full_like(result, np.nan)
+
+
+@pytest.mark.parametrize("entry", [e for e in ENTRIES if e.model], ids=lambda entry: entry.name)
+@pytest.mark.parametrize("fault", [times(-2), one_element_off, not_a_number])
+def test_another_fault_inside_an_entry_is_not_excused(entry, fault, met):
+    assert met[entry.name], "no general case family reaches this entry"
+    adapter = Altered(after=fault, adapter=TorchvisionAdapter())
+    results = [
+        record
+        for case_id, check in met[entry.name][:10]
+        for record in on_torchvision([build(case_id)], adapter)
+        if record.check == check
+    ]
+    assert any(record.fails(strict=False) for record in results)
+    if fault is one_element_off:
+        assert all(record.fails(strict=True) for record in results)
+
+
+def test_another_accepted_size_is_not_excused():
+    case = build("roi_pool-float32-rejects-fractional_size")
+    lenient = Altered(lambda call: build(PLAIN).call, adapter=TorchvisionAdapter())
+    assert on_torchvision([case], lenient)[0].fails(strict=False)
+
+
+def examine(entry, adapter):
+    return Engine(ENTRIES).examine(entry, in_process(adapter, "torchvision"), "cpu")
+
+
+@each_entry
+def test_minimal_input_shows_the_fault_until_it_is_fixed(entry):
+    repaired = Altered()
+    repaired.versions = TorchvisionAdapter().versions
+    assert examine(entry, TorchvisionAdapter()) == "present"
+    assert examine(entry, repaired) == "fixed"
+
+
+def test_an_entry_keeps_to_its_versions():
+    older = Altered(adapter=TorchvisionAdapter())
+    older.versions = lambda: {"torchvision": "0.1+cpu"}
+    assert on_torchvision([ENTRIES[0].example], older)[0].fails(strict=False)
+
+
+FILE = """
+version = 1
+[[divergence]]
+name = "gain"
+cause = "a gain"
+backend = "tested"
+versions = ""
+ops = ["roi_align"]
+checks = ["forward"]
+where = { geometry = ["inside"] }
+symptoms = ["value"]
+error = [0.4, 0.6]
+[divergence.example]
+op = "roi_align"
+dtype = "float32"
+x = [[[[1]]]]
+rois = [[0, 0, 0, 1, 1]]
+output_size = 1
+spatial_scale = 1
+sampling_ratio = 1
+aligned = true
+"""
+
+
+def test_a_range_of_error_and_a_region():
+    entries = known_file.parse(FILE)
+
+    def known(gain, case_id=PLAIN):
+        return [r.known for r in run(Altered(after=times(gain)), [build(case_id)], known=entries)]
+
+    assert known(1.5) == ["gain", None]
+    assert known(1.1) == known(2) == known(np.nan) == [None, None]
+    assert known(1.5, PLAIN.replace("inside", "across")) == [None, None]
+    backend = in_process(Altered(after=times(3)))
+    assert Engine(entries).examine(entries[0], backend, "cpu") == "changed"
+
+
+def test_a_nan_entry_does_not_excuse_wrong_numbers_beside_the_nan():
+    entries = [dataclasses.replace(known_file.parse(FILE)[0], symptoms=["nan"], error=None)]
+
+    def known(gain):
+        adapter = Altered(after=lambda y: np.where(y > 0, np.nan, y * gain), adapter=NumpyAdapter())
+        return run(adapter, [build(PLAIN)], known=entries)[0].known
+
+    assert (known(1), known(2)) == ("gain", None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("symptoms", "symptom", "entry 'gain': unknown key 'symptom'. Did you mean 'symptoms'"),
+        ("error = [0.4, 0.6]", "", "needs an error range or a model"),
+        ("error = [0.4, 0.6]", 'model = "roi-kernel:x"', "unknown model"),
+        ("[0.4, 0.6]", "0.4", "error must be"),
+        ('"a gain"', '""', "cause must be text"),
+        ("geometry", "geometri", "Did you mean 'geometry'"),
+        ('ops = ["roi_align"]', 'ops = ["roi_pool"]', "example is outside"),
+        ('ops = ["roi_align"]', 'ops = "roi_align"', "expected a list"),
+        ("version = 1", "version = 2", "upgrade diffharness"),
+        ("aligned = true", "", "example: the key 'aligned' is missing"),
+        ("[[divergence]]", "[[divergence]", "line 3"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_place(old, new, message, tmp_path):
+    (tmp_path / "known.toml").write_text(FILE.replace(old, new))
+    with pytest.raises(DamagedFile, match=r"known\.toml: .*" + message):
+        known_file.load([tmp_path / "known.toml"])

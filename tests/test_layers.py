@@ -1,0 +1,42 @@
+"""Who may import whom."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PLUG_INS = {"diffharness_adapters", "diffharness_cases", "diffharness_reports"}
+FRAMEWORKS = {"torch", "torchvision", "jax"}
+
+
+def imported(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield "." * node.level + (node.module or "")
+
+
+@pytest.mark.parametrize("folder", ["diffharness", "cases", "reports", "adapters"])
+def test_plug_ins_are_reached_through_entry_points_alone(folder):
+    forbidden = PLUG_INS | (set() if folder == "adapters" else FRAMEWORKS)
+    assert not {name.partition(".")[0] for name in imported(folder)} & forbidden
+
+
+@pytest.mark.parametrize("folder", ["adapters/jax_backend", "adapters/numpy_backend"])
+def test_our_backends_share_no_code_with_the_reference(folder):
+    outside = {name for name in imported(folder) if name.startswith(("..", "diffharness"))}
+    assert outside == {"diffharness", "diffharness.dtypes"}
+
+
+def test_a_worker_needs_only_numpy():
+    code = (
+        "import sys; before = set(sys.modules); import diffharness.worker\n"
+        "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert sorted(loaded) == ["diffharness", "numpy"]
