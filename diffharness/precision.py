@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from . import dtypes
 from .dtypes import Array
 
 _REFERENCE_ROUNDOFF = 2.0**-53
@@ -29,7 +28,13 @@ class Precision:
     @staticmethod
     @functools.cache
     def of(dtype: str) -> Precision:
-        stored = ml_dtypes.finfo(dtypes.by_name(dtype))
+        stored: Any
+        if dtype == "bfloat16":
+            import ml_dtypes  # which takes a second
+
+            stored = ml_dtypes.finfo(ml_dtypes.bfloat16)
+        else:
+            stored = np.finfo(dtype)
         arithmetic = np.finfo(np.float64 if dtype == "float64" else np.float32)
         return Precision(
             dtype,

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from diffharness import Call, dtypes
 from diffharness.case import Case
 from diffharness.dtypes import Array
 from diffharness.matrix import Row
+from diffharness.precision import Precision
 
 from .. import data
 from ..memory import lay_out
@@ -75,7 +75,7 @@ def build(op: str, scene: Scene, row: Row, rng: np.random.Generator) -> Case:
         scene.rois,
         ratio=int(arguments["sampling_ratio"]) if interpolates(op) else None,
         aligned=row["aligned"] == "true",
-        epsilon=float(ml_dtypes.finfo(rois_dtype).eps),
+        epsilon=2.0 ** (1 - Precision.of(rois_dtype.name).stored_bits),
     )
     cells = scene.place(frame, rng) if scene.place else geometry.boxes(row["geometry"], frame, rng)
     corners = np.sort(cells, axis=-1) / float(arguments["spatial_scale"])
