@@ -19,3 +19,9 @@ JAX = AdapterSpec(
     # Several workers share one GPU, and JAX would take most of it at the first call.
     environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
 )
+
+CUDA = AdapterSpec(
+    f"{__name__}.cuda_backend:CudaAdapter",
+    requires=("cuda",),
+    install="pip install '.[cuda]' in diffharness's folder",
+)

@@ -42,7 +42,10 @@ class Support:
 
 
 class Adapter(Protocol):
-    """A backend. It is built without arguments, in a worker process."""
+    """A backend. It is built without arguments, in a worker process.
+
+    It may also have `absent_devices()`, which says for each device that it lacks here why.
+    """
 
     def versions(self) -> Mapping[str, str]:
         """Package versions. Known divergences are matched against the first."""

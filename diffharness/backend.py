@@ -148,10 +148,9 @@ def _check_devices(settings: Settings, backends: Sequence[Backend]) -> None:
     present = sorted({device for backend in backends for device in backend.supports})
     for device in settings.devices:
         if device not in present:
-            raise UsageError(
-                f"no selected backend has the device {device!r} on this machine. "
-                f"They have: {', '.join(present)}."
-            )
+            reasons = (each.executor.describe().absent_devices.get(device) for each in backends)
+            why = next(filter(None, reasons), f"they have: {', '.join(present)}.")
+            raise UsageError(f"no selected backend has the device {device!r} here; {why}")
     for backend in backends if settings.backends and settings.devices else ():
         if not set(backend.supports) & set(settings.devices):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""Errors that are the user's to fix. The command line prints them and exits with status 2."""
+"""The project's exceptions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class UsageError(Exception):
-    """Wrong use or a wrong environment. The message gives problem, cause and remedy."""
+    """Wrong use or environment: exit status 2. The message gives problem, cause and remedy."""
 
 
 class UnknownName(UsageError):
@@ -30,3 +30,12 @@ class DamagedFile(UsageError):
 
 class MissingFramework(UsageError):
     """A backend whose framework is not installed."""
+
+
+class DeviceFault(Exception):
+    """A kernel faulted. In a run this is a `crash`, with `kind` as its symptom."""
+
+    def __init__(self, message: str, *, kind: str = "device-fault", fatal: bool = True) -> None:
+        super().__init__(message)
+        #: `fatal` says that the device is of no more use to this process.
+        self.kind, self.fatal = kind, fatal

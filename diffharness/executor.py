@@ -46,7 +46,7 @@ class Raised:
 
 @dataclass(frozen=True)
 class Crashed:
-    #: "timeout", a signal's name or "exit".
+    #: "timeout", "exit", a signal's name or the kind of a device fault.
     cause: str
     message: str
     #: The last that the worker printed.
@@ -62,6 +62,7 @@ class Description:
 
     versions: Mapping[str, str]
     supports: Mapping[str, Mapping[str, Support]]
+    absent_devices: Mapping[str, str]
 
 
 class Executor(Protocol):
@@ -112,7 +113,11 @@ class Worker:
         self.describe()
         self._log.truncate(0)
         reply = self._exchange(_request(call, device, grad_outputs), self._timeout)
-        return reply if isinstance(reply, Crashed) else _outcome(reply)
+        if isinstance(reply, Crashed):
+            return reply
+        if reply.get("fatal"):
+            self.close()
+        return _outcome(reply)
 
     def close(self) -> None:
         if self._process.returncode is None:
@@ -174,6 +179,8 @@ class Worker:
         problem = f"backend {self._label!r} failed to load"
         if isinstance(reply, Crashed):
             return UsageError(f"{problem}: {reply.message}.\n{reply.log}".rstrip())
+        if reply["exception"] == MissingFramework.__name__:
+            return MissingFramework(f"backend {self._label!r} cannot run here: {reply['message']}")
         if reply["module"] in self._spec.requires:
             return MissingFramework(
                 f"backend {self._label!r} needs {reply['module']}, which is not installed.{remedy}"
@@ -190,7 +197,9 @@ def _copy(message: Any) -> Any:
     return wire.unpack(io.BytesIO(b"".join(wire.pack(message))).readinto)
 
 
-def _outcome(reply: Mapping[str, Any]) -> Returned | Raised:
+def _outcome(reply: Mapping[str, Any]) -> Outcome:
+    if "fault" in reply:
+        return Crashed(reply["fault"], reply["message"], "")
     if "exception" in reply:
         return Raised(reply["exception"], reply["message"], reply["traceback"])
     return Returned(reply["results"], reply["changed"])
@@ -201,4 +210,4 @@ def _description(reply: Mapping[str, Any]) -> Description:
         device: {op: Support(**fields) for op, fields in ops.items()}
         for device, ops in reply["supports"].items()
     }
-    return Description(reply["versions"], supports)
+    return Description(reply["versions"], supports, reply["absent_devices"])

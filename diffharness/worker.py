@@ -21,6 +21,7 @@ import numpy as np
 from . import codec, dtypes, wire
 from .adapter import Adapter, Call, Support
 from .dtypes import Array
+from .errors import DeviceFault
 
 _PR_SET_PDEATHSIG = 1
 
@@ -32,6 +33,7 @@ def describe(adapter: Adapter) -> dict[str, Any]:
             raise TypeError(f"{type(adapter).__name__} has no method {method}()")
     return {
         "versions": {name: str(version) for name, version in adapter.versions().items()},
+        "absent_devices": dict(getattr(adapter, "absent_devices", dict)()),
         "supports": {
             device: {op: _plain(support) for op, support in ops.items()}
             for device, ops in adapter.supports().items()
@@ -63,6 +65,8 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
             results = _checked(adapter.forward(call, device))
         else:
             results = _checked(adapter.backward(call, grad_outputs, device))
+    except DeviceFault as fault:
+        return {"fault": fault.kind, "message": str(fault), "fatal": fault.fatal}
     except Exception as error:
         return _raised(error)
     changed = [name for name, array, before in watched if _state(array) != before]

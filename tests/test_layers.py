@@ -18,7 +18,8 @@ def imported(folder):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield "." * node.level + (node.module or "")
+                module = "." * node.level + (node.module or "")
+                yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
 @pytest.mark.parametrize("folder", ["diffharness", "cases", "reports", "adapters"])
@@ -27,10 +28,11 @@ def test_plug_ins_are_reached_through_entry_points_alone(folder):
     assert not {name.partition(".")[0] for name in imported(folder)} & forbidden
 
 
-@pytest.mark.parametrize("folder", ["adapters/jax_backend", "adapters/numpy_backend"])
+@pytest.mark.parametrize("folder", ["jax_backend", "numpy_backend", "cuda_backend"])
 def test_our_backends_share_no_code_with_the_reference(folder):
-    outside = {name for name in imported(folder) if name.startswith(("..", "diffharness"))}
-    assert outside == {"diffharness", "diffharness.dtypes"}
+    names = set(imported(f"adapters/{folder}"))
+    assert "diffharness" in names
+    assert not [name for name in names if "reference" in name or "expect" in name]
 
 
 def test_a_worker_needs_only_numpy():

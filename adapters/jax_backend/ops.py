@@ -15,7 +15,8 @@ from numpy.typing import DTypeLike
 
 from diffharness.dtypes import Array, widen
 
-from . import align, checks, pool
+from .. import checks
+from . import align, pool
 from .bins import Grid, channel_mean, mean
 from .padding import Extent, crop, fit, pad
 
@@ -64,6 +65,8 @@ def run(
 ) -> Array:
     """The op's output, or the gradient of x if `grad_y` is given."""
     checks.arrays(x, rois)
+    if x.size >= 2**31:
+        raise ValueError(f"x has {x.size:,} elements, more than an int32 can index")
     size = checks.output_size(output_size)
     scale = checks.real("spatial_scale", spatial_scale)
     ratio = max(checks.integer("sampling_ratio", sampling_ratio), 0)

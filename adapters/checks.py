@@ -1,4 +1,4 @@
-"""Input validation. It runs before `jax.jit`, under which a value cannot raise."""
+"""Input validation for the backends whose compiled kernels cannot raise."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def arrays(x: Array, rois: Array) -> None:
         raise TypeError(f"x must be one of {', '.join(FLOATS)}, not {x.dtype}")
     if rois.dtype != x.dtype and not (x.dtype.name in HALVES and rois.dtype == np.float32):
         raise TypeError(f"rois of {rois.dtype} do not go with x of {x.dtype}")
-    if x.ndim != 4 or not 0 < x.size < 2**31:
-        raise ValueError(f"x must be (N, C, H, W) with 1 to 2**31 - 1 elements, not {x.shape}")
+    if x.ndim != 4 or not x.size:
+        raise ValueError(f"x must be (N, C, H, W) with no empty axis, not {x.shape}")
     images = len(x)
     if rois.shape[1:] == (5,):
         index = rois[:, 0].astype(np.float64)

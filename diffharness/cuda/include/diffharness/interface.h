@@ -1,0 +1,32 @@
+// What a kernel built for cuda-host calls in the runtime.
+#pragma once
+
+namespace diffharness {
+
+// What the lanes of one warp operation gave, and which lanes took part.
+struct Exchange {
+  unsigned long long values[32];
+  unsigned lanes;
+};
+
+// How a thread's atomic relates to the plain reads of other threads. A compare-and-swap loop
+// starts from a plain read, and is right whatever that read returns.
+enum Atomic { kUpdate, kCompareAndSwap };
+
+}  // namespace diffharness
+
+extern "C" {
+// Waits for the block. Returns how many threads gave a true predicate, and how many arrived.
+void diffharness_barrier(int predicate, int* agreed, int* arrived);
+// Waits for the lanes in `mask`.
+void diffharness_exchange(const char* operation, unsigned mask, unsigned long long value,
+                          diffharness::Exchange* result);
+unsigned diffharness_active_lanes();
+// Checks an atomic access and reads its old value; the store that follows completes it.
+void diffharness_atomic_load(void* address, void* old, int size, diffharness::Atomic kind);
+void diffharness_atomic_store(void* address, const void* value, int size);
+void diffharness_fence();
+void* diffharness_dynamic_shared();
+[[noreturn]] void diffharness_trap(const char* why);
+[[noreturn]] void diffharness_refuse(const char* what);
+}

@@ -1,0 +1,136 @@
+// Barriers, shuffles and votes.
+#pragma once
+
+namespace diffharness {
+
+struct Count { int agreed, arrived; };
+
+inline Count barrier(int predicate) {
+  Count count;
+  diffharness_barrier(predicate, &count.agreed, &count.arrived);
+  return count;
+}
+
+inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
+
+template <class T>
+Exchange exchange(const char* operation, unsigned mask, T value) {
+  static_assert(sizeof(T) <= 8, "a warp operation takes a value of at most 8 bytes");
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof(T));
+  Exchange result;
+  diffharness_exchange(operation, mask, bits, &result);
+  return result;
+}
+
+// A lane that takes no part gives an undefined value. All bits set is NaN in every floating type.
+template <class T>
+T value_of(const Exchange& exchange, int source) {
+  const unsigned long long bits = exchange.lanes >> source & 1 ? exchange.values[source] : ~0ull;
+  T value;
+  __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof(T));
+  return value;
+}
+
+// The first lane of this lane's group of `width`.
+inline int group(int width) {
+  if (width < 1 || width > 32 || (width & (width - 1))) {
+    diffharness_trap("the width of a shuffle must be a power of two, up to 32");
+  }
+  return lane() & -width;
+}
+
+template <class Test>
+unsigned lanes_where(const Exchange& exchange, Test test) {
+  unsigned lanes = 0;
+  for (int each = 0; each < 32; ++each) {
+    if ((exchange.lanes >> each & 1) && test(each)) lanes |= 1u << each;
+  }
+  return lanes;
+}
+
+struct Vote { unsigned agreed, lanes; };
+
+inline Vote vote(const char* operation, unsigned mask, int predicate) {
+  const Exchange votes = exchange(operation, mask, predicate);
+  return {lanes_where(votes, [&](int each) { return votes.values[each] != 0; }), votes.lanes};
+}
+
+template <class T, class Combine>
+T reduce(const char* operation, unsigned mask, T value, Combine combine) {
+  const Exchange all = exchange(operation, mask, value);
+  for (int each = 0; each < 32; ++each) {
+    if ((all.lanes >> each & 1) && each != lane()) value = combine(value, value_of<T>(all, each));
+  }
+  return value;
+}
+
+}  // namespace diffharness
+
+inline void __syncthreads() { diffharness::barrier(0); }
+inline int __syncthreads_count(int predicate) { return diffharness::barrier(predicate).agreed; }
+inline int __syncthreads_or(int predicate) { return diffharness::barrier(predicate).agreed > 0; }
+inline int __syncthreads_and(int predicate) {
+  const diffharness::Count count = diffharness::barrier(predicate);
+  return count.agreed == count.arrived;
+}
+
+inline void __syncwarp(unsigned mask = ~0u) { diffharness::exchange("__syncwarp", mask, 0); }
+inline unsigned __activemask() { return diffharness_active_lanes(); }
+
+#define DIFFHARNESS_SHUFFLE(name, Argument, source, in_range)                       \
+  template <class T>                                                                \
+  T name(unsigned mask, T value, Argument argument, int width = 32) {               \
+    const int lane = diffharness::lane(), first = diffharness::group(width);        \
+    const int from = source;                                                        \
+    const auto all = diffharness::exchange(#name, mask, value);                     \
+    return diffharness::value_of<T>(all, in_range ? from : lane);                   \
+  }
+DIFFHARNESS_SHUFFLE(__shfl_sync, int, first + (argument & (width - 1)), true)
+DIFFHARNESS_SHUFFLE(__shfl_up_sync, unsigned, lane - int(argument & 31), from >= first)
+DIFFHARNESS_SHUFFLE(__shfl_down_sync, unsigned, lane + int(argument & 31), from < first + width)
+DIFFHARNESS_SHUFFLE(__shfl_xor_sync, int, lane ^ (argument & 31), from < first + width)
+
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+  return diffharness::vote("__ballot_sync", mask, predicate).agreed;
+}
+inline int __any_sync(unsigned mask, int predicate) {
+  return diffharness::vote("__any_sync", mask, predicate).agreed != 0;
+}
+inline int __all_sync(unsigned mask, int predicate) {
+  const auto vote = diffharness::vote("__all_sync", mask, predicate);
+  return vote.agreed == vote.lanes;
+}
+inline int __uni_sync(unsigned mask, int predicate) {
+  const auto vote = diffharness::vote("__uni_sync", mask, predicate);
+  return vote.agreed == 0 || vote.agreed == vote.lanes;
+}
+
+template <class T>
+unsigned __match_any_sync(unsigned mask, T value) {
+  const auto all = diffharness::exchange("__match_any_sync", mask, value);
+  const auto own = all.values[diffharness::lane()];
+  return diffharness::lanes_where(all, [&](int each) { return all.values[each] == own; });
+}
+
+template <class T>
+unsigned __match_all_sync(unsigned mask, T value, int* predicate) {
+  const auto all = diffharness::exchange("__match_all_sync", mask, value);
+  const auto own = all.values[diffharness::lane()];
+  *predicate = !diffharness::lanes_where(all, [&](int each) { return all.values[each] != own; });
+  return *predicate ? mask : 0;
+}
+
+#define DIFFHARNESS_REDUCE(name, T, combined)                                          \
+  inline T name(unsigned mask, T value) {                                              \
+    return diffharness::reduce(#name, mask, value, [](T a, T b) { return combined; }); \
+  }
+DIFFHARNESS_REDUCE(__reduce_add_sync, int, a + b)
+DIFFHARNESS_REDUCE(__reduce_min_sync, int, min(a, b))
+DIFFHARNESS_REDUCE(__reduce_max_sync, int, max(a, b))
+DIFFHARNESS_REDUCE(__reduce_add_sync, unsigned, a + b)
+DIFFHARNESS_REDUCE(__reduce_min_sync, unsigned, min(a, b))
+DIFFHARNESS_REDUCE(__reduce_max_sync, unsigned, max(a, b))
+DIFFHARNESS_REDUCE(__reduce_and_sync, unsigned, a & b)
+DIFFHARNESS_REDUCE(__reduce_or_sync, unsigned, a | b)
+DIFFHARNESS_REDUCE(__reduce_xor_sync, unsigned, a ^ b)

@@ -1,0 +1,189 @@
+// The check of each access: that it lies within a region, that it races with no other, and that
+// shared memory was written before it is read.
+#pragma once
+
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "fibers.h"
+#include "ordering.h"
+
+namespace {
+
+constexpr uint64_t kSharedLimit = 48 << 10;
+// An address this far from every region is blamed on none.
+constexpr uint64_t kNear = 1ull << 39;
+
+// The accesses of one granule that a later one can race with. Of several unordered reads two are
+// enough, since a store can be the same thread as only one of them.
+struct Cell { Access store, atomic, loads[2]; };
+
+// Set in the site of a compare-and-swap.
+constexpr uint32_t kSwapFlag = 1u << 31;
+
+struct Region : RegionSpec {
+  Cell* cells;
+  int shift;  // log2 of the granule, which shrinks to the finest access seen
+
+  bool is_shared() const { return space == kStaticShared || space == kDynamicShared; }
+  size_t count(int by) const { return (size + (1ull << by) - 1) >> by; }
+};
+
+std::vector<Region> regions;
+uint64_t shared_bytes;
+
+enum Mode { kLoad, kStore, kAtomicUpdate, kAtomicSwap };
+const char* const kVerbs[] = {"reads", "writes", "atomically updates", "atomically updates"};
+
+// Threads may all store one same value. A hook runs before its store, so a store that would race
+// is judged afterwards, by whether it changed the bytes.
+struct {
+  Fault fault;
+  const void* address;
+  std::vector<char> before;
+} doubtful;
+
+inline void judge_doubtful_store() {
+  if (!doubtful.address) return;
+  const bool changed = memcmp(doubtful.address, doubtful.before.data(), doubtful.before.size());
+  doubtful.address = nullptr;
+  if (changed) raise_fault(doubtful.fault);
+}
+
+Fault located(Fault fault, uintptr_t address) {
+  uint64_t nearest = kNear;
+  for (const Region& region : regions) {
+    const uint64_t end = region.begin + region.size;
+    const uint64_t distance = address < region.begin ? region.begin - address : address < end ? 0 : address - end + 1;
+    if (region.space != kUnchecked && distance < nearest) {
+      nearest = distance;
+      fault.region = &region - regions.data();
+      fault.offset = address - region.begin;
+    }
+  }
+  return fault;
+}
+
+// Set while `held` is an index past the end of an array, which the next access can name.
+bool index_is_held;
+
+[[noreturn]] __attribute__((noinline))
+void out_of_bounds(uintptr_t address, size_t size, Mode mode, void* code) {
+  const char* where = address < 4096 ? "through a null pointer" : "out of bounds";
+  Fault fault = fault_at(kOutOfBounds, code, "%s %zu bytes %s", kVerbs[mode], size, where);
+  raise_fault(located(fault, address), index_is_held);
+}
+
+__attribute__((noinline))
+Fault race(const Access& other, Mode theirs, Mode ours, uintptr_t address, void* code) {
+  const char* format = "%s memory that another thread %s, with nothing to order the two";
+  Fault fault = fault_at(kRace, code, format, kVerbs[ours], kVerbs[theirs]);
+  fault.other = {other.thread - 1, {launch.library + (other.site.code & ~kSwapFlag), launch.library + other.site.caller}};
+  return located(fault, address);
+}
+
+__attribute__((noinline)) void refine(Region& region, int shift, void* code) {
+  Cell* cells = static_cast<Cell*>(calloc(region.count(shift), sizeof(Cell)));
+  if (!cells) raise_fault(fault_at(kNotEmulated, code, "an array too large to check for races in this much memory"));
+  for (size_t each = 0; region.cells && each < region.count(shift); ++each) {
+    cells[each] = region.cells[each >> (region.shift - shift)];
+  }
+  const bool is_first_use = !region.cells;
+  free(region.cells);
+  region.cells = cells;
+  region.shift = shift;
+  if (is_first_use && region.space == kStaticShared && (shared_bytes += region.size) > kSharedLimit) {
+    raise_fault(fault_at(kBadLaunch, code, "it uses more than the %lu bytes of shared memory that a block has", kSharedLimit));
+  }
+}
+
+inline void check_load(Cell& cell, const Access& access, uintptr_t address, void* code) {
+  if (!is_ordered(cell.store)) raise_fault(race(cell.store, kStore, kLoad, address, code));
+  if (!is_ordered(cell.atomic) && !(cell.atomic.site.code & kSwapFlag)) {
+    raise_fault(race(cell.atomic, kAtomicUpdate, kLoad, address, code));
+  }
+  const bool replaces_first = is_ordered(cell.loads[0]);
+  cell.loads[!replaces_first] = access;
+}
+
+// `is_first` is set for shared memory that nobody has written: a read that this races with was
+// held as uninitialised, and a missing barrier is its cause.
+inline void check_store(Cell& cell, Access access, Mode mode, bool is_first, uintptr_t address, size_t size, void* code) {
+  const auto check = [&](const Access& other, Mode theirs) {
+    if (is_ordered(other)) return;
+    if (mode != kStore || is_first) raise_fault(race(other, theirs, mode, address, code), is_first);
+    if (doubtful.address) return;
+    const char* bytes = reinterpret_cast<const char*>(address);
+    doubtful.fault = race(other, theirs, mode, address, code);
+    doubtful.address = bytes;
+    doubtful.before.assign(bytes, bytes + size);
+  };
+  check(cell.store, kStore);
+  if (mode != kAtomicSwap) {
+    for (const Access& load : cell.loads) check(load, kLoad);
+  }
+  if (mode == kStore) {
+    check(cell.atomic, kAtomicUpdate);
+    cell.store = access;
+  } else if (is_ordered(cell.atomic)) {
+    access.site.code |= mode == kAtomicSwap ? kSwapFlag : 0;
+    cell.atomic = access;
+  }
+}
+
+void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void* code) {
+  Thread& thread = *launch.current;
+  const uint64_t offset = address - region.begin;
+  const int shift = std::min(region.shift, __builtin_ctzll(offset | size));
+  if (!region.cells || shift < region.shift) refine(region, shift, code);
+  void* caller = thread.frames[std::clamp(thread.depth, 1, kMaxFrames) - 1];
+  const auto within_library = [](void* at) { return uint32_t(uintptr_t(at) - launch.library); };
+  const Access access{thread.id + 1, launch.tick, {within_library(code), within_library(caller)}};
+  if (mode != kLoad) {
+    judge_doubtful_store();
+    thread.last_store = thread.path * 31 + uintptr_t(code);
+  }
+  Cell* const first = region.cells + (offset >> shift);
+  for (Cell* cell = first; cell < first + (size >> shift); ++cell) {
+    bool is_unwritten = false;
+    if (region.is_shared()) {
+      for (Access* each : {&cell->store, &cell->atomic, cell->loads, cell->loads + 1}) {
+        if (!in_this_block(*each)) each->thread = 0;  // each block has its own
+      }
+      is_unwritten = !cell->store.thread && !cell->atomic.thread;
+    }
+    // Only the first granule counts, since a struct's padding is copied without being written.
+    if (is_unwritten && mode != kStore && cell == first && !held.kind) {
+      held = located(fault_at(kUninitialised, code, "%s shared memory that was never written", kVerbs[mode]), address);
+    }
+    if (mode == kLoad) {
+      check_load(*cell, access, address, code);
+    } else {
+      check_store(*cell, access, mode, is_unwritten, address, size, code);
+    }
+  }
+}
+
+inline void check_access(const void* pointer, size_t size, Mode mode, void* code) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
+  const Thread* thread = launch.current;
+  if (!thread || !size) return;  // the library is being loaded
+  const bool on_stack = address - uintptr_t(thread->stack) < kStackSize;
+  for (auto region = regions.begin(); !on_stack; ++region) {
+    if (region == regions.end()) out_of_bounds(address, size, mode, code);
+    if (address - region->begin >= region->size) continue;
+    if (size > region->begin + region->size - address) out_of_bounds(address, size, mode, code);
+    if (index_is_held) break;
+    if (region->space == kConstArgument && mode != kLoad) {
+      raise_fault(located(fault_at(kOutOfBounds, code, "writes through a pointer to const"), address));
+    }
+    if (region->space != kUnchecked && region->space != kConstArgument) {
+      check_cells(*region, address, size, mode, code);
+    }
+    return;
+  }
+  if (index_is_held) raise_held();
+}
+
+}  // namespace

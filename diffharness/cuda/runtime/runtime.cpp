@@ -1,0 +1,282 @@
+// The cuda-host runtime: runs a kernel's threads one at a time and checks what they do.
+//
+// Kernels are built with the compiler's thread and undefined-behaviour sanitizers, but not linked
+// with their libraries. The hooks that the compiler calls are the ones here.
+
+#undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "scheduler.h"
+
+#define CALLER __builtin_return_address(0)
+
+namespace {
+
+// A thread that polls one address this often, with no change, waits for a thread that has not run.
+constexpr int kSpinLimit = 1 << 22;
+
+void check_spin(const void* address, size_t size, void* code) {
+  static struct { const void* address; uint64_t value, thread; int count; } last;
+  if (!launch.current) return;
+  uint64_t value = 0;
+  memcpy(&value, address, std::min(size, sizeof value));
+  const uint64_t thread = uint64_t(launch.tick) << 32 | launch.current->id;
+  if (address != last.address || value != last.value || thread != last.thread) {
+    last = {address, value, thread, 0};
+  } else if (++last.count > kSpinLimit) {
+    last = {};
+    raise_fault(fault_at(kNotEmulated, code, "spinning until another thread changes a value"));
+  }
+}
+
+void check_alignment(uintptr_t address, size_t alignment, const char* type, void* code) {
+  if (address % alignment) {
+    const char* format = "accesses %s at an address that is no multiple of %zu";
+    raise_fault(located(fault_at(kMisaligned, code, format, type, alignment), address));
+  }
+}
+
+[[noreturn]] void refuse(void* code, const char* what) {
+  raise_fault(fault_at(kNotEmulated, code, "%s", what));
+}
+
+constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+struct sigaction previous_actions[NSIG];
+pthread_t launching_thread;
+
+void on_signal(int number) {
+  if (!launch.current || !pthread_equal(pthread_self(), launching_thread)) {
+    sigaction(number, &previous_actions[number], nullptr);  // not ours: it happens again there
+    return;
+  }
+  raise_fault(fault_at(kTrap, nullptr, "got the signal '%s'; a stack overflow can cause that", strsignal(number)));
+}
+
+// While it lives, a signal in a kernel is a fault and not the end of the process.
+class SignalGuard {
+ public:
+  SignalGuard() {
+    static char memory[1 << 16];
+    const stack_t stack{memory, 0, sizeof memory};
+    sigaltstack(&stack, &previous_stack_);
+    launching_thread = pthread_self();
+    struct sigaction action{};
+    action.sa_handler = on_signal;
+    action.sa_flags = SA_ONSTACK | SA_NODEFER;
+    for (int number : kSignals) sigaction(number, &action, &previous_actions[number]);
+  }
+  ~SignalGuard() {
+    for (int number : kSignals) sigaction(number, &previous_actions[number], nullptr);
+    sigaltstack(&previous_stack_, nullptr);
+  }
+
+ private:
+  stack_t previous_stack_;
+};
+
+void run_grid() {
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+        run_block();
+        launch.first_thread += launch.block_size;
+      }
+    }
+  }
+}
+
+// The parts of the sanitizer's descriptors that the hooks read.
+struct SourceLocation { const char* file; uint32_t line, column; };
+struct TypeDescriptor { uint16_t kind, info; char name[1]; };
+struct TypeMismatch { SourceLocation at; const TypeDescriptor* type; unsigned char log_alignment, check; };
+struct BadIndex { SourceLocation at; const TypeDescriptor *array, *index; };
+
+}  // namespace
+
+extern "C" {
+
+void* diffharness_dynamic_shared() {
+  // Of one size for every launch, and far enough from other data for an overrun to show.
+  static struct { char before[1 << 20]; alignas(1024) char memory[1 << 20]; } dynamic;
+  return dynamic.memory;
+}
+
+// Memory at `hint` if that is free, or null. Mapping one byte more gives an empty array an address.
+void* diffharness_allocate(void* hint, size_t size) {
+  void* memory = mmap(hint, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return memory == MAP_FAILED ? nullptr : memory;
+}
+
+void diffharness_free(void* memory, size_t size) { munmap(memory, size + 1); }
+
+void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid, const Dim* block,
+                        const RegionSpec* specs, int count, uintptr_t library, Fault* fault) {
+  kernel = entry;
+  kernel_arguments = arguments;
+  gridDim = *grid;
+  blockDim = *block;
+  launch.fault = fault;
+  launch.library = library;
+  launch.block_size = block->x * block->y * block->z;
+  launch.first_thread = launch.tick = 0;
+  for (uint32_t each = 0; each < launch.block_size; ++each) {
+    launch.threads[each] = {};
+    launch.threads[each].index = {each % block->x, each / block->x % block->y, each / block->x / block->y};
+  }
+  shared_bytes = 0;
+  for (const RegionSpec* spec = specs; spec < specs + count; ++spec) {
+    regions.push_back({*spec, nullptr, __builtin_ctz(spec->granule)});
+    if (spec->space == kDynamicShared) shared_bytes = spec->size;
+  }
+  for (Dim* index : {&threadIdx, &blockIdx, &blockDim, &gridDim}) {
+    regions.push_back({{uintptr_t(index), sizeof(Dim), kUnchecked, 1}, nullptr, 0});
+  }
+  idle_fibers = all_fibers;
+  held = {};
+  index_is_held = false;
+  doubtful.address = nullptr;
+
+  const SignalGuard guard;
+  if (!_setjmp(launch.exit)) run_grid();
+
+  launch.current = nullptr;
+  for (const Region& region : regions) free(region.cells);
+  regions.clear();
+  thread_fences.clear();
+  block_fences.clear();
+}
+
+// ---- What interface.h declares ----
+
+void diffharness_barrier(int predicate, int* agreed, int* arrived) {
+  launch.current->value = predicate != 0;
+  wait_as(Thread::kAtBarrier, CALLER);
+  *agreed = agreed_at_barrier;
+  *arrived = arrived_at_barrier;
+}
+
+void diffharness_exchange(const char* operation, unsigned mask, unsigned long long value,
+                          diffharness::Exchange* result) {
+  Thread& thread = *launch.current;
+  if (!(mask >> (thread.id - launch.first_thread) % kWarp & 1)) {
+    raise_fault(fault_at(kBarrier, CALLER, "calls %s with the mask 0x%08x, which leaves out its own lane", operation, mask));
+  }
+  thread.operation = operation;
+  thread.mask = mask;
+  thread.value = value;
+  thread.exchange = result;
+  wait_as(Thread::kAtWarpOperation, CALLER);
+}
+
+unsigned diffharness_active_lanes() {
+  wait_as(Thread::kAtActiveMask, CALLER);
+  return launch.current->mask;
+}
+
+void diffharness_atomic_load(void* address, void* old, int size, diffharness::Atomic kind) {
+  check_alignment(uintptr_t(address), size, "an atomic", CALLER);
+  check_access(address, size, kind == diffharness::kUpdate ? kAtomicUpdate : kAtomicSwap, CALLER);
+  launch.current->acquired = launch.tick;
+  memcpy(old, address, size);
+}
+
+void diffharness_atomic_store(void* address, const void* value, int size) {
+  if (!memcmp(address, value, size)) check_spin(address, size, CALLER);
+  memcpy(address, value, size);
+}
+
+void diffharness_fence() { fence(); }
+void diffharness_trap(const char* why) { raise_fault(fault_at(kTrap, CALLER, "%s", why)); }
+void diffharness_refuse(const char* what) { refuse(CALLER, what); }
+
+// ---- -fsanitize=thread ----
+
+void __tsan_init() {}
+
+void __tsan_func_entry(void* caller) {
+  if (Thread* thread = launch.current) {
+    if (thread->depth < kMaxFrames) {
+      thread->frames[thread->depth] = caller;
+      thread->path += uintptr_t(caller) * (2 * thread->depth + 1) * 0x9e3779b97f4a7c15;
+    }
+    ++thread->depth;
+  }
+}
+
+void __tsan_func_exit() {
+  if (Thread* thread = launch.current; thread && --thread->depth < kMaxFrames) {
+    thread->path -= uintptr_t(thread->frames[thread->depth]) * (2 * thread->depth + 1) * 0x9e3779b97f4a7c15;
+  }
+}
+
+#define ACCESS_HOOKS(size)                                                                          \
+  void __tsan_read##size(void* address) { check_access(address, size, kLoad, CALLER); }             \
+  void __tsan_write##size(void* address) { check_access(address, size, kStore, CALLER); }           \
+  void __tsan_volatile_write##size(void* address) { check_access(address, size, kStore, CALLER); }  \
+  void __tsan_volatile_read##size(void* address) {                                                  \
+    check_access(address, size, kLoad, CALLER);                                                     \
+    check_spin(address, size, CALLER);                                                              \
+  }
+ACCESS_HOOKS(1)
+ACCESS_HOOKS(2)
+ACCESS_HOOKS(4)
+ACCESS_HOOKS(8)
+ACCESS_HOOKS(16)
+void __tsan_read_range(void* address, size_t size) { check_access(address, size, kLoad, CALLER); }
+void __tsan_write_range(void* address, size_t size) { check_access(address, size, kStore, CALLER); }
+void __tsan_vptr_update(void** address, void*) { check_access(address, sizeof(void*), kStore, CALLER); }
+
+// ---- Library calls, which the linker wraps ----
+
+void* __wrap_memmove(void* to, const void* from, size_t size) {
+  check_access(from, size, kLoad, CALLER);
+  check_access(to, size, kStore, CALLER);
+  return memmove(to, from, size);
+}
+void* __wrap_memcpy(void*, const void*, size_t) __attribute__((alias("__wrap_memmove")));
+
+void* __wrap_memset(void* to, int value, size_t size) {
+  check_access(to, size, kStore, CALLER);
+  return memset(to, value, size);
+}
+
+void __wrap___assert_fail(const char* condition, const char*, unsigned, const char*) {
+  raise_fault(fault_at(kTrap, CALLER, "fails the assertion %s", condition));
+}
+
+void* __wrap_malloc(size_t size) {
+  if (launch.current) refuse(CALLER, "malloc or new in a kernel");
+  return malloc(size);
+}
+void* __wrap__Znwm(size_t) __attribute__((alias("__wrap_malloc")));
+void* __wrap__Znam(size_t) __attribute__((alias("__wrap_malloc")));
+
+// ---- -fsanitize=undefined ----
+
+void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t address) {
+  if (launch.current) check_alignment(address, size_t(1) << data->log_alignment, data->type->name, CALLER);
+}
+
+void __ubsan_handle_out_of_bounds(const BadIndex* data, uintptr_t index) {
+  if (!launch.current) return;
+  raise_held();
+  const bool is_int32 = data->index->info == (5 << 1 | 1);
+  const long long value = is_int32 ? int32_t(index) : index;
+  held = fault_at(kOutOfBounds, CALLER, "uses the index %lld, out of bounds for %s", value, data->array->name);
+  index_is_held = true;
+}
+
+void __ubsan_handle_missing_return() {
+  raise_fault(fault_at(kTrap, CALLER, "reaches the end of a function that must return a value"));
+}
+
+// A GPU goes on from these three with a value of its own, which this processor would not give.
+void __ubsan_handle_float_cast_overflow() {
+  refuse(CALLER, "a cast of NaN or an out-of-range value to an integer (__float2int_rz saturates)");
+}
+void __ubsan_handle_shift_out_of_bounds() { refuse(CALLER, "a shift by the width of its type or more"); }
+void __ubsan_handle_divrem_overflow() { refuse(CALLER, "an integer division by zero"); }
+
+}  // extern "C"

@@ -1,0 +1,175 @@
+// Runs a block: each thread in turn until it waits, then the warp operations and the barrier.
+#pragma once
+
+#include "fibers.h"
+#include "memory.h"
+#include "ordering.h"
+
+namespace {
+
+void (*kernel)(void**);
+void** kernel_arguments;
+
+// What the last barrier returns.
+int agreed_at_barrier, arrived_at_barrier;
+
+// The last stores of threads that exited while others went on to a barrier.
+struct Absentee {
+  uint64_t last_store;
+  Place barrier;
+};
+std::vector<Absentee> absentees;
+
+// The last store of a thread that has exited since the last barrier, for each different one.
+std::vector<const Thread*> just_exited;
+
+void before_switch() {
+  judge_doubtful_store();
+  if (index_is_held) raise_held();
+}
+
+// A thread may return before a barrier. But if it ends with the same store as threads that did
+// wait, it went past the barrier, and was live all along.
+void check_exit(const Thread& thread) {
+  if (!thread.last_store) return;
+  for (const Absentee& absentee : absentees) {
+    if (absentee.last_store == thread.last_store) {
+      Fault fault = fault_at(kBarrier, nullptr, "goes past a barrier that other threads wait at");
+      fault.place = absentee.barrier;
+      fault.other = {thread.id, {}};
+      raise_fault(fault);
+    }
+  }
+  const auto same = [&](const Thread* other) { return other->last_store == thread.last_store; };
+  if (std::none_of(just_exited.begin(), just_exited.end(), same)) just_exited.push_back(&thread);
+}
+
+void run_thread() {
+  kernel(kernel_arguments);
+  before_switch();
+  check_exit(*launch.current);
+  launch.current->state = Thread::kExited;
+  _longjmp(scheduler, 1);
+}
+
+void wait_as(Thread::State state, void* code) {
+  before_switch();
+  launch.current->state = state;
+  launch.current->waits_at = code;
+  suspend();
+}
+
+bool at_same_place(const Thread& a, const Thread& b) {
+  return a.state == b.state && a.waits_at == b.waits_at && a.path == b.path;
+}
+
+// Completes the warp operation of this lane if all that it waits for have arrived.
+bool complete_operation(Thread* warp, int size, const Thread& first) {
+  Thread* members[kWarp];
+  diffharness::Exchange result{};
+  int count = 0;
+  for (int lane = 0; lane < size; ++lane) {
+    Thread& other = warp[lane];
+    if (!(first.mask >> lane & 1) || other.state == Thread::kExited) continue;
+    if (other.state != first.state || other.mask != first.mask) return false;
+    if (other.operation != first.operation && strcmp(other.operation, first.operation)) return false;
+    result.values[lane] = other.value;
+    result.lanes |= 1u << lane;
+    members[count++] = &other;
+  }
+  order(members, count, first.mask);
+  for (int each = 0; each < count; ++each) {
+    *members[each]->exchange = result;
+    members[each]->state = Thread::kRunnable;
+  }
+  return true;
+}
+
+// The lanes that ask for the active mask at one place are the active ones.
+void complete_active_mask(Thread* warp, int size, const Thread& first) {
+  unsigned lanes = 0;
+  for (int lane = 0; lane < size; ++lane) lanes |= unsigned(at_same_place(warp[lane], first)) << lane;
+  for (int lane = 0; lane < size; ++lane) {
+    if (lanes >> lane & 1) {
+      warp[lane].mask = lanes;
+      warp[lane].state = Thread::kRunnable;
+    }
+  }
+}
+
+void run_warp(Thread* warp, int size) {
+  for (bool progress = true; progress;) {
+    progress = false;
+    for (Thread* thread = warp; thread < warp + size; ++thread) {
+      if (thread->state == Thread::kNew || thread->state == Thread::kRunnable) switch_to(*thread);
+    }
+    for (Thread* thread = warp; thread < warp + size; ++thread) {
+      if (thread->state == Thread::kAtWarpOperation) progress |= complete_operation(warp, size, *thread);
+    }
+    for (Thread* thread = warp; !progress && thread < warp + size; ++thread) {
+      if (thread->state == Thread::kAtActiveMask) {
+        complete_active_mask(warp, size, *thread);
+        progress = true;
+      }
+    }
+  }
+}
+
+[[noreturn]] void stuck(Thread& thread, const Thread* other, const char* what) {
+  launch.current = &thread;
+  const char* format = "waits at %s, which not all live threads reach";
+  Fault fault = fault_at(kBarrier, thread.waits_at, format, what);
+  if (other) fault.other = place_of(*other, other->waits_at);
+  raise_fault(fault);
+}
+
+// Lets the block through its barrier. False if all threads have exited.
+bool pass_barrier() {
+  Thread* waiting[1024];
+  int count = 0;
+  for (Thread* thread = launch.threads; thread < launch.threads + launch.block_size; ++thread) {
+    if (thread->state == Thread::kAtWarpOperation) stuck(*thread, nullptr, thread->operation);
+    if (thread->state == Thread::kAtBarrier) waiting[count++] = thread;
+  }
+  for (int each = 1; each < count; ++each) {
+    if (!at_same_place(*waiting[0], *waiting[each])) {
+      held = {};  // whatever else went wrong follows from this
+      stuck(*waiting[0], waiting[each], "__syncthreads");
+    }
+  }
+  if (!count) return false;
+  for (const Thread* absent : just_exited) {
+    absentees.push_back({absent->last_store, place_of(*waiting[0], waiting[0]->waits_at)});
+    absentees.back().barrier.thread = absent->id;
+  }
+  just_exited.clear();
+  order(waiting, count, 0);
+  agreed_at_barrier = 0;
+  arrived_at_barrier = count;
+  for (int each = 0; each < count; ++each) {
+    agreed_at_barrier += waiting[each]->value != 0;
+    waiting[each]->state = Thread::kRunnable;
+    waiting[each]->last_store = 0;
+  }
+  return true;
+}
+
+void run_block() {
+  absentees.clear();
+  just_exited.clear();
+  launch.barrier_tick = ++launch.tick;
+  for (uint32_t each = 0; each < launch.block_size; ++each) {
+    Thread& thread = launch.threads[each];
+    thread.state = Thread::kNew;
+    thread.id = launch.first_thread + each;
+    thread.depth = thread.path = thread.acquired = thread.last_store = 0;
+  }
+  do {
+    for (uint32_t first = 0; first < launch.block_size; first += kWarp) {
+      run_warp(launch.threads + first, std::min<int>(kWarp, launch.block_size - first));
+    }
+  } while (pass_barrier());
+  raise_held();
+}
+
+}  // namespace

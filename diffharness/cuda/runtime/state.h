@@ -1,0 +1,121 @@
+// The state of one launch, and the way out of it when a kernel faults.
+#pragma once
+
+#include <setjmp.h>
+
+#include <cstdarg>
+#include <cstdint>
+#include <cstdio>
+
+#include "../include/diffharness/interface.h"
+
+struct Dim { unsigned x, y, z; };
+extern "C" {
+Dim threadIdx, blockIdx, blockDim, gridDim;
+}
+
+namespace {
+
+constexpr int kMaxFrames = 32;
+constexpr int kWarp = 32;
+
+// host.py mirrors these five declarations.
+enum Space : int32_t { kArgument, kConstArgument, kVariable, kStaticShared, kDynamicShared, kUnchecked };
+enum FaultKind : int32_t {
+  kNoFault, kOutOfBounds, kRace, kBarrier, kMisaligned, kUninitialised, kTrap, kNotEmulated, kBadLaunch
+};
+
+struct RegionSpec {
+  uint64_t begin, size;
+  int32_t space, granule;
+};
+
+struct Place {
+  int64_t thread;  // over the whole grid, or -1
+  uint64_t frames[kMaxFrames];  // return addresses, innermost first, up to a 0
+};
+
+struct Fault {
+  int32_t kind, region;
+  int64_t offset;
+  Place place, other;
+  char message[256];
+};
+
+struct Fiber;
+
+// Where an access happened: two return addresses, as offsets into the kernels' library.
+struct Site { uint32_t code, caller; };
+
+struct Thread {
+  enum State { kNew, kRunnable, kAtBarrier, kAtWarpOperation, kAtActiveMask, kExited } state;
+  uint32_t id;  // over the whole grid
+  Dim index;
+  Fiber* fiber;
+  char* stack;
+
+  // The calls that led here, and a hash of them that tells two callers of one function apart.
+  void* frames[kMaxFrames];
+  int depth;
+  uint64_t path;
+
+  // What it waits at, and with what.
+  void* waits_at;
+  const char* operation;
+  unsigned mask;
+  unsigned long long value;
+  diffharness::Exchange* exchange;
+
+  // Lane l's accesses before the tick `synced[l]` are ordered before this thread's.
+  uint32_t synced[kWarp];
+  // The tick of its last atomic, which orders it after earlier fences.
+  uint32_t acquired;
+  // Its last store since a barrier.
+  uint64_t last_store;
+};
+
+struct Launch {
+  jmp_buf exit;
+  Fault* fault;
+  uintptr_t library;
+  uint32_t block_size, first_thread;
+  // Advances at each barrier, warp operation and fence.
+  uint32_t tick, barrier_tick;
+  Thread threads[1024];
+  Thread* current;
+} launch;
+
+Place place_of(const Thread& thread, void* code) {
+  Place place{thread.id, {}};
+  int count = 0;
+  if (code) place.frames[count++] = reinterpret_cast<uint64_t>(code);
+  for (int frame = thread.depth < kMaxFrames ? thread.depth : kMaxFrames; frame-- > 0;) {
+    if (count < kMaxFrames - 1) place.frames[count++] = reinterpret_cast<uint64_t>(thread.frames[frame]);
+  }
+  return place;
+}
+
+__attribute__((format(printf, 3, 4)))
+Fault fault_at(FaultKind kind, void* code, const char* format, ...) {
+  Fault fault{kind, -1, 0, place_of(*launch.current, code), {-1, {}}, {}};
+  va_list values;
+  va_start(values, format);
+  vsnprintf(fault.message, sizeof fault.message, format, values);
+  va_end(values);
+  return fault;
+}
+
+// A fault that is held back, because what comes next may name its cause better.
+Fault held;
+
+// Ends the launch. What was held back comes first, unless this fault is its cause.
+[[noreturn]] void raise_fault(const Fault& fault, bool explains_held = false) {
+  *launch.fault = held.kind && !explains_held ? held : fault;
+  _longjmp(launch.exit, 1);
+}
+
+void raise_held() {
+  if (held.kind) raise_fault(held);
+}
+
+}  // namespace
