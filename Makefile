@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test lint install
+.PHONY: run test lint gpu install
 
 run: $(INSTALLED)
 	$(BIN)/diffharness run $(ARGS)
@@ -14,6 +14,18 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy diffharness adapters cases reports
+
+# Uses the frameworks that are installed already, and no network.
+GPU_PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
+gpu: export PYTHONPATH := $(CURDIR)/build/gpu$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu:
+	rm -rf build
+	$(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/gpu .
+	$(GPU_PYTHON) -m diffharness list --backend cuda --backend torchvision --backend jax --device cuda
+	status=0; \
+	$(GPU_PYTHON) -m pytest -m gpu -n 4 || status=1; \
+	$(GPU_PYTHON) -m diffharness run --device cuda --device cuda-host $(ARGS) || status=1; \
+	exit $$status
 
 install: $(INSTALLED)
 

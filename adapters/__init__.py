@@ -1,6 +1,6 @@
 """The built-in backends. Only a worker imports their frameworks."""
 
-from diffharness import AdapterSpec
+from diffharness import AdapterSpec, cache
 
 NUMPY = AdapterSpec(f"{__name__}.numpy_backend:NumpyAdapter")
 
@@ -16,8 +16,13 @@ JAX = AdapterSpec(
     f"{__name__}.jax_backend:JaxAdapter",
     requires=("jax", "jaxlib"),
     install="pip install jax",
-    # Several workers share one GPU, and JAX would take most of it at the first call.
-    environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+    environment={
+        # Several workers share one GPU, and JAX would take most of it at the first call.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # What one worker compiles serves the others, and later runs.
+        "JAX_COMPILATION_CACHE_DIR": str(cache.root() / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    },
 )
 
 CUDA = AdapterSpec(

@@ -21,8 +21,17 @@ def lay_out(array: Array, memory: str) -> Array:
         return np.ascontiguousarray(array.swapaxes(-1, -2)).swapaxes(-1, -2)
     if memory == "broadcast":  # the gradient of a plain sum: one value, with strides of 0
         return np.broadcast_to(array.ravel()[:1].copy(), array.shape)
-    assert memory == "sliced", memory
-    base = np.full([*(side + 1 for side in array.shape[:-1]), 2 * array.shape[-1] + 1], _GAP)
-    view = base.astype(array.dtype)[*[slice(1, None)] * (array.ndim - 1), 1::2]
+    if memory == "offset":  # contiguous, but not at the start of its memory, and so not aligned
+        view = np.full(array.size + 1, _GAP, array.dtype)[1:].reshape(array.shape)
+    elif memory == "narrowed":  # as x[:, :C] is, or the gradient of a concatenation
+        if array.ndim == 1:
+            return array
+        view = np.full((len(array), array.shape[1] + 2, *array.shape[2:]), _GAP, array.dtype)[
+            :, :-2
+        ]
+    else:
+        assert memory == "sliced", memory
+        shape = [*(side + 1 for side in array.shape[:-1]), 2 * array.shape[-1] + 1]
+        view = np.full(shape, _GAP, array.dtype)[*[slice(1, None)] * (array.ndim - 1), 1::2]
     view[...] = array
     return view

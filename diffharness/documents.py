@@ -86,6 +86,13 @@ def check_version(found: object, current: int) -> None:
         )
 
 
+def table_at(document: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """The optional table under `key`."""
+    if not isinstance(table := document.get(key, {}), dict):
+        raise ValueError(f"{key} must be a table of names and values, not {table!r}")
+    return table
+
+
 def check_keys(table: Mapping[str, Any], allowed: Collection[str]) -> None:
     for key in table:
         if key not in allowed:
@@ -124,7 +131,7 @@ def read_case(
     inputs = {name: read_array(document, name, dtype, get) for name in names}
     arguments = {name: _argument(document, name, get) for name in op.arguments}
     call = Call(op.name, inputs, arguments, layout)
-    axes = {name: str(value) for name, value in document.get("axes", {}).items()}
+    axes = {name: str(value) for name, value in table_at(document, "axes").items()}
     if "invalid" in document:
         return Case(case_id, call, dtype, None, axes, str(document["invalid"]))
 
@@ -186,6 +193,8 @@ def _array(node: Any, dtype: str, get: codec.Get) -> Array:
     lost = stored != exact if kind.kind in "iub" else np.isinf(stored) & np.isfinite(exact)
     if lost.any():
         raise ValueError(f"{exact[lost][0]} does not fit {kind.name}")
+    if not array.size and "shape" not in table:
+        raise ValueError('an empty array needs its shape, as in {"values": [], "shape": [0, 5]}')
     shape = tuple(table["shape"] if "fill" in table else table.get("shape", array.shape))
     codec.check_size(shape)
     return np.full(shape, array) if "fill" in table else array.reshape(shape)

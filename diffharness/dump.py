@@ -48,6 +48,7 @@ class Dump:
     versions: Mapping[str, str]
     #: The largest finite error over the result's scale.
     relative_error: float | None
+    misfit: float
     case: Case
     #: What the worker ran before, unless the failure is known not to need it.
     earlier: Sequence[Earlier] = ()
@@ -70,6 +71,7 @@ def write(out: OutDir, folder: str, dump: Dump, judgement: Judgement, text: str)
         **{name: getattr(dump, name) for name in _LABELS},
         "versions": dict(dump.versions),
         "relative_error": codec.encode(dump.relative_error, put),
+        "misfit": codec.encode(dump.misfit, put),
         "case": stored(dump.case),
         "earlier": [{"device": device, **stored(case)} for case, device in dump.earlier],
     }
@@ -119,6 +121,7 @@ def read(path: Path) -> Dump:
             **{name: str(document[name]) for name in _LABELS},
             versions={name: str(version) for name, version in document["versions"].items()},
             relative_error=_optional_float(codec.decode(document["relative_error"], get)),
+            misfit=float(codec.decode(document["misfit"], get)),
             case=_read_case(document["case"], get),
             earlier=[(_read_case(each, get), str(each["device"])) for each in document["earlier"]],
         )

@@ -29,6 +29,7 @@ class Engine:
         self._case: Case | None = None
         self._judges: dict[tuple[tuple[str, str], ...], Judge] = {}
         self._dumps: dict[str, str] = {}
+        self._statuses: dict[tuple[str, str, str], str | None] = {}
 
     def run(self, case: Case, backend: Backend, device: str) -> list[Record]:
         """One record for each check. The first finding of its kind in a family is dumped."""
@@ -70,10 +71,22 @@ class Engine:
     def match(
         self, case: Case, backend: Backend, device: str, check: str, judgement: Judgement
     ) -> Divergence | None:
-        return known.match(self._divergences, _subject(backend, device), case, check, judgement)
+        """A range of error admits many faults, so it counts only while its example is unchanged."""
+        entries = list(self._divergences)
+        while entry := known.match(entries, _subject(backend, device), case, check, judgement):
+            if entry.error is None or self.examine(entry, backend, device) == "present":
+                break
+            entries = [each for each in entries if each is not entry]
+        return entry
 
     def examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
         """Runs an entry's minimal input: "present", "fixed" or "changed"; None off its place."""
+        key = (entry.name, backend.label, device)
+        if key not in self._statuses:
+            self._statuses[key] = self._examine(entry, backend, device)
+        return self._statuses[key]
+
+    def _examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
         subject, case = _subject(backend, device), entry.example
         if not entry.concerns(subject):
             return None
@@ -152,6 +165,7 @@ def describe(case: Case, backend: Backend, device: str, check: str, judgement: J
         detail=judgement.detail,
         versions=backend.versions,
         relative_error=max(errors, default=None),
+        misfit=judgement.misfit,
         case=case,
     )
 

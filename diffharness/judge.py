@@ -66,6 +66,13 @@ class Judgement:
     def worst(self) -> float | None:
         return max((each.comparison.worst for each in self.evidence), default=None)
 
+    @property
+    def misfit(self) -> float:
+        """The sum of the errors of the wrong, finite elements."""
+        errors = (e.comparison.error[e.wrong & np.isfinite(e.got)] for e in self.evidence)
+        with np.errstate(over="ignore"):
+            return float(sum(each.sum() for each in errors))
+
 
 class Judge:
     """Judges one case under one set of conventions, computing the reference once for all."""

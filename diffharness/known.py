@@ -2,12 +2,13 @@
 
 An entry is not a skip. The case still runs and is judged, and the entry excuses a failure only if
 it accounts for all of it: by a range of error, by an exception, or by a model of the faulty
-arithmetic that reproduces every wrong element bit for bit.
+arithmetic that reproduces every wrong element.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -21,6 +22,9 @@ from .case import Case
 from .dtypes import Array
 from .judge import Judgement
 
+#: How closely an example must repeat its misfit, which the order of a sum can move a little.
+_MISFIT_AGREEMENT = 0.01
+
 
 class Model(Protocol):
     """An implementation with flaws that can be switched on; a `diffharness.models` entry point."""
@@ -28,8 +32,13 @@ class Model(Protocol):
     @property
     def flaws(self) -> Collection[str]: ...
 
-    def simulate(self, case: Case, check: str, flaws: Collection[str]) -> Sequence[Array] | None:
-        """The results with these flaws, or None for a case that it does not model."""
+    def simulate(
+        self, case: Case, check: str, flaws: Collection[str], device: str
+    ) -> Sequence[tuple[Array, Array]] | None:
+        """Each result with these flaws, and how far the order of atomic additions can move it.
+
+        None for a case that it does not model.
+        """
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,8 @@ class Divergence:
     where: Mapping[str, Collection[str]]
     #: The range of the largest finite error, over the result's scale.
     error: tuple[float, float] | None
+    #: `Judgement.misfit` of the example. Many faults share a range of error, but few this figure.
+    example_misfit: float | None
     #: Text in the exception's message.
     message: str
     #: The name of a model, and one of its flaws.
@@ -86,15 +97,20 @@ def match(
     near = [entry for entry in entries if entry.covers(case, check) and entry.concerns(subject)]
     alike = [entry for entry in near if judgement.symptom in entry.symptoms]
     for entry in alike:
-        if entry.model is None and _within_range(entry, judgement):
+        if (
+            entry.model is None
+            and _within_range(entry, judgement)
+            and _same_misfit(entry, case, judgement)
+        ):
             return entry
     # One case can meet several flaws of a kernel at once. The fewest that reproduce it are blamed.
     for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
+        simulate = registry.load("models")[model].simulate
         flaws = dict.fromkeys(e.model[1] for e in near if e.model and e.model[0] == model)
         for count in range(1, len(flaws) + 1):
             for chosen in itertools.combinations(flaws, count):
                 blamed = [e for e in alike if e.model in [(model, flaw) for flaw in chosen]]
-                if blamed and _reproduces(model, chosen, case, check, judgement):
+                if blamed and _reproduces(simulate(case, check, chosen, subject.device), judgement):
                     return blamed[0]
     return None
 
@@ -106,13 +122,19 @@ def _within_range(entry: Divergence, judgement: Judgement) -> bool:
     return entry.message in judgement.detail
 
 
-def _reproduces(
-    model: str, flaws: Collection[str], case: Case, check: str, judgement: Judgement
-) -> bool:
-    simulated = registry.load("models")[model].simulate(case, check, flaws)
+def _same_misfit(entry: Divergence, case: Case, judgement: Judgement) -> bool:
+    if case is not entry.example or entry.example_misfit is None:
+        return True
+    return math.isclose(judgement.misfit, entry.example_misfit, rel_tol=_MISFIT_AGREEMENT)
+
+
+def _reproduces(simulated: Sequence[tuple[Array, Array]] | None, judgement: Judgement) -> bool:
     if simulated is None or len(simulated) != len(judgement.evidence):
         return False
-    return all(
-        np.array_equal(dtypes.widen(array)[each.wrong], each.got[each.wrong], equal_nan=True)
-        for array, each in zip(simulated, judgement.evidence, strict=True)
-    )
+    for (array, slack), each in zip(simulated, judgement.evidence, strict=True):
+        model, got = dtypes.widen(array)[each.wrong], each.got[each.wrong]
+        with np.errstate(invalid="ignore"):
+            near = np.abs(got - model) <= slack[each.wrong]
+        if not (near | (got == model) | (np.isnan(got) & np.isnan(model))).all():
+            return False
+    return True

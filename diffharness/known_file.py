@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -28,7 +27,7 @@ _DRAFT_MARGIN = 2
 
 _KEYS = [
     *("name", "cause", "backend", "versions", "ops", "dtypes", "devices", "checks", "where"),
-    *("symptoms", "error", "message", "model", "example"),
+    *("symptoms", "error", "example_misfit", "message", "model", "example"),
 ]
 
 
@@ -78,8 +77,12 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         example=example,
         dtypes=_names("dtype", table.get("dtypes", []), dtypes.NAMES),
         devices=_names("device", table.get("devices", [])),
-        where={axis: _names(axis, values) for axis, values in table.get("where", {}).items()},
+        where={
+            axis: _names(axis, values)
+            for axis, values in documents.table_at(table, "where").items()
+        },
         error=_range(table["error"]) if "error" in table else None,
+        example_misfit=float(table["example_misfit"]) if "example_misfit" in table else None,
         message=table.get("message", ""),
         model=_model(table["model"]) if "model" in table else None,
     )
@@ -118,7 +121,9 @@ def _model(text: Any) -> tuple[str, str]:
 
 
 def draft(dump: Dump, name: str | None, cause: str) -> str:
-    """An entry as narrow as the dump: its family of cases, its symptom, its size of error."""
+    """An entry as narrow as the dump: its family of cases, its symptom, its errors."""
+    import tomli_w  # only here, so that a machine without it can still run
+
     case = dump.case
     entry: dict[str, Any] = {
         "name": name or f"{dump.finding.replace('/', '-')}-{case.axes.get('family', 'case')}",
@@ -134,6 +139,7 @@ def draft(dump: Dump, name: str | None, cause: str) -> str:
     }
     if (error := dump.relative_error) is not None:
         entry["error"] = [float(f"{error * f:.2g}") for f in (1 / _DRAFT_MARGIN, _DRAFT_MARGIN)]
+        entry["example_misfit"] = float(f"{dump.misfit:.6g}")
     if dump.verdict == "error":
         entry["message"] = dump.detail.partition(": ")[2].partition("\n")[0]
     example = documents.write_case(case, codec.put_inline)

@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -50,26 +51,30 @@ class Lanes:
         described: list[dict[str, Any]] = [self._receive(lane) for lane in self._processes]
         return described[0]
 
-    def run(self, batches: Iterator[list[str]]) -> Iterator[list[Record]]:
-        """The records of each case, as they come."""
-        waiting: dict[Connection, int] = {}
+    def run(self, batches: Iterator[list[str]], seconds: float) -> Iterator[list[Record]]:
+        """The records of each case, as they come. After `seconds` no more cases are started."""
+        waiting: set[Connection] = set()
+        deadline = time.monotonic() + seconds
 
         def feed(lane: Connection) -> None:
-            waiting.pop(lane, None)
-            if batch := next(filter(None, batches), None):
-                lane.send(batch)
-                waiting[lane] = len(batch)
+            waiting.discard(lane)
+            for batch in batches:
+                if batch:
+                    lane.send((batch, deadline - time.monotonic()))
+                    waiting.add(lane)
+                if batch or time.monotonic() > deadline:
+                    return
 
         for lane in self._processes:
             feed(lane)
         while waiting:
-            ready = wait(list(waiting))
-            for lane in [lane for lane in waiting if lane in ready]:
-                records = self._receive(lane)
-                waiting[lane] -= 1
-                if not waiting[lane]:
+            for lane in waiting.intersection(wait(waiting)):
+                if (records := self._receive(lane)) is not None:
+                    yield records
+                elif time.monotonic() < deadline:
                     feed(lane)
-                yield records
+                else:
+                    waiting.remove(lane)
 
     def examine_known(self) -> list[dict[str, str]]:
         lane = next(iter(self._processes))
@@ -102,6 +107,15 @@ class Lanes:
         return message
 
 
+def _run_batch(controller: Connection, bench: Bench, batch: list[str], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for case_id in batch:
+        controller.send(bench.run(case_id))
+        if time.monotonic() > deadline:
+            break
+    controller.send(None)
+
+
 def _serve(controller: Connection) -> None:
     die_with_parent()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinds, which ends the workers
@@ -113,8 +127,7 @@ def _serve(controller: Connection) -> None:
                 if work == _EXAMINE_KNOWN:
                     controller.send(bench.examine_known())
                 else:
-                    for case_id in work:
-                        controller.send(bench.run(case_id))
+                    _run_batch(controller, bench, *work)
     except UsageError as error:
         controller.send(str(error))
         controller.recv()  # stays until the controller has read it

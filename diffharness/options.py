@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,12 @@ from typing import Any
 
 from .matrix import TIERS
 from .settings import Settings
+
+
+def _folder(text: str) -> Path:
+    if not text:  # an unset shell variable, not a wish for the working folder
+        raise argparse.ArgumentTypeError("the folder's name is empty")
+    return Path(text)
 
 
 def _many(field: str, metavar: str, text: str, **more: Any) -> dict[str, Any]:
@@ -38,7 +45,7 @@ RUNNING: dict[str, dict[str, Any]] = {
     "strict": {"dest": "strict", "action": "store_true", "help": "fail on `imprecise` too"},
     "out": {
         "dest": "out",
-        "type": Path,
+        "type": _folder,
         "metavar": "DIR",
         "help": f"where results go (default: {Settings.out})",
     },

@@ -79,7 +79,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if not hasattr(config, "workerinput") and not config.option.collectonly:
+    runs_tests = not (
+        config.option.collectonly or config.option.setuponly or config.option.setupplan
+    )
+    if runs_tests and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Controller(config))
 
 
@@ -154,7 +157,7 @@ class _Controller:
 
     def _begin(self, ids: Sequence[str]) -> None:
         ours = {nodeid for nodeid in ids if _MODULE in nodeid}
-        if ours and self._writer is None:
+        if self._writer is None and any("::test_case[" in nodeid for nodeid in ours):
             self._waiting, settings = ours, _settings(self._config)
             with _refusing():
                 self._stack.enter_context(OutDir(settings.out).reserved())

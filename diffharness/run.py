@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
 
@@ -29,13 +30,11 @@ def run(settings: Settings, jobs: int, budget: float | None) -> SavedRun:
         backends = lanes.start(settings, len(first))
         writer = Writer(settings, selection.families, divergences, backends)
         writer.header |= {"budget": budget, "planned": selection.count}
-        deadline = time.monotonic() + (budget or float("inf"))
-        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, batches)
         complete = False
         try:
             writer.header["known"] = lanes.examine_known()
             with _progress(selection.count) as advance:
-                for records in lanes.run(itertools.chain(first, in_time)):
+                for records in lanes.run(itertools.chain(first, batches), budget or math.inf):
                     writer.add(records)
                     advance(any(record.fails(settings.strict) for record in records))
             complete = True

@@ -53,10 +53,16 @@ class Selection:
                 f"the filters select no case in {self._source}. "
                 "`diffharness list --cases` prints the IDs that --case is matched against."
             )
+        listed = [case_id for batch in self._listed for case_id in batch]
+        for pattern in () if self._endless else self._settings.cases:
+            if pattern not in listed and not fnmatch.filter(listed, pattern):
+                raise UsageError(f"--case {pattern!r} selects no case in {self._source}.")
         return itertools.chain([first], batches)
 
     @property
     def _source(self) -> str:
+        if self._endless:
+            return f"the first {MAX_UNMATCHED:,} of the full tier (a whole ID is always found)"
         return "the vectors" if self._settings.vectors else f"the {self._settings.tier} tier"
 
     @functools.cached_property

@@ -77,7 +77,7 @@ def read_figures(
     if not arrays:
         names = " or ".join([*op.output_names, *op.gradient_names])
         raise ValueError(f"it has no expected figures: give {names}")
-    conventions = conventions_of(op, document.get("conventions", {}))
+    conventions = conventions_of(op, documents.table_at(document, "conventions"))
     return Figures(arrays, printed, conventions, str(document.get("source", "")))
 
 

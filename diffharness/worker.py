@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import importlib
+import re
 import signal
 import socket
 import sys
@@ -24,6 +25,9 @@ from .dtypes import Array
 from .errors import DeviceFault
 
 _PR_SET_PDEATHSIG = 1
+
+#: How frameworks report an error of the GPU, after which every later call would fail too.
+_CUDA_ERROR = re.compile("CUDA error|CUDA_ERROR_|cudaError")
 
 
 def describe(adapter: Adapter) -> dict[str, Any]:
@@ -68,6 +72,8 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
     except DeviceFault as fault:
         return {"fault": fault.kind, "message": str(fault), "fatal": fault.fatal}
     except Exception as error:
+        if _CUDA_ERROR.search(str(error)):
+            return {"fault": "device-fault", "message": str(error), "fatal": True}
         return _raised(error)
     changed = [name for name, array, before in watched if _state(array) != before]
     return {"results": results, "changed": changed}

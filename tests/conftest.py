@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -5,6 +6,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from diffharness.cuda import Unavailable
+from diffharness.cuda.gpu import Driver
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +39,20 @@ class Shell:
         assert process.returncode == status, out + err
         assert "Traceback" not in err
         return err if status == 2 else out
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        Driver()
+    except Unavailable as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(why_no_gpu())
 
 
 @pytest.fixture

@@ -45,8 +45,8 @@ def largest(x: Array, grid: Grid) -> Array:
 
 def _spans(grid: Grid) -> tuple[Array, Array, Array]:
     """Each box's start, length and samples a bin, all (2, R, 1)."""
-    aligned = grid.aligned.astype(grid.scale.dtype)
-    start, end = (corner * grid.scale - 0.5 * aligned for corner in (grid.first, grid.last))
+    aligned = grid.aligned.astype(grid.first.dtype)
+    start, end = (corner - 0.5 * aligned for corner in (grid.first, grid.last))
     length = jnp.maximum(end - start, 1 - aligned)
     # ceil(length / bins) is ceil(ceil(length) / bins), which integers give exactly.
     adaptive = lax.div(jnp.ceil(length).astype(jnp.int32) + grid.bins - 1, grid.bins)

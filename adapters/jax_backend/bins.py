@@ -18,7 +18,7 @@ class Grid(NamedTuple):
 
     #: (R,)
     image: Array
-    #: (2, R, 1) each: y1 and x1, y2 and x2.
+    #: (2, R, 1) each: y1 and x1, y2 and x2, scaled.
     first: Array
     last: Array
     #: (2, 1, 1) each: the sides of the map, without padding, and the output size.
@@ -26,7 +26,6 @@ class Grid(NamedTuple):
     bins: Array
     #: (2, 1, B): the bins to compute along each axis.
     bin_index: Array
-    scale: Array
     #: 0 for adaptive.
     sampling_ratio: Array
     aligned: Array

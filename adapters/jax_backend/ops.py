@@ -91,22 +91,28 @@ def run(
     boxes = pad(rois[:, ::-1], (extent.rois, 5), work).T  # y2, x2, y1, x1, image or 0
     grid: dict[str, Any] = {
         "image": boxes[4].astype(np.int32),
-        "first": boxes[2:4, :, None],
-        "last": boxes[0:2, :, None],
         "side": np.array(x.shape[2:], np.int32).reshape(2, 1, 1),
         "bins": np.array(size, np.int32).reshape(2, 1, 1),
         "bin_index": pad(index, (2, extent.bins), np.int32)[:, None],
-        "scale": np.array(scale, work),
         "sampling_ratio": np.array(ratio, np.int32),
         "aligned": np.array(aligned, np.bool_),
     }
     forward, backward = _programs(op.kernel, (extent, work), optimise=extent in choices)
     with jax.enable_x64(work is np.float64):
+        grid["first"], grid["last"] = _scale(boxes[:4, :, None], np.array(scale, work))
         y, pullback = forward(_cast(pad(x, extent[:4], x.dtype), work), Grid(**grid))
         if grad_y is None:
             return crop(np.asarray(_cast(y, x.dtype)), shape).reshape(y_shape)
         (grad_x,) = backward(pullback, _cast(pad(grad_y.reshape(shape), y.shape, x.dtype), work))
         return crop(np.asarray(_cast(grad_x, x.dtype)), x.shape).copy()
+
+
+@jax.jit
+def _scale(corners: Array, scale: Array) -> tuple[jax.Array, jax.Array]:
+    """A program of its own. Within a kernel XLA repeats a cheap product wherever it is used, fused
+    with an addition in some places only, so a sample's cell and its weight could disagree."""
+    scaled = jax.numpy.multiply(corners, scale)
+    return scaled[2:], scaled[:2]
 
 
 def _cast(array: Array | jax.Array, dtype: DTypeLike) -> Array | jax.Array:

@@ -26,7 +26,7 @@ def largest(x: Array, grid: Grid) -> Array:
 def _edges(grid: Grid, *, inclusive: bool) -> tuple[Array, Array]:
     """The half-open range of cells of each bin, clipped to the map, both (2, R, B)."""
     start, end = (
-        jnp.clip(lax.round(corner * grid.scale), -_REACH, _REACH).astype(jnp.int32)
+        jnp.clip(lax.round(corner), -_REACH, _REACH).astype(jnp.int32)
         for corner in (grid.first, grid.last)
     )
     length, bins, p = jnp.maximum(end - start + int(inclusive), 1), grid.bins, grid.bin_index

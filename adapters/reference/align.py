@@ -39,13 +39,13 @@ class AlignAxis:
         distance = scaled[:, 1] - scaled[:, 0]
         self._start = scaled[:, 0] - (0.5 if aligned else 0.0)
         self._length = np.maximum(distance, shortest)
-        reach = np.abs(scaled).max(axis=1) + 1
+        self._reach = reach = np.abs(scaled).max(axis=1) + 1
 
         # How far a right implementation's sample can be from ours. Roundings at the size of the
         # coordinates: the scale, the product, the shift, a midpoint, two additions. At the size of
         # the box: three for its length, two for each division (as a reciprocal), one product.
         # Normalising to [-1, 1] and back costs two at the size of the map, and the weight two at 1.
-        self._drift = precision.roundoff * (6 * reach + 8 * self._length + 2 * side + 2)
+        self._direct_drift = precision.roundoff * (6 * reach + 8 * self._length + 2 * side + 2)
 
         # Three roundings in each end, and three more in the length; two in the division.
         self._length_is_exact = is_exact(corners, scale, 1, precision)
@@ -65,7 +65,12 @@ class AlignAxis:
         dyadic = ((total & (total - 1)) == 0) & is_exact(
             self._corners[roi], self._scale, 2 * np.maximum(total, 1), self._precision
         )
-        doubt = np.where(dyadic, 0.0, self._drift[roi]) * np.array([[0], [-1], [1]])
+        # Stepping from bin to bin, and from sample to sample, rounds once more at each step. Past a
+        # quarter of a cell that is no longer a right way to find a sample.
+        steps = self.bins + np.maximum(samples, 1) - 2
+        stepping = np.minimum(self._precision.roundoff * steps * self._reach[roi], 0.25)
+        drift = self._direct_drift[roi] + stepping
+        doubt = np.where(dyadic, 0.0, drift) * np.array([[0], [-1], [1]])
 
         def before(edge: Array, inclusive: bool) -> Array:
             """How many samples lie before the edge."""
@@ -81,21 +86,16 @@ class AlignAxis:
         rows, first = branch(*before(-1 + doubt, inclusive=False))
         again, self._stop = branch(*before(self._side + doubt, inclusive=True)[:, rows])
         rows, self._first = rows[again], first[again]
-        self.roi, self.samples, self._step = roi[rows], samples[rows], step[rows]
+        self.roi, self.samples = roi[rows], samples[rows]
+        self._step, self._drift = step[rows], drift[rows]
         start, end = self._start[self.roi], (self._start + self._length)[self.roi]
         self.low = np.clip(np.floor(start) - 1, 0, max(self._side - 2, 0)).astype(np.intp)
         self.high = np.minimum(np.maximum(np.ceil(end), 0) + 2, self._side).astype(np.intp)
 
     def taps(self, options: Array) -> Taps:
-        roi = self.roi[options]
-        samples, first, stop, step, start, drift = (
-            array[:, None, None]
-            for array in (
-                *(each[options] for each in (self.samples, self._first, self._stop, self._step)),
-                self._start[roi],
-                self._drift[roi],
-            )
-        )
+        columns = (self.samples, self._first, self._stop, self._step, self._drift)
+        samples, first, stop, step, drift = (each[options, None, None] for each in columns)
+        start = self._start[self.roi[options], None, None]
         within = np.arange(samples.max(initial=1))
         index = np.arange(self.bins)[:, None] * samples + within
         present = np.broadcast_to(within < samples, index.shape)

@@ -148,6 +148,9 @@ class RoiOp:
             raise InvalidInput(
                 f"a side of x or a scaled coordinate is past the limit of {MAX_COORDINATE:,}"
             )
+        limits = np.finfo(np.promote_types(np.float32, f"f{x.itemsize}"))
+        if not float(limits.smallest_normal) <= scale <= float(limits.max):
+            raise InvalidInput(f"the spatial_scale {scale} is past the limits of {limits.dtype}")
         ratio = int(call.arguments.get("sampling_ratio", 0))
         height, width = _bins(call.arguments)
         samples = outputs = self.outputs(call)[0].shape[1] * height * width

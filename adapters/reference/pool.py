@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -69,27 +70,38 @@ class PoolAxis:
 
     def lapses(self) -> Iterator[PoolAxis]:
         whole = self._floor == self._ceil
-        for kind, wider in _PRECISIONS:
+        for origin, starts, ends in self._rounded_edges():
+            lapsed = copy.copy(self)
+            lapsed._place(
+                np.where(whole, origin + np.floor(starts).astype(np.intp), self._floor),
+                np.where(whole, origin + np.ceil(ends).astype(np.intp), self._ceil),
+            )
+            yield lapsed
+
+    def _rounded_edges(self) -> Iterator[tuple[Array | int, Array, Array]]:
+        """For each floating-point formula: an origin, and the edges as bins start and end."""
+        for (kind, wider), shifted in itertools.product(_PRECISIONS, (False, True)):
             index, bins = np.arange(self.bins + 1, dtype=kind), kind(self.bins)
-            start, length = self._start.astype(kind), self._length.astype(kind)
+            start, length = (self._start * shifted).astype(kind), self._length.astype(kind)
+            origin, size = self._start * (not shifted), length / bins
             for left, right in (
-                (index, length / bins),
+                (index, size),
                 (index, length * (1 / bins)),
                 (index * length, 1 / bins),
                 (index / bins, length),
                 (index * (1 / bins), length),
             ):
-                for origin, edge in (
-                    (self._start, left * right),
-                    (0, left * right + start),
-                    (0, (left.astype(wider) * right + start).astype(kind)),  # fused
-                ):
-                    lapsed = copy.copy(self)
-                    lapsed._place(
-                        np.where(whole, origin + np.floor(edge).astype(np.intp), self._floor),
-                        np.where(whole, origin + np.ceil(edge).astype(np.intp), self._ceil),
-                    )
-                    yield lapsed
+                edges = left * right + start
+                yield origin, edges, edges
+                if shifted:
+                    fused = (left.astype(wider) * right + start).astype(kind)
+                    yield origin, fused, fused
+            edges = index * size + start
+            linspace = np.where(index == bins, start + length, edges)
+            running = np.cumsum(np.where(index == 0, start, size), axis=1)
+            yield origin, linspace, linspace
+            yield origin, running, running
+            yield origin, edges, np.roll(edges, 1, axis=1) + size  # an end as its start plus a bin
 
     def choices(self) -> bytes:
         return self._first.tobytes() + self._stop.tobytes()

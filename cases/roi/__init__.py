@@ -24,17 +24,20 @@ def _apart(name: str, *values: str, shown: bool = False, reshapes: bool = False)
     return Axis(name, values, apart=values[1:], shown=shown, reshapes=reshapes)
 
 
+_VIEWS = ("transposed", "sliced", "narrowed", "offset")
+
 DTYPE = _apart("dtype", "float32", "float16", "bfloat16", "float64", reshapes=True)
 ROIS_DTYPE = _apart("rois_dtype", "same", "float32", reshapes=True)
 LAYOUT = _apart("layout", "batched", "indexed_xy", "indexed_yx", *GROUPED, shown=True)
+OTHER_LAYOUTS = _apart("layout", *LAYOUT.values)
 GEOMETRY = Axis("geometry", geometry.KINDS, apart=("outside", "none"), shown=True)
-X_MEMORY = _apart("x_memory", "contiguous", "channels_last", "transposed", "sliced")
-ROIS_MEMORY = _apart("rois_memory", "contiguous", "transposed", "sliced")
+X_MEMORY = _apart("x_memory", "contiguous", "channels_last", *_VIEWS)
+ROIS_MEMORY = _apart("rois_memory", "contiguous", *_VIEWS)
 GRAD_MEMORY = _apart("grad_memory", *X_MEMORY.values, "broadcast")
 INT_TYPE = _apart("int_type", "int", *dtypes.INTEGERS)
 SCALE_TYPE = _apart("scale_type", "float", "float16", "float32", "float64", "int", "int32", "uint8")
 SCALE = Axis("scale", ("1", "0.5", "0.0625", "0.6", "2"))
-RATIO = Axis("ratio", ("adaptive", "0", "1", "2", "3"))
+RATIO = Axis("ratio", ("adaptive", "0", "1", "2", "3", "4"))
 TWO_RATIOS = Axis("ratio", ("adaptive", "2"))
 ALIGNED = Axis("aligned", ("true", "false"))
 
@@ -47,7 +50,10 @@ _QUICK_PAIRS = [
     ("dtype", "grad_memory"),
     ("int_type", "output"),
     ("int_type", "ratio"),
-    ("layout", "rois_memory"),
+    *(("map", other) for other in ("dtype", "x_memory", "grad_memory")),
+    # A backend may have one layout only, and not the default.
+    *(("layout", other) for other in ("dtype", "data", "scale", "ratio", "aligned", "output")),
+    *(("layout", other) for other in ("rois_memory", "int_type", "scale_type")),
     ("ratio", "aligned"),
 ]
 
@@ -57,6 +63,10 @@ _NIGHTLY_TRIPLES = [
     ("dtype", "geometry", "output"),
     ("dtype", "rois_dtype", "geometry"),
     ("dtype", "scale", "scale_type"),
+    ("dtype", "layout", "geometry"),
+    ("dtype", "map", "x_memory"),
+    ("layout", "geometry", "aligned"),
+    ("layout", "geometry", "ratio"),
     ("geometry", "ratio", "aligned"),
     ("geometry", "scale", "ratio"),
 ]
@@ -107,10 +117,10 @@ def families(op: str, tier: str) -> list[Family]:
         Family(
             op,
             "rejects",
-            [few_dtypes, Axis("fault", faults, shown=True)],
+            [few_dtypes, Axis("fault", faults, shown=True), OTHER_LAYOUTS],
             functools.partial(rejects.make, op),
-            _allows,
-            [("dtype", "fault")],
+            rejects.allows,
+            [("dtype", "fault"), ("layout", "fault"), ("dtype", "layout")],
         ),
         family(
             "crowded",
@@ -121,7 +131,7 @@ def families(op: str, tier: str) -> list[Family]:
                 # Data around zero would cancel, until the bound of so long a sum swamped it.
                 Axis("data", ("constant", "negative", "large"), shown=True),
             ],
-            beyond_quick=[ALIGNED],
+            beyond_quick=[OTHER_LAYOUTS, ALIGNED],
             pairs=[("dtype", "data")],
             triples=[("dtype", "samples", "data")],
         ),
@@ -131,7 +141,8 @@ def families(op: str, tier: str) -> list[Family]:
             [few_dtypes, _apart("limit", *scenes.LIMITS, shown=True, reshapes=True)],
             beyond_quick=[
                 ROIS_DTYPE,
-                _apart("layout", *LAYOUT.values),
+                OTHER_LAYOUTS,
+                _apart("int_type", "int", "int8", "uint8"),  # whose products overflow here
                 Axis("data", ("normal", "ties")),
                 TWO_RATIOS,
             ],
@@ -145,12 +156,19 @@ def families(op: str, tier: str) -> list[Family]:
                 _apart("along", "x", "y", reshapes=True),
                 Axis("data", ("ramp",)),
             ],
+            beyond_quick=[OTHER_LAYOUTS],
         ),
         family(
             "detector",
             scenes.detector,
             [few_dtypes, Axis("scale", ("0.25",))],
-            beyond_quick=[ROIS_DTYPE, X_MEMORY, TWO_RATIOS, ALIGNED],
+            beyond_quick=[
+                ROIS_DTYPE,
+                OTHER_LAYOUTS,
+                _apart("x_memory", "contiguous", "channels_last"),
+                TWO_RATIOS,
+                ALIGNED,
+            ],
             batch=2,
         ),
     ]
@@ -180,6 +198,7 @@ def _allows(given: Row) -> bool:
         (shape == "none" and any(row[name] != PLAIN[name] for name in _NEED_ROIS))
         or (row.get("output") == "1" and row["grad_memory"] in ("channels_last", "transposed"))
         or (row.get("map") == "flat" and row["x_memory"] == "transposed")
+        or (layout == "unbatched" and row["x_memory"] == "narrowed")
     )
     return not impossible and not repeated
 

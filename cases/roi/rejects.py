@@ -7,9 +7,10 @@ import dataclasses
 import numpy as np
 
 from diffharness.case import Case
+from diffharness.dtypes import Array
 from diffharness.matrix import Row
 
-from .build import Scene, build
+from .build import GROUPED, Scene, build
 
 #: Each fault, and the kind under which an adapter says that it raises.
 FAULTS = {
@@ -32,19 +33,30 @@ _SIZES = {
 }
 
 
+def allows(row: Row) -> bool:
+    if FAULTS[row["fault"]] == "batch_index":
+        return row["layout"] not in GROUPED
+    return row["fault"] != "four_columns" or row["layout"] == "batched"
+
+
 def make(op: str, row: Row, rng: np.random.Generator) -> Case:
     case, fault = build(op, Scene(3, 2, (9, 13), 6, (2, 2)), row, rng), row["fault"]
-    x, rois = case.call.inputs["x"], case.call.inputs["rois"]
-    arguments = dict(case.call.arguments)
+    inputs, arguments = dict(case.call.inputs), dict(case.call.arguments)
+    x, rois = inputs["x"], inputs["rois"]
     if fault in _SIZES:
         arguments["output_size"] = _SIZES[fault]
     elif fault == "six_columns":
-        rois = np.concatenate([rois, rois[:, -1:]], axis=1)
+        inputs["rois"] = list(map(_widen, rois)) if isinstance(rois, list) else _widen(rois)
     elif fault == "four_columns":
-        rois = rois[:, 1:].copy()
+        inputs["rois"] = rois[:, 1:].copy()
     elif fault == "extra_channel":
-        x = np.concatenate([x, x[:, :1]], axis=1)
+        inputs["x"] = np.concatenate([x, x[:, :1]], axis=1)
     else:
-        rois[-1, 0] = len(x) if fault == "index_past_end" else -1
-    call = dataclasses.replace(case.call, inputs={"x": x, "rois": rois}, arguments=arguments)
+        indices = inputs["indices"] if "indices" in inputs else rois[:, 0]
+        indices[-1] = len(x) if fault == "index_past_end" else -1
+    call = dataclasses.replace(case.call, inputs=inputs, arguments=arguments)
     return Case("", call, case.dtype, invalid=FAULTS[fault])
+
+
+def _widen(rois: Array) -> Array:
+    return np.pad(rois, [(0, 0), (0, 6 - rois.shape[1])])

@@ -11,15 +11,17 @@ from . import geometry
 from .build import Scene
 from .geometry import Frame
 
-MAPS = {"wide": (9, 13), "tall": (14, 5), "flat": (1, 7)}
+#: Channels, height and width. `tall` has the multiples of 8 that vectorised paths ask for.
+MAPS = {"wide": (3, 9, 13), "tall": (8, 14, 8), "flat": (3, 1, 7)}
 
 #: Powers of two come first: only with them is a sample on the map's edge exactly there.
 OUTPUTS: dict[str, int | tuple[int, int]] = {"4x2": (4, 2), "3x5": (3, 5), "3": 3, "1": 1}
 
 
 def tiny(op: str, row: Row) -> Scene:
-    channels = 2 if op.startswith("ps_") else 3
-    return Scene(3, channels, MAPS[row["map"]], 6, OUTPUTS[row["output"]])
+    channels, height, width = MAPS[row["map"]]
+    channels = (channels + 1) // 2 if op.startswith("ps_") else channels
+    return Scene(3, channels, (height, width), 6, OUTPUTS[row["output"]])
 
 
 def detector(op: str, row: Row) -> Scene:

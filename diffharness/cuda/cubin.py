@@ -32,7 +32,7 @@ class Cubin:
 def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
     try:
         from cuda.bindings import nvrtc
-        from cuda.core import NVRTCError, Program, ProgramOptions
+        from cuda.core import Program, ProgramOptions
 
         version = nvrtc.nvrtcVersion()[1:]
     except (ImportError, RuntimeError) as error:
@@ -56,7 +56,7 @@ def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
         names = [*(f"&{name}" for name in kernels), *probes.values()]
         try:
             compiled = Program(text, "c++", options).compile("cubin", name_expressions=names)
-        except NVRTCError as error:
+        except Exception as error:  # cuda.core 1.0 exports none of its exception types
             log = "\n".join(str(error).splitlines()[:_MAX_LOG_LINES])
             raise CompileError(f"{source.path} does not compile for {arch}:\n{log}") from None
         (folder / "kernels.cubin").write_bytes(bytes(compiled.code))

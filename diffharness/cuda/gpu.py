@@ -39,7 +39,7 @@ class Driver:
         try:
             self._device = core.Device()
             self._device.set_current()
-        except (RuntimeError, ValueError, core.CUDAError) as error:
+        except Exception as error:  # cuda.core 1.0 exports none of its exception types
             raise Unavailable(
                 f"the device cuda needs an NVIDIA GPU and its driver: {str(error).rstrip('.')}. "
                 "Without one, use the device cuda-host."
@@ -75,11 +75,11 @@ class Driver:
         self._device.sync()  # the copies went through another stream
         try:
             core.launch(self._stream, config, kernel[1], *arguments)
-        except core.CUDAError as error:
+        except Exception as error:
             raise LaunchError(f"the GPU refuses {launch.kernel}: {error}") from None
         try:
             self._stream.sync()
-        except core.CUDAError as error:
+        except Exception as error:
             message = f"device fault in {launch.kernel}: {error}. cuda-host can say where."
             raise KernelFault(
                 message, kind="device-fault", kernel=launch.kernel, fatal=True

@@ -1,4 +1,4 @@
-"""The device `cuda-host`: a kernel's threads run one at a time on the CPU, with every access checked."""
+"""The device `cuda-host`: threads run one at a time on the CPU, with every access checked."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class HostDevice:
             *library.regions(),
         ]
         # The largest power of two in the element's size; the runtime refines it as needed.
-        specs = [(r.begin, r.size, r.space, (item := r.item or 4) & -item) for r in regions]
+        specs = [_RegionSpec(r.begin, r.size, r.space, (n := r.item or 4) & -n) for r in regions]
         for name, region in library.variables.items():
             ctypes.memmove(region.begin, self._variable(library, name), region.size)
         fault = _Fault()

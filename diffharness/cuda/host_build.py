@@ -97,7 +97,7 @@ def kernels(source: Source, names: Sequence[str]) -> Path:
     ]
     preprocessed = _run([path, *flags, "-fno-working-directory", str(source.path)])
     roots = [str(folder) for folder in nvidia_headers()]
-    for file in sorted(rewrite.files(preprocessed.stdout)):
+    for file in rewrite.files(preprocessed.stdout):
         root = next((root for root in roots if file.startswith(root)), None)
         if root and (header := _DEVICE_HEADERS.search(file, len(root))):
             raise NotEmulated(f"cuda-host cannot emulate {header[1]}, which {source.path} includes")
@@ -111,11 +111,11 @@ def kernels(source: Source, names: Sequence[str]) -> Path:
         _check(_run(compile_, rewrite.to_cpp(text)), source.path)
         _check(_run([path, *_LINK, code, str(shared_runtime), "-o", library]), source.path)
         os.remove(code)
-        listing = _run(["readelf", "--wide", "--segments", "--syms", "--sym-base=16", library])
+        listing = _run(["readelf", "--wide", "--segments", "--syms", library])
         (folder / SYMBOLS).write_text(_check(listing, library))
 
-    tools = [*_COMPILE, *_LINK, str(shared_runtime), Path(rewrite.__file__).read_bytes()]
-    return cached([text, *tools], build)
+    rewriter = Path(rewrite.__file__).read_bytes()
+    return cached([text, rewriter, *_COMPILE, *_LINK, str(shared_runtime)], build)
 
 
 def _entries(names: Sequence[str]) -> str:
@@ -127,7 +127,8 @@ def _entries(names: Sequence[str]) -> str:
     ]
     for index, name in enumerate(names):
         lines += [
-            f"{exported} void diffharness_kernel_{index}(void** a) {{ diffharness::call(&{name}, a); }}",
+            f"{exported} void diffharness_kernel_{index}(void** arguments) "
+            f"{{ diffharness::call(&{name}, arguments); }}",
             f"{exported} const char* diffharness_signature_{index}() "
             f"{{ return typeid({signature.probe(name)}).name(); }}",
         ]

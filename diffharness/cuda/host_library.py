@@ -48,7 +48,7 @@ class Library:
         self.path = folder / host_build.LIBRARY
         self._handle = ctypes.CDLL(str(self.path))
         listing = (folder / host_build.SYMBOLS).read_text()
-        symbols = [(int(at, 16), int(n, 16), *rest) for at, n, *rest in _SYMBOL.findall(listing)]
+        symbols = [(int(m[1], 16), int(m[2], 0), m[3], m[4]) for m in _SYMBOL.finditer(listing)]
         offsets = {name: offset for offset, _, _, name in symbols}
         self.base = self.entry(0) - offsets["diffharness_kernel_0"]
         self._anchor = offsets["diffharness_anchor"]
@@ -62,6 +62,7 @@ class Library:
             name: Region(f"the variable {_plain(name)}", Space.VARIABLE, self.base + offset, size)
             for offset, size, kind, name in symbols
             if kind == "OBJECT" and size and not name.startswith(_BOOKKEEPING)
+            if f"_ZGV{name[2:]}" not in offsets  # a reference to dynamic shared memory
             if not any(0 <= offset - at < length for at, length in constant)
         }
         self.initial = {
@@ -77,7 +78,7 @@ class Library:
         return signature.parameters(function().decode())
 
     def regions(self) -> list[Region]:
-        """Shared memory, whose address depends on the calling thread, then variables, then the rest."""
+        """Shared memory, whose address depends on the calling thread; variables; the rest."""
         anchor = self._handle.diffharness_shared_anchor
         anchor.restype = ctypes.c_void_p
         start = anchor() - self._anchor

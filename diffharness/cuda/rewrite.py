@@ -26,8 +26,9 @@ _BRACKETS = re.compile(rf"{_TEXT} | [()]", re.VERBOSE)
 _UNSIZED = re.compile(r"(\w+)\s*\[\s*\]((?:\s*\[[^\]]*\])*)")
 
 
-def files(preprocessed: str) -> set[str]:
-    return {marker[1] for marker in _MARKER.finditer(preprocessed)}
+def files(preprocessed: str) -> list[str]:
+    """In the order of their inclusion."""
+    return list(dict.fromkeys(marker[1] for marker in _MARKER.finditer(preprocessed)))
 
 
 def to_cpp(preprocessed: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import cache
 from .errors import Unavailable
 
 INCLUDE = Path(__file__).parent / "include"
@@ -39,13 +40,14 @@ def nvidia_headers() -> list[Path]:
         from cuda.pathfinder import find_nvidia_header_directory
     except ImportError as error:
         raise Unavailable(f"NVIDIA's headers are not installed. Run {INSTALL}.") from error
-    found = [find_nvidia_header_directory(name) for name in ("cudart", "cccl")]
-    folders = [Path(folder) for folder in found if folder]
-    if len(folders) < 2 or not (folders[0] / "crt" / "host_defines.h").exists():
-        raise Unavailable(
-            f"NVIDIA's runtime, crt and cccl headers are not all here. Run {INSTALL}."
-        )
-    return folders
+    # The runtime's wheel may be installed without the others, beside a whole toolkit.
+    for name in ("cudart", "nvcc"):
+        folder = Path(find_nvidia_header_directory(name) or "/absent")
+        if all((folder / file).exists() for file in ("cuda_fp16.h", "crt/host_defines.h")):
+            for cccl in (folder / "cccl", folder):
+                if (cccl / "nv" / "target").exists():
+                    return list(dict.fromkeys([folder, cccl]))
+    raise Unavailable(f"NVIDIA's runtime, crt and cccl headers are not all here. Run {INSTALL}.")
 
 
 def cached(key: Iterable[str | bytes], build: Callable[[Path], None]) -> Path:
@@ -54,8 +56,7 @@ def cached(key: Iterable[str | bytes], build: Callable[[Path], None]) -> Path:
     digest = hashlib.sha256()
     for part in key:
         digest.update(hashlib.sha256(os.fsencode(part)).digest())
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    root = Path(os.environ.get("DIFFHARNESS_CACHE") or Path(home, "diffharness")).absolute()
+    root = cache.root() / "kernels"
     folder = root / digest.hexdigest()[:32]
     if folder.is_dir():
         return folder

@@ -6,9 +6,11 @@ import sys
 import time
 
 import numpy as np
+from diffharness_adapters.cuda_backend import CudaAdapter
 from diffharness_adapters.numpy_backend import NumpyAdapter
 
 from diffharness import AdapterSpec
+from diffharness.errors import DeviceFault
 
 
 class Scaled(NumpyAdapter):
@@ -60,6 +62,35 @@ class Raising(NumpyAdapter):
         return super().forward(call, device)
 
 
+class Poisoned(NumpyAdapter):
+    """After one fault every call fails, as on a GPU."""
+
+    error = DeviceFault("an illegal address")
+    poisoned = False
+
+    def forward(self, call, device):
+        self.poisoned |= call.layout == "unbatched"
+        if self.poisoned:
+            raise self.error
+        return super().forward(call, device)
+
+
+class PoisonedFramework(Poisoned):
+    error = RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+class Wild(CudaAdapter):
+    """Makes a real GPU fault."""
+
+    def supports(self):
+        return {"cuda": super().supports()["cuda"]}
+
+    def forward(self, call, device):
+        if call.layout == "unbatched":
+            self._launch(device, "clear<float>", 1, np.int64(1), None)
+        return super().forward(call, device)
+
+
 class Absent:
     def __init__(self):
         import a_framework_that_is_absent  # noqa: F401
@@ -76,6 +107,9 @@ HANG = AdapterSpec("faulty_backends:Hang")
 NOISY = AdapterSpec("faulty_backends:Noisy")
 STATEFUL = AdapterSpec("faulty_backends:Stateful")
 RAISING = AdapterSpec("faulty_backends:Raising")
+POISONED = AdapterSpec("faulty_backends:Poisoned")
+POISONED_FRAMEWORK = AdapterSpec("faulty_backends:PoisonedFramework")
+WILD = AdapterSpec("faulty_backends:Wild")
 INCOMPLETE = AdapterSpec("faulty_backends:Incomplete")
 ABSENT = AdapterSpec(
     "faulty_backends:Absent", ["a_framework_that_is_absent"], "pip install absent-framework"

@@ -65,14 +65,16 @@ Fault located(Fault fault, uintptr_t address) {
   return fault;
 }
 
-// Set while `held` is an index past the end of an array, which the next access can name.
-bool index_is_held;
+// While `held` is an index past the end of an array: for how many more accesses. The one that uses
+// the index comes after those of the rest of its statement, and can name the array.
+int index_is_held;
 
 [[noreturn]] __attribute__((noinline))
 void out_of_bounds(uintptr_t address, size_t size, Mode mode, void* code) {
   const char* where = address < 4096 ? "through a null pointer" : "out of bounds";
   Fault fault = fault_at(kOutOfBounds, code, "%s %zu bytes %s", kVerbs[mode], size, where);
-  raise_fault(located(fault, address), index_is_held);
+  fault = located(fault, address);
+  raise_fault(fault, index_is_held && fault.region >= 0 && regions[fault.region].is_shared());
 }
 
 __attribute__((noinline))
@@ -169,12 +171,12 @@ inline void check_access(const void* pointer, size_t size, Mode mode, void* code
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
   const Thread* thread = launch.current;
   if (!thread || !size) return;  // the library is being loaded
+  if (index_is_held && !--index_is_held) raise_held();
   const bool on_stack = address - uintptr_t(thread->stack) < kStackSize;
   for (auto region = regions.begin(); !on_stack; ++region) {
     if (region == regions.end()) out_of_bounds(address, size, mode, code);
     if (address - region->begin >= region->size) continue;
     if (size > region->begin + region->size - address) out_of_bounds(address, size, mode, code);
-    if (index_is_held) break;
     if (region->space == kConstArgument && mode != kLoad) {
       raise_fault(located(fault_at(kOutOfBounds, code, "writes through a pointer to const"), address));
     }
@@ -183,7 +185,6 @@ inline void check_access(const void* pointer, size_t size, Mode mode, void* code
     }
     return;
   }
-  if (index_is_held) raise_held();
 }
 
 }  // namespace

@@ -135,7 +135,7 @@ void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid
   }
   idle_fibers = all_fibers;
   held = {};
-  index_is_held = false;
+  index_is_held = 0;
   doubtful.address = nullptr;
 
   const SignalGuard guard;
@@ -265,7 +265,7 @@ void __ubsan_handle_out_of_bounds(const BadIndex* data, uintptr_t index) {
   const bool is_int32 = data->index->info == (5 << 1 | 1);
   const long long value = is_int32 ? int32_t(index) : index;
   held = fault_at(kOutOfBounds, CALLER, "uses the index %lld, out of bounds for %s", value, data->array->name);
-  index_is_held = true;
+  index_is_held = 16;
 }
 
 void __ubsan_handle_missing_return() {

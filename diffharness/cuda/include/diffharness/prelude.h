@@ -1,7 +1,10 @@
 // Included ahead of a kernel file to build it for cuda-host: CUDA's keywords and built-ins.
 #pragma once
 
-#define __global__
+// The sanitizer overlooks a struct, such as __half, that a call takes from memory or returns to it.
+// With every call inlined, those are plain copies, which it checks.
+#define __global__ __attribute__((flatten))
+#define __noinline__
 #define __device__
 #define __host__
 #define __constant__
