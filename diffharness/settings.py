@@ -43,10 +43,6 @@ class Settings:
                 raise UnknownName("dtype", name, dtypes.FLOATS)
         if self.tier not in TIERS:
             raise UnknownName("tier", self.tier, TIERS)
-        if self.known_files and not self.use_known:
-            raise UsageError(
-                "--no-known turns off every known divergence, so it cannot go with --known."
-            )
         check_seconds("timeout", self.timeout)
 
     def wants(self, op: str, dtype: str) -> bool:

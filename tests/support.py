@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import json
+from pathlib import Path
 
 import numpy as np
-from diffharness_adapters.numpy_backend import NumpyAdapter
+from diffharness_adapters.numpy_backend import NumpyAdapter, kernels
 
 from diffharness import Call, dtypes, registry
 from diffharness.backend import Backend
@@ -91,6 +92,16 @@ class Altered:
     def backward(self, call, grad_outputs, device):
         grads = self.adapter.backward(self.before(call), grad_outputs, device)
         return [self.after(grad) for grad in grads]
+
+
+def mutate(monkeypatch, old, new):
+    """Edits the source of the numpy backend's kernels, for one test."""
+    source = Path(kernels.__file__).read_text()
+    assert source.count(old) == 1
+    mutant = dict(vars(kernels))
+    exec(source.replace(old, new), mutant)
+    for name in ("forward", "backward"):
+        monkeypatch.setattr(kernels, name, mutant[name])
 
 
 def times(gain):

@@ -20,7 +20,8 @@ def round_trip(value):
 
 @pytest.mark.parametrize("dtype", dtypes.NAMES)
 @pytest.mark.parametrize(
-    "memory", ["contiguous", "channels_last", "transposed", "sliced", "broadcast"]
+    "memory",
+    ["contiguous", "channels_last", "transposed", "sliced", "narrowed", "offset", "broadcast"],
 )
 def test_arrays(dtype, memory):
     array = lay_out(np.arange(120).reshape(2, 3, 4, 5).astype(dtypes.by_name(dtype)), memory)

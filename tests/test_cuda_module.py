@@ -118,6 +118,19 @@ def test_a_changed_header_or_define_is_rebuilt(project):
     assert len({code for _, code in builds}) == 3
 
 
+def test_standard_headers_work_for_both_devices(tmp_path):
+    headers = "assert.h cfloat climits cmath cstddef cstdint cstdio cstdlib string.h array tuple"
+    headers += " limits type_traits utility cuda.h cuda_runtime.h"
+    (tmp_path / "k.cu").write_text(
+        "".join(f"#include <{header}>\n" for header in headers.split())
+        + "static_assert(FLT_MAX == std::numeric_limits<float>::max() && DBL_EPSILON == 0x1p-52);\n"
+        + "__global__ void k(double* y) { *y = fmaxf(-INFINITY, std::floor(M_PI)) + INT8_MAX; }"
+    )
+    Module(tmp_path / "k.cu").launch("k", 1, 1, y := np.zeros(1))
+    assert y[0] == 130
+    assert GpuDevice(Source(tmp_path / "k.cu", [], {}), HostMemory()).build(["k"])["k"][0].size == 8
+
+
 def test_a_compile_error_names_its_line(project):
     with pytest.raises(CompileError, match=r"k\.cu:3.*GAIN"):
         Module(project / "k.cu", include_dirs=[project / "include"], kernels=["k"])

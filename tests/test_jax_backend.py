@@ -11,6 +11,7 @@ pytest.importorskip("jax")
 
 import jax
 from diffharness_adapters.jax_backend import JaxAdapter
+from support import build, run, verdicts
 
 from diffharness import Call
 from diffharness.dtypes import FLOATS, HALVES, Array, by_name
@@ -26,6 +27,12 @@ INVALID: dict[str, list[dict[str, Any]]] = {
     "batch_index": [{"rois": -ROIS}, {"rois": ROIS + 1}],
     "channels": [{"output_size": 3}],
 }
+
+
+@pytest.mark.parametrize("rest", ["ratio=2-scale_type=float32", "ratio=3-int_type=uint64"])
+def test_a_sample_beside_a_cell_border_has_one_position(rest: str) -> None:
+    case = build(f"roi_max_align-float32-tiny-batched-near_jump-ties-scale=0.6-{rest}", seed=2)
+    assert verdicts(run(ADAPTER, [case])) == {"pass"}
 
 
 def call(op: str, x: Array = X, rois: Array = ROIS, **arguments: Any) -> Call:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from diffharness_adapters.numpy_backend import NumpyAdapter
-from support import PLAIN, Altered, build, in_process, make, run, times
+from support import PLAIN, Altered, build, in_process, make, mutate, run, times, verdicts
 
 from diffharness import Support
 from diffharness.engine import Engine
@@ -60,15 +60,37 @@ def test_half_arithmetic_is_imprecise_up_to_what_it_can_explain():
 
 
 def test_a_bin_edge_is_imprecise_only_where_floating_point_puts_it():
-    def last_bin(length, value):
-        right = [-(-(p + 1) * length // 7) - 1 for p in range(6)]
-        case = make("roi_pool", range(70), [0, 0, 0, length - 1, 0], (1, 7))
+    def last_bin(length, value, bins=7):
+        right = [-(-(p + 1) * length // bins) - 1 for p in range(bins - 1)]
+        case = make("roi_pool", range(70), [0, 0, 0, length - 1, 0], (1, bins))
         return judged(giving([*right, value]), case)
 
     assert last_bin(57, 56) == ("pass", None)
     assert last_bin(57, 57) == ("imprecise", "bin-edge")
     assert last_bin(57, 58) == ("mismatch", "value")
-    assert last_bin(8, 8) == ("mismatch", "value")
+    assert last_bin(57, 57, bins=8) == ("mismatch", "value")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "np.linspace(0, length, bins + 1)",
+        "np.arange(bins + 1, dtype='f4') * (np.float32(length) / np.float32(bins))",
+        "np.cumsum(np.r_[0, [length / bins] * bins].astype('f4'))",
+    ],
+)
+def test_bin_edges_in_floating_point_are_imprecise(formula, monkeypatch):
+    exact = (
+        "start + edges[:-1] // bins, 0, side)\n"
+        "    stop = np.clip(start + (edges[1:] + bins - 1) // bins"
+    )
+    rounded = (
+        f"start + np.floor(e := {formula})[:-1, None].astype(int), 0, side)\n"
+        "    stop = np.clip(start + np.ceil(e)[1:, None].astype(int)"
+    )
+    mutate(monkeypatch, exact, rounded)
+    chosen = [build(f"roi_pool-float32-sweep-bins={bins}") for bins in (6, 14, 15)]
+    assert verdicts(run(NumpyAdapter(), chosen)) - {"pass"} == {"imprecise"}
 
 
 def test_a_count_through_a_reciprocal_is_imprecise():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
-from support import PLAIN, Altered, build, cases, in_process, run, times
+from support import PLAIN, Altered, build, cases, changed, in_process, run, times
 
 from diffharness import known_file
 from diffharness.engine import Engine
@@ -109,9 +109,9 @@ error = [0.4, 0.6]
 [divergence.example]
 op = "roi_align"
 dtype = "float32"
-x = [[[[1]]]]
-rois = [[0, 0, 0, 1, 1]]
-output_size = 1
+x = [[[[1, -1]]]]
+rois = [[0, 0, 0, 2, 1]]
+output_size = [1, 2]
 spatial_scale = 1
 sampling_ratio = 1
 aligned = true
@@ -129,6 +129,36 @@ def test_a_range_of_error_and_a_region():
     assert known(1.5, PLAIN.replace("inside", "across")) == [None, None]
     backend = in_process(Altered(after=times(3)))
     assert Engine(entries).examine(entries[0], backend, "cpu") == "changed"
+
+
+def test_a_range_counts_only_while_its_example_is_unchanged():
+    entries = known_file.parse(FILE.replace("error =", "example_misfit = 1.0\nerror ="))
+
+    def known(gain):
+        return run(Altered(after=times(gain)), [build(PLAIN)], known=entries)[0].known
+
+    assert (known(1.5), known(1.55)) == ("gain", None)
+
+
+def test_a_gpu_may_add_a_gradient_in_another_order():
+    class Reversed(TorchvisionAdapter):
+        def supports(self):
+            return dict.fromkeys(("cpu", "other"), super().supports()["cpu"])
+
+        def forward(self, call, device):
+            return super().forward(call, "cpu")
+
+        def backward(self, call, grad_outputs, device):
+            rois, grad = call.inputs["rois"][::-1].copy(), grad_outputs[0][::-1].copy()
+            return super().backward(changed(call, rois=rois), [grad], "cpu")
+
+    def known(adapter, device):
+        case = build("roi_align-float16-tiny-batched-overlapping-normal")
+        return Engine(ENTRIES).run(case, in_process(adapter, "torchvision"), device)[1].known
+
+    assert known(Reversed(), "other") == "torchvision-float16-arithmetic"
+    assert known(Reversed(), "cpu") is None
+    assert known(Altered(after=times(1.05), adapter=Reversed()), "other") is None
 
 
 def test_a_nan_entry_does_not_excuse_wrong_numbers_beside_the_nan():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from diffharness_adapters.numpy_backend import NumpyAdapter
-from support import OPS, Altered, cases, changed, run, verdicts
+from support import OPS, Altered, cases, changed, mutate, run, verdicts
 
 from diffharness import Support, dtypes
 from diffharness.precision import Precision
@@ -93,3 +93,14 @@ def test_flushed_denormals(op):
 def test_a_port_through_grid_sample(op):
     patterns = (f"{op}-*-{family}*" for family in ("tiny-batched", "detector", "crowded"))
     assert_no_alarm(run(Port(), cases(*patterns, seed=2)))
+
+
+@pytest.mark.parametrize("op", ["roi_align", "roi_max_align"])
+def test_stepping_from_sample_to_sample(op, monkeypatch):
+    stepped = """np.cumsum(np.column_stack([
+        np.cumsum(np.r_[start, [size] * (bins - 1)].astype(kind)) + within[:1].sum(),
+        np.full((bins, count), size / kind(max(count, 1)), kind),
+    ]), axis=1)[:, :count]"""
+    mutate(monkeypatch, "(start + np.arange(bins, dtype=kind) * size)[:, None] + within", stepped)
+    chosen = cases(f"{op}-float32-*-batched-*", f"{op}-*-sweep*", f"{op}-*-detector", seed=5)
+    assert_no_alarm(run(NumpyAdapter(), chosen))

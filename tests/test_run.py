@@ -11,6 +11,7 @@ from support import PLAIN, saved
 
 UNBATCHED = PLAIN.replace("batched", "unbatched")
 LAYOUTS = ("--case", "roi_align-float32-tiny-*-inside-normal")
+CASES = Path(__file__).parents[1] / "cases"
 NUMPY = ("--backend", "numpy")
 
 
@@ -75,7 +76,7 @@ def test_one_seed_gives_one_result_on_every_front(shell):
     alone = result("run", "-n1")
     assert len(alone[0]) > 100
     assert result("run", "-n2") == alone
-    matrix = (Path(__file__).parents[1] / "cases", "-p", "no:cacheprovider")
+    matrix = (CASES, "-p", "no:cacheprovider")
     assert result(*matrix, "-n2", prefix="diffharness-", module="pytest") == alone
     assert result(*matrix, prefix="diffharness-", module="pytest") == alone
 
@@ -83,6 +84,20 @@ def test_one_seed_gives_one_result_on_every_front(shell):
 def test_a_budget_ends_the_full_tier(shell):
     assert "full tier" in shell("run", *NUMPY, "--tier", "full", "--budget", 1)
     assert header(shell)["complete"]
+
+
+def test_a_budget_is_checked_after_every_case(shell):
+    hangs = ("--backend=hang", "--case=roi_align-float32-tiny-unbatched-*", "--timeout=2", "-n1")
+    shell("run", *hangs, "--budget=1", status=1)
+    assert len({record["case"] for record in saved(shell.out)}) == 1
+
+
+def test_pytest_keeps_the_last_results_unless_it_runs_a_case(shell):
+    shell("run", *NUMPY, "--case", PLAIN)
+    matrix = (CASES, "-p", "no:cacheprovider", "--diffharness-backend=numpy")
+    for more in (["--setup-plan"], ["-k", "known"]):
+        shell(*matrix, f"--diffharness-case={UNBATCHED}", *more, module="pytest")
+        assert saved(shell.out)[0]["case"] == PLAIN
 
 
 def test_a_budget_holds_while_nothing_more_matches(shell):
@@ -102,6 +117,7 @@ def test_a_budget_holds_while_nothing_more_matches(shell):
         ([*NUMPY, "--device", "cuda"], "device 'cuda'"),
         (["--case", "nothing*"], "select no case"),
         (["--case", "nothing*", "--tier", "full"], "select no case"),
+        (["--case", PLAIN, "--case", "nothing*"], "'nothing*' selects no case"),
         (["--dtype", "int32"], "select no case"),
         (["--vectors", "missing.json"], "missing.json: No such file"),
         (["--known", "missing.toml"], "missing.toml: No such file"),

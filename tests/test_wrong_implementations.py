@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 import pytest
-from diffharness_adapters.numpy_backend import NumpyAdapter, kernels
-from support import OPS, Altered, cases, changed, run, times, verdicts
+from diffharness_adapters.numpy_backend import NumpyAdapter
+from support import OPS, Altered, cases, changed, mutate, run, times, verdicts
 
 from diffharness import dtypes
 
@@ -49,6 +49,11 @@ def ignore_strides(array):
     return np.lib.stride_tricks.as_strided(array, strides=np.ascontiguousarray(array).strides)
 
 
+def trust_the_last_stride(call):
+    x = call.inputs["x"]
+    return changed(call, x=ignore_strides(x)) if x.strides[-1] == x.itemsize else call
+
+
 class GradientReadAsContiguous(NumpyAdapter):
     def backward(self, call, grad_outputs, device):
         (grad,) = grad_outputs
@@ -67,6 +72,11 @@ FAULTS = {
     "corners through float16": rois_with(lambda rois: rois.astype("f2").astype(rois.dtype)),
     "clips boxes to the map": rois_with(lambda rois: np.maximum(rois, 0).astype(rois.dtype)),
     "x read as contiguous": Altered(lambda call: changed(call, x=ignore_strides(call.inputs["x"]))),
+    "a last stride of 1 taken for contiguous": Altered(trust_the_last_stride),
+    "a wrong vectorised path": Altered(after=lambda r: r[:, ::-1] if r.shape[1] % 4 == 0 else r),
+    "one layout ignores `aligned`": Altered(
+        lambda call: changed(call, aligned=True) if call.layout == "counted" else call
+    ),
     "gradient read as contiguous": GradientReadAsContiguous(),
     "(R, 4) read with a batch column": Altered(first_column_as_index),
     "yx read as xy": Altered(
@@ -130,11 +140,5 @@ def test_fault_is_caught(fault):
     ],
 )
 def test_mutant_of_the_numpy_backend_is_caught(op, right, wrong, monkeypatch):
-    with open(kernels.__file__) as file:
-        source = file.read()
-    assert source.count(right) == 1
-    mutant = dict(vars(kernels))
-    exec(source.replace(right, wrong), mutant)
-    for name in ("forward", "backward"):
-        monkeypatch.setattr(kernels, name, mutant[name])
+    mutate(monkeypatch, right, wrong)
     assert caught(NumpyAdapter(), op)

@@ -9,15 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import signature
+from . import signature, stand_ins
 from .errors import CompileError, Unavailable
 from .signature import Parameter
 from .source import INCLUDE, INSTALL, Source, cached, nvidia_headers
 
-#: NVRTC has no standard library, so these headers stand for libcu++'s.
-_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdlib", "string")
-_CPP_HEADERS = ("array", "limits", "tuple", "type_traits", "utility")
-_BUILT_IN_HEADERS = ("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "cstdio", "stdio.h")
 _MAX_LOG_LINES = 30
 
 
@@ -42,7 +38,7 @@ def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
         f'#include "{source.path}"\n#include <diffharness/signature.h>\n'
         "namespace diffharness { template <class Codes> __global__ void probe() {} }\n"
     )
-    folders = [*source.include_dirs, _stand_ins(), INCLUDE, *nvidia_headers()]
+    folders = [*source.include_dirs, stand_ins.folder(), INCLUDE, *nvidia_headers()]
 
     def compile_(folder: Path) -> None:
         options = ProgramOptions(
@@ -90,18 +86,3 @@ def _contents(files: Sequence[Path], folders: Sequence[Path]) -> Iterator[str | 
             waiting += filter(os.path.isfile, (folder / os.fsdecode(name) for name in names))
         if re.search(rb"#\s*include\s+\w", data):  # named by a macro, so nothing can be reused
             yield os.urandom(16)
-
-
-def _stand_ins() -> Path:
-    def forward(header: str) -> str:
-        return f"#include <cuda/std/{header}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-
-    headers = dict.fromkeys(_BUILT_IN_HEADERS, "") | {name: forward(name) for name in _CPP_HEADERS}
-    for name in _C_HEADERS:
-        headers[f"c{name}"] = headers[f"{name}.h"] = forward(f"c{name}")
-
-    def write(folder: Path) -> None:
-        for name, text in headers.items():
-            (folder / name).write_text(text)
-
-    return cached([json.dumps(headers)], write)

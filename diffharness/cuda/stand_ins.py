@@ -1,0 +1,54 @@
+"""Standard headers for NVRTC, which has none: libcu++'s, and the macros that those leave out."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+
+from .source import cached
+
+_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdlib", "string")
+_CPP_HEADERS = ("array", "limits", "tuple", "type_traits", "utility")
+#: What these declare for a kernel is built into NVRTC.
+_EMPTY = ("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "cstdio", "stdio.h")
+
+_MACROS = {
+    "float": {
+        f"{prefix}_{name}": f"{float(value).hex()}{suffix}"
+        for prefix, suffix, info in (("FLT", "f", np.finfo("f4")), ("DBL", "", np.finfo("f8")))
+        for name, value in (("MAX", info.max), ("MIN", info.tiny), ("EPSILON", info.eps))
+    },
+    "math": {
+        "INFINITY": "__int_as_float(0x7f800000)",
+        "NAN": "__int_as_float(0x7fffffff)",
+        "M_PI": math.pi.hex(),
+        "M_E": math.e.hex(),
+        "M_LN2": math.log(2).hex(),
+        "M_SQRT2": math.sqrt(2).hex(),
+        "M_SQRT1_2": math.sqrt(0.5).hex(),
+    },
+}
+
+
+def folder() -> Path:
+    headers = dict.fromkeys(_EMPTY, "") | {name: _forward(name) for name in _CPP_HEADERS}
+    for name in _C_HEADERS:
+        macros = _MACROS.get(name, {}).items()
+        defines = "".join(f"#ifndef {m}\n#define {m} {value}\n#endif\n" for m, value in macros)
+        headers[f"c{name}"] = headers[f"{name}.h"] = _forward(f"c{name}") + defines
+
+    def write(draft: Path) -> None:
+        for name, text in headers.items():
+            (draft / name).write_text(text)
+
+    return cached([json.dumps(headers)], write)
+
+
+def _forward(header: str) -> str:
+    return (
+        f"#include <cuda/std/{header}>\n#include <cuda/std/cstddef>\n"
+        "namespace std { using namespace ::cuda::std; }\n"
+    )
