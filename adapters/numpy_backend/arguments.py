@@ -39,6 +39,8 @@ def parse(call: Call) -> Arguments:
     images, boxes = _rois(call)
     if boxes.shape[1] != 4:
         raise ValueError(f"a box has 4 coordinates, not {boxes.shape[1]}")
+    if call.layout == "indexed_yx":
+        boxes = boxes[:, [1, 0, 3, 2]]
     if not all(0 <= image < len(x) for image in images):
         raise IndexError(f"a batch index is out of range for {len(x)} images")
     return Arguments(
@@ -62,5 +64,4 @@ def _rois(call: Call) -> tuple[list[int], Array]:
         return [image for image, boxes in enumerate(rois) for _ in boxes], np.concatenate(rois)
     if call.layout == "counted":
         return [image for image, n in enumerate(call.inputs["counts"]) for _ in range(n)], rois
-    swapped = call.layout == "indexed_yx"
-    return call.inputs["indices"].tolist(), rois[:, [1, 0, 3, 2]] if swapped else rois
+    return call.inputs["indices"].tolist(), rois
