@@ -19,7 +19,7 @@ lint: $(INSTALLED)
 GPU_PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
 gpu: export PYTHONPATH := $(CURDIR)/build/gpu$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu:
-	rm -rf build
+	rm -rf build/gpu
 	$(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/gpu .
 	$(GPU_PYTHON) -m diffharness list --backend cuda --backend torchvision --backend jax --device cuda
 	status=0; \
