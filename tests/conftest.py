@@ -19,7 +19,8 @@ class Shell:
 
     def __init__(self, folder):
         self.folder, self.out = folder, folder / "diffharness-out"
-        self.env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent / "plugins")}
+        paths = [str(Path(__file__).parent / "plugins"), os.environ.get("PYTHONPATH")]
+        self.env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
     def start(self, *arguments, module="diffharness", **env):
         return subprocess.Popen(

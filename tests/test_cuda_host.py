@@ -2,6 +2,9 @@
 
 import functools
 import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +34,9 @@ FAULTS = {
     "index_shared": ("out-of-bounds", "the shared array tile, at byte offset 256"),
     "overrun_dynamic": ("out-of-bounds", "dynamic shared memory, at byte offset 256"),
     "overrun_local": ("out-of-bounds", "index 4"),
+    "overrun_variable": ("out-of-bounds", "the variable weights, at byte offset 16"),
+    "volatile_add": ("race", "argument 2"),
+    "barrier_under_a_guard": ("barrier", "in block (1, 0, 0), thread (36, 0, 0)"),
     "plain_add": ("race", "the other thread: block (0, 0, 0), thread (0, 0, 0)"),
     "plain_add_across_blocks": ("race", "in block (1, 0, 0)"),
     "clear_while_adding": ("race", "atomically updates"),
@@ -93,6 +99,7 @@ REFUSED = {
     "parent": r"a launch from within a kernel.*refused\.cu:14",
     "allocation": "malloc",
     "spin": "spinning",
+    "spin_with_fences": "spinning",
     "cast": "a cast",
     "shift": "a shift",
     "division": "division by zero",
@@ -126,7 +133,7 @@ def test_too_much_static_shared_memory():
         ("#include <cooperative_groups.h>\n__global__ void k() {}", "cooperative_groups"),
         ("#include <mma.h>\n__global__ void k() {}", r"mma\.h"),
         ("#include <cub/cub.cuh>\n__global__ void k() {}", "cub/"),
-        ("__global__ void k() { __byte_perm(1, 2, 3); }", "__byte_perm"),
+        ("__global__ void k() { __vadd4(1, 2); }", "__vadd4"),
         ("__global__ void k() { tex2D<float>(0, 1, 2); }", "tex2D"),
     ],
 )
@@ -134,3 +141,21 @@ def test_a_missing_built_in_is_named(text, name, tmp_path):
     (tmp_path / "k.cu").write_text(text)
     with pytest.raises(NotEmulated, match=f"cuda-host .*{name}"):
         Module(tmp_path / "k.cu").launch("k", 1, 1)
+
+
+def test_ctrl_c_ends_a_kernel_that_does_not(tmp_path):
+    loop = 'printf("go\\n"); fflush(stdout); for (unsigned i = 3; i >= 0; --i) y[i % 4] += 1;'
+    (tmp_path / "k.cu").write_text(f"__global__ void k(int* y) {{ {loop} }}")
+    code = "import diffharness, numpy\n"
+    code += "diffharness.cuda.Module('k.cu').launch('k', 1, 1, numpy.zeros(4, 'i4'))"
+    with subprocess.Popen(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == "go\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")

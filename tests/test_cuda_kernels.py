@@ -16,6 +16,7 @@ NAMES = [
     *("coordinates", "tiles::transpose<32>", "tree_sum<double>", "padded_reverse", "largest"),
     *("last_block_sum", "neighbouring_bytes", "warp_operations", "vectors", "intrinsics"),
     *("count_in_halves<__half>", "count_in_halves<__nv_bfloat16>", "records", "remember", "recall"),
+    *("locked_count", "spellings"),
 ]
 
 
@@ -63,6 +64,16 @@ def test_fences_and_compare_and_swap(launch):
     assert result[0] == -0.5
 
 
+def test_a_lock(launch):
+    launch("locked_count", 5, 32, np.zeros(1, np.int32), count := np.zeros(1, np.int32))
+    assert count[0] == 5
+
+
+def test_spellings_of_shared_memory(launch):
+    launch("spellings", 1, 64, y := np.zeros(64, np.float32), shared_bytes=256)
+    assert y.tolist() == [t % 48 + t + 2 * (63 - t) for t in range(64)]
+
+
 def test_neighbouring_bytes_and_one_same_value(launch):
     launch("neighbouring_bytes", 2, 8, words := np.zeros(4, "u4"), flag := np.zeros(1, "i4"))
     assert (words.view("u1").tolist(), flag[0]) == (list(range(16)), 1)
@@ -102,8 +113,9 @@ def test_vector_types(launch):
 
 
 def test_intrinsics(launch):
-    launch("intrinsics", 1, 1, np.float32(4), y := np.zeros(12, np.float32))
-    assert y == pytest.approx([0.5, np.exp(4), 0.25, 1, 17, 1, 2**31, 3144, 4, 2, 16, 1], rel=1e-6)
+    launch("intrinsics", 1, 1, np.float32(4), y := np.zeros(15, np.float32))
+    right = [0.5, np.exp(4), 0.25, 1, 17, 1, 2**31, 3144, 4, 2, 16, 0x5522 + 3, 9, 6.5, 1]
+    assert y == pytest.approx(right, rel=1e-6)
 
 
 def test_structs_and_null(launch):

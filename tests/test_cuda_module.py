@@ -120,7 +120,7 @@ def test_a_changed_header_or_define_is_rebuilt(project):
 
 def test_standard_headers_work_for_both_devices(tmp_path):
     headers = "assert.h cfloat climits cmath cstddef cstdint cstdio cstdlib string.h array tuple"
-    headers += " limits type_traits utility cuda.h cuda_runtime.h"
+    headers += " algorithm limits type_traits utility cuda.h cuda_runtime.h"
     (tmp_path / "k.cu").write_text(
         "".join(f"#include <{header}>\n" for header in headers.split())
         + "static_assert(FLT_MAX == std::numeric_limits<float>::max() && DBL_EPSILON == 0x1p-52);\n"
@@ -129,6 +129,21 @@ def test_standard_headers_work_for_both_devices(tmp_path):
     Module(tmp_path / "k.cu").launch("k", 1, 1, y := np.zeros(1))
     assert y[0] == 130
     assert GpuDevice(Source(tmp_path / "k.cu", [], {}), HostMemory()).build(["k"])["k"][0].size == 8
+
+
+@pytest.mark.parametrize(
+    "variable", ["__device__ int n;", "__device__ int n = 1;", "const int n = 1;"]
+)
+def test_on_a_gpu_kernels_built_apart_cannot_share_a_variable(variable, tmp_path):
+    kernels = '__global__ void a(int* y) { *y = n; printf("a"); }\n__global__ void b() {}'
+    (tmp_path / "k.cu").write_text(f"#include <cstdint>\n#include <utility>\n{variable}\n{kernels}")
+    device = GpuDevice(Source(tmp_path / "k.cu", [], {}), HostMemory())
+    device.build(["a"])
+    if "__device__" in variable:
+        with pytest.raises(CompileError, match="built together"):
+            device.build(["b"])
+    else:
+        assert device.build(["b"]) == {"b": []}
 
 
 def test_a_compile_error_names_its_line(project):

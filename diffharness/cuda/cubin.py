@@ -16,6 +16,11 @@ from .source import INCLUDE, INSTALL, Source, cached, nvidia_headers
 
 _MAX_LOG_LINES = 30
 
+_VARIABLE = re.compile(
+    rb"^(?:(?!const)[\w \t])*__(?:device|managed)__(?:(?!const|operator)[^(){};=\n])*[;=]",
+    re.MULTILINE,
+)
+
 
 @dataclass(frozen=True)
 class Cubin:
@@ -23,6 +28,8 @@ class Cubin:
     #: The symbol and the parameters of each kernel.
     symbols: Mapping[str, str]
     parameters: Mapping[str, Sequence[Parameter]]
+    #: Whether the source declares `__device__` variables that a kernel can change.
+    has_variables: bool
 
 
 def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
@@ -35,10 +42,11 @@ def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
         raise Unavailable(f"cuda.core and NVRTC are needed: {error}. Run {INSTALL}.") from error
     probes = {name: f"&diffharness::probe<{signature.probe(name)}>" for name in kernels}
     text = (
+        "#include <stdint.h>\n#include <math.h>\n"  # as nvcc does unasked
         f'#include "{source.path}"\n#include <diffharness/signature.h>\n'
         "namespace diffharness { template <class Codes> __global__ void probe() {} }\n"
     )
-    folders = [*source.include_dirs, stand_ins.folder(), INCLUDE, *nvidia_headers()]
+    folders = [*source.include_dirs, stand_ins.for_nvrtc(), INCLUDE, *nvidia_headers()]
 
     def compile_(folder: Path) -> None:
         options = ProgramOptions(
@@ -59,9 +67,8 @@ def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
         symbols = {name: os.fsdecode(symbol) for name, symbol in compiled.symbol_mapping.items()}
         (folder / "symbols.json").write_text(json.dumps(symbols))
 
-    contents = _contents(
-        [source.path, INCLUDE / "diffharness" / "signature.h"], source.include_dirs
-    )
+    files = [source.path, INCLUDE / "diffharness" / "signature.h"]
+    contents = list(_contents(files, source.include_dirs))
     key = [text, arch, str(version), *map(str, folders), *source.macros, *kernels, *contents]
     folder = cached(key, compile_)
     symbols = json.loads((folder / "symbols.json").read_text())
@@ -69,6 +76,7 @@ def build(source: Source, kernels: Sequence[str], arch: str) -> Cubin:
         (folder / "kernels.cubin").read_bytes(),
         {name: symbols[f"&{name}"] for name in kernels},
         {name: signature.parameters(symbols[probes[name]]) for name in kernels},
+        any(_VARIABLE.search(os.fsencode(each)) for each in contents),
     )
 
 

@@ -23,9 +23,6 @@ _GUARD = np.tile(np.array([0xF5, 0xFF], np.uint8), GUARD_BYTES // 2)
 #: A scalar is passed as the type of its size, with the same bytes.
 _CARRIERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
-#: The section of a cubin that holds zero-initialised `__device__` variables.
-_VARIABLES = b".nv.global\0"
-
 
 class Driver:
     """The few calls that need a GPU."""
@@ -102,13 +99,13 @@ class GpuDevice:
         self._has_variables = False
 
     def build(self, kernels: Sequence[str]) -> Mapping[str, Sequence[Parameter]]:
-        built = cubin.build(self._source, kernels, self._driver.arch)
-        if self._has_variables and _VARIABLES in built.code:
+        if self._has_variables:
             raise CompileError(
                 f"{self._source.path} has __device__ variables, which only kernels that are built "
                 "together share. Name all that you launch in Module(kernels=[...])."
             )
-        self._has_variables |= _VARIABLES in built.code
+        built = cubin.build(self._source, kernels, self._driver.arch)
+        self._has_variables = built.has_variables
         self._kernels |= self._driver.load(built.code, built.symbols)
         return built.parameters
 

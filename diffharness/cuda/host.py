@@ -23,7 +23,7 @@ MAX_THREADS = 2**32 - 2
 #: `FaultKind` in state.h.
 _KINDS = (
     *("none", "out-of-bounds", "race", "barrier", "misaligned", "uninitialised", "trap"),
-    *("not-emulated", "bad-launch"),
+    *("not-emulated", "bad-launch", "interrupted"),
 )
 
 # Arguments are placed a terabyte apart, so that no 32-bit index leads from one into another.
@@ -144,6 +144,8 @@ class HostDevice:
             library.base,
             ctypes.byref(fault),
         )
+        if _KINDS[fault.kind] == "interrupted":
+            raise KeyboardInterrupt
         if fault.kind:
             raise _error(fault, launch, library, regions)
         for name, region in library.variables.items():

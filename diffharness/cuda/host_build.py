@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import rewrite, signature
+from . import rewrite, signature, stand_ins
 from .errors import CompileError, NotEmulated, Unavailable
 from .source import INCLUDE, Source, cached, nvidia_headers
 
@@ -30,6 +30,7 @@ _COMPILE = [
         "-fmax-errors=5",
         "-fvisibility=hidden",
         "-ffunction-sections",
+        "-fdata-sections",
     ),
     # Higher levels load ahead of a condition and merge or copy calls, which would look like races
     # and diverging barriers.
@@ -39,16 +40,29 @@ _COMPILE = [
     *("-fsanitize=thread", "--param=tsan-distinguish-volatile=1"),
     "-fsanitize=alignment,bounds,return,float-cast-overflow,shift-exponent,integer-divide-by-zero",
 ]
-_WRAPPED = ("memcpy", "memmove", "memset", "malloc", "_Znwm", "_Znam", "__assert_fail")
+#: Leaves a gap around each `__device__` variable, for overruns to hit.
+_SPREAD = [f"--set-section-alignment={name}.*=65536" for name in (".data", ".bss")]
+_WRAPPED = (
+    "memcpy",
+    "memmove",
+    "memset",
+    "malloc",
+    "_Znwm",
+    "_Znam",
+    "__assert_fail",
+    "abort",
+    "exit",
+)
 _LINK = ["-shared", "-Wl,--gc-sections,-z,defs", *(f"-Wl,--wrap={name}" for name in _WRAPPED)]
 
 #: Headers whose device code is PTX or compiler built-ins.
 _DEVICE_HEADERS = re.compile(
-    r"/(cooperative_groups|mma\.h|cub/|thrust/|curand_kernel|cuda_(?:pipeline|awbarrier|fp[468])"
+    r"/(cooperative_groups|mma\.h|cub/|thrust/|curand_kernel|cuda_(?:pipeline|awbarrier)"
     r"|cuda/(?:std/)?(?:atomic|barrier|pipeline|semaphore|ptx)\b)"
 )
 _BUILT_IN = re.compile(
-    r"'(__\w+|atomic\w+|tex\w*[123]D\w*|surf\w+|clock64)' (?:was not declared|that)"
+    r"'(__\w+|atomic\w+|tex\w*[123]D\w*|surf\w+|clock64|erfc?invf?|normcdfinvf?|erfcxf?)' "
+    "was not declared"
 )
 
 
@@ -59,7 +73,7 @@ def compiler() -> tuple[str, str]:
     if sys.platform != "linux":
         raise Unavailable("cuda-host runs on Linux only.")
     path = shutil.which(os.environ.get("CXX") or "g++")
-    if path is None or not all(map(shutil.which, ("readelf", "addr2line"))):
+    if path is None or not all(map(shutil.which, ("readelf", "objcopy", "addr2line"))):
         raise Unavailable(f"cuda-host needs a C++ compiler, and found none. {remedy}")
     macros = _run([path, "-dM", "-E", "-xc++", "-"]).stdout
     version = re.search(r'__VERSION__ "((\d+)[^"]*)"', macros)
@@ -91,7 +105,7 @@ def kernels(source: Source, names: Sequence[str]) -> Path:
     flags = [
         *("-std=c++17", "-E", "-xc++", "-w", "-ftrack-macro-expansion=0", "-U_FORTIFY_SOURCE"),
         *(f"-I{folder}" for folder in source.include_dirs),
-        *(f"-isystem{folder}" for folder in [INCLUDE, *nvidia_headers()]),
+        *(f"-isystem{folder}" for folder in [INCLUDE, stand_ins.for_host(), *nvidia_headers()]),
         *(f"-D{macro}" for macro in source.macros),
         *("-include", "diffharness/prelude.h"),
     ]
@@ -109,13 +123,14 @@ def kernels(source: Source, names: Sequence[str]) -> Path:
         code, library = str(folder / "kernels.o"), str(folder / LIBRARY)
         compile_ = [path, *_COMPILE, "-xc++-cpp-output", "-c", "-", "-o", code]
         _check(_run(compile_, rewrite.to_cpp(text)), source.path)
+        _check(_run(["objcopy", *_SPREAD, code]), source.path)
         _check(_run([path, *_LINK, code, str(shared_runtime), "-o", library]), source.path)
         os.remove(code)
         listing = _run(["readelf", "--wide", "--segments", "--syms", library])
         (folder / SYMBOLS).write_text(_check(listing, library))
 
     rewriter = Path(rewrite.__file__).read_bytes()
-    return cached([text, rewriter, *_COMPILE, *_LINK, str(shared_runtime)], build)
+    return cached([text, rewriter, *_COMPILE, *_SPREAD, *_LINK, str(shared_runtime)], build)
 
 
 def _entries(names: Sequence[str]) -> str:

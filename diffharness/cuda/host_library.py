@@ -16,7 +16,7 @@ _RELOCATED = re.compile(r"^ +GNU_RELRO +\S+ (\S+) \S+ \S+ (\S+)", re.MULTILINE)
 _SYMBOL = re.compile(r"^ *\d+: (\w+) +(\w+) (OBJECT|TLS|FUNC) +\w+ +\w+ +\d+ (\S+)$", re.MULTILINE)
 
 #: Guards of static variables, and what the toolchain adds.
-_BOOKKEEPING = ("_ZGV", "__", "completed.", "DW.", "diffharness_")
+_BOOKKEEPING = ("_ZGV", "__dso", "__TMC", "__tls", "completed.", "DW.", "diffharness_")
 
 
 class Space(enum.IntEnum):
@@ -57,14 +57,18 @@ class Library:
         self.size = max(offset + size for offset, size, _ in segments)
         constant = [(at, size) for at, size, use in segments if "W" not in use]
         constant += [(int(at, 16), int(size, 16)) for at, size in _RELOCATED.findall(listing)]
+        self._unchecked = [Region("", Space.UNCHECKED, self.base + at, n) for at, n in constant]
         #: The `__device__` variables, by symbol, and the bytes that they start with.
-        self.variables = {
-            name: Region(f"the variable {_plain(name)}", Space.VARIABLE, self.base + offset, size)
-            for offset, size, kind, name in symbols
-            if kind == "OBJECT" and size and not name.startswith(_BOOKKEEPING)
-            if f"_ZGV{name[2:]}" not in offsets  # a reference to dynamic shared memory
-            if not any(0 <= offset - at < length for at, length in constant)
-        }
+        self.variables: dict[str, Region] = {}
+        for offset, size, kind, name in symbols:
+            if kind != "OBJECT" or not size or any(0 <= offset - at < n for at, n in constant):
+                continue
+            # What has a guard is a reference to dynamic shared memory.
+            if name.startswith(_BOOKKEEPING) or f"_ZGV{name[2:]}" in offsets:
+                self._unchecked.append(Region("", Space.UNCHECKED, self.base + offset, size))
+            else:
+                label = f"the variable {_plain(name)}"
+                self.variables[name] = Region(label, Space.VARIABLE, self.base + offset, size)
         self.initial = {
             name: ctypes.string_at(each.begin, each.size) for name, each in self.variables.items()
         }
@@ -91,11 +95,7 @@ class Library:
             )
             for offset, size, _, name in self._thread_local
         ]
-        return [
-            *shared,
-            *self.variables.values(),
-            Region("", Space.UNCHECKED, self.base, self.size),
-        ]
+        return [*shared, *self.variables.values(), *self._unchecked]
 
 
 #: A library is loaded once for each process, so its initial bytes are read before any launch.

@@ -1,4 +1,4 @@
-"""The three forms of CUDA syntax that no macro can turn into C++, rewritten after preprocessing.
+"""What no macro can turn from CUDA into C++, rewritten after preprocessing.
 
 Line breaks are kept, so that faults name the lines of the file as it was written.
 """
@@ -13,15 +13,24 @@ _MARKER = re.compile(r'^# \d+ "((?:[^"\\]|\\.)*)"((?: \d)*)$', re.MULTILINE)
 
 _TEXT = r""" "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)' """
 _SHARED = r"thread_local \s+ __attribute__\(\(aligned\(65536\),\ used\)\)"  # see prelude.h
+_NESTED = r"\( (?: [^()] | \( (?: [^()] | \([^()]*\) )* \) )* \)"
 _FORMS = re.compile(
     rf"""{_TEXT}
     | (?P<shared> (?: \bextern\b [^;{{}}]*? {_SHARED} | {_SHARED} \s* extern\b ) [^;]* ;)
+    | (?P<aligned> {_SHARED} ) \s* alignas \s* {_NESTED}
     | (?P<assembly> \b(?:asm|__asm|__asm__)\b [\s\w]* \( (?!\s*"") )
-    | (?P<launch> (?<![\w:]) (?!operator\b) [\w:]+ \s* (?:<[^;{{}}()<][^;{{}}()]*?>)? \s*
-                  <<< [^;]*? >>> \s* \( )
+    | (?P<launch> (?: \(\*\w+\) | (?<![\w:]) (?!operator\b) [\w:]+ ) \s*
+                  (?: <(?!<) (?: [^;{{}}()] | {_NESTED} )+? > )? \s* <<< [^;]*? >>> \s* \( )
+    | (?P<last_return> [;}}] \s* return \s* ; \s* \n \}} )
+    | (?P<early_return> \breturn \s* ; )
     """,
     re.VERBOSE,
 )
+_SPECIFIERS = re.compile(
+    rf"""\bextern\b (?:\s*"C")? | \bthread_local\b | \b(?:__attribute__|alignas) \s* {_NESTED}""",
+    re.VERBOSE,
+)
+_STRINGS = re.compile(_TEXT, re.VERBOSE)
 _BRACKETS = re.compile(rf"{_TEXT} | [()]", re.VERBOSE)
 _UNSIZED = re.compile(r"(\w+)\s*\[\s*\]((?:\s*\[[^\]]*\])*)")
 
@@ -46,16 +55,30 @@ def _stretches(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def _rewrite(text: str) -> str:
+    declared: set[str] = set()
     pieces, done = [], 0
     while form := _FORMS.search(text, done):
         end, new = form.end(), form[0]
         if form["shared"]:
-            new = re.sub(rf"\bextern\b | {_SHARED}", "", new, flags=re.VERBOSE)
-            new = "static " + _UNSIZED.sub(r"(&\1)[]\2 = diffharness::DynamicShared()", new)
+            new = _UNSIZED.sub(
+                r"(&\1)[]\2 = diffharness::DynamicShared()", _SPECIFIERS.sub("", new)
+            )
+            before = _STRINGS.sub("", text[: form.start()])
+            is_global = before.count("{") == before.count("}")
+            if is_global and new in declared:  # an extern may be declared again, a reference not
+                new = ""
+            else:
+                declared.update([new] if is_global else [])
+                new = f"static {new}"
+        elif form["aligned"]:  # less than what every shared variable gets
+            new = form["aligned"]
+        elif form["early_return"]:
+            new = "return diffharness::returns();"
         elif form["assembly"] or form["launch"]:
             end = _closing(text, end)
             what = "inline PTX" if form["assembly"] else "a launch from within a kernel"
-            new = f'diffharness_refuse("{what}")' + "\n" * text.count("\n", form.start(), end)
+            new = f'diffharness_refuse("{what}")'
+        new += "\n" * (text.count("\n", form.start(), end) - new.count("\n"))
         pieces += [text[done : form.start()], new]
         done = end
     return "".join([*pieces, text[done:]])

@@ -1,4 +1,4 @@
-"""Standard headers for NVRTC, which has none: libcu++'s, and the macros that those leave out."""
+"""Headers that let one file build for both devices."""
 
 from __future__ import annotations
 
@@ -27,21 +27,55 @@ _MACROS = {
         "M_PI": math.pi.hex(),
         "M_E": math.e.hex(),
         "M_LN2": math.log(2).hex(),
+        "M_LN10": math.log(10).hex(),
+        "M_LOG2E": math.log2(math.e).hex(),
+        "M_PI_2": (math.pi / 2).hex(),
+        "M_1_PI": (1 / math.pi).hex(),
+        "M_2_PI": (2 / math.pi).hex(),
+        "M_2_SQRTPI": (2 / math.sqrt(math.pi)).hex(),
         "M_SQRT2": math.sqrt(2).hex(),
         "M_SQRT1_2": math.sqrt(0.5).hex(),
     },
 }
 
 
-def folder() -> Path:
+_ALGORITHM = """#pragma once
+namespace std {
+template <class T> constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
+template <class T> constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+}
+"""
+
+_AS_HOST_CODE = """#pragma push_macro("__CUDACC__")
+#pragma push_macro("__CUDA_ARCH__")
+#undef __CUDACC__
+#undef __CUDA_ARCH__
+#include_next <{}>
+#pragma pop_macro("__CUDA_ARCH__")
+#pragma pop_macro("__CUDACC__")
+"""
+
+
+def for_host() -> Path:
+    """libcu++'s standard headers, in the versions for a host compiler."""
+    names = [f"cuda/std/{name}" for name in (*_CPP_HEADERS, *(f"c{n}" for n in _C_HEADERS))]
+    return _folder({name: _AS_HOST_CODE.format(name) for name in names})
+
+
+def for_nvrtc() -> Path:
+    """The standard headers, which NVRTC lacks: libcu++'s, and the macros that those leave out."""
     headers = dict.fromkeys(_EMPTY, "") | {name: _forward(name) for name in _CPP_HEADERS}
     for name in _C_HEADERS:
         macros = _MACROS.get(name, {}).items()
         defines = "".join(f"#ifndef {m}\n#define {m} {value}\n#endif\n" for m, value in macros)
         headers[f"c{name}"] = headers[f"{name}.h"] = _forward(f"c{name}") + defines
+    return _folder({**headers, "algorithm": _ALGORITHM})
 
+
+def _folder(headers: dict[str, str]) -> Path:
     def write(draft: Path) -> None:
         for name, text in headers.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text)
 
     return cached([json.dumps(headers)], write)

@@ -85,6 +85,19 @@ KERNEL(overrun_local) {
   y[i] = sums[t % 4];
 }
 
+__constant__ float weights[4] = {1, 2, 3, 4}, neighbours[4] = {5, 6, 7, 8};
+
+KERNEL(overrun_variable) {
+  THREAD;
+  const float* table = t % 2 ? weights : neighbours;
+  y[i] = table[t % 4 + kWrong];  // <- overrun_variable
+}
+
+KERNEL(volatile_add) {
+  THREAD;
+  static_cast<volatile float*>(y)[kWrong ? 0 : i] += x[i];  // <- volatile_add
+}
+
 KERNEL(plain_add) {
   THREAD;
   if (kWrong) y[0] += x[i];  // <- plain_add
@@ -149,7 +162,7 @@ KERNEL(no_fence) {
   THREAD;
   if (t > 0) return;
   y[1 + blockIdx.x] = x[i];
-  if (!kWrong) __threadfence();
+  kWrong ? __threadfence_block() : __threadfence();
   if (atomicInc(&arrivals, 1) == 1) y[0] = y[1] + y[2];  // <- no_fence
 }
 
@@ -157,6 +170,18 @@ KERNEL(skipped_barrier) {
   THREAD;
   if (t < 16 || !kWrong) __syncthreads();  // <- skipped_barrier
   y[i] = x[i];
+}
+
+KERNEL(barrier_under_a_guard) {
+  THREAD;
+  __shared__ float tile[64];
+  if (!kWrong && i >= 100) return;
+  if (i < 100) {
+    tile[t] = x[i];
+    __syncthreads();  // <- barrier_under_a_guard
+    y[i] = tile[t];
+  }
+  return;
 }
 
 __device__ void wait_for_block() { __syncthreads(); }

@@ -1,5 +1,6 @@
 // Right kernels in the idioms that a checker could mistake for faults.
 #include <cstdint>
+#include <cuda/std/limits>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -72,10 +73,37 @@ __global__ void last_block_sum(const float* x, float* partial, float* total) {
     for (int warp = 1; warp < blockDim.x / warpSize; ++warp) value += warps[warp];
     partial[blockIdx.x] = value;
     __threadfence();
-    is_last = atomicInc(&finished, gridDim.x - 1) == gridDim.x - 1;
+    is_last = atomicInc(&finished, gridDim.x) == gridDim.x - 1;
   }
   __syncthreads();
   if (is_last && t < gridDim.x) atomicAdd(total, partial[t]);
+  if (is_last && t == 0) finished = 0;
+}
+
+__global__ void locked_count(int* lock, volatile int* count) {
+  if (threadIdx.x > 0) return;
+  while (atomicCAS(lock, 0, 1)) {}
+  __threadfence();
+  *count = *count + 1;
+  __threadfence();
+  *static_cast<volatile int*>(lock) = 0;
+}
+
+extern __shared__ float spare[];
+extern __shared__ float spare[];
+
+__global__ void spellings(float* y) {
+  __shared__ alignas(16) float short_row[48];
+  __shared__ float square[8][8];
+  __shared__ float4 lanes[64];
+  extern __shared__ float words[] __attribute__((aligned(16)));
+  const int t = threadIdx.x;
+  float* own = &short_row[t];
+  if (t < 48) *own = t;
+  square[0][t] = lanes[t].y = words[t] = t;
+  __syncthreads();
+  const float4 vector = lanes[63 - t];
+  y[t] = short_row[t % 48] + square[t / 8][t % 8] + vector.y + spare[63 - t];
 }
 
 __global__ void largest(const float* x, float* result) {
@@ -134,6 +162,9 @@ __global__ void intrinsics(float x, float* y) {
   *y++ = min(x, 2.0) + max(1, 2u);
   *y++ = hsqrt(__half(x));
   *y++ = kPowers[int(x) - 2];
+  *y++ = __byte_perm(0x33221100, 0x77665544, 0x0052) + __dp4a(0x02ff, 0x0304, 1);
+  *y++ = __funnelshift_l(0x80000000, 1, 1) + __funnelshift_r(4, 0, 1) + (__brevll(1) >> 61);
+  *y++ = cospif(x + 1) + sinpif(x / 8) * norm3df(2, 3, 6) + rcbrtf(2 * x);
 #if __CUDA_ARCH__ >= 530
   *y++ = 1;
 #endif

@@ -33,8 +33,8 @@ struct Region : RegionSpec {
 std::vector<Region> regions;
 uint64_t shared_bytes;
 
-enum Mode { kLoad, kStore, kAtomicUpdate, kAtomicSwap };
-const char* const kVerbs[] = {"reads", "writes", "atomically updates", "atomically updates"};
+enum Mode { kLoad, kVolatileLoad, kStore, kVolatileStore, kAtomicUpdate, kAtomicSwap };
+const char* const kVerbs[] = {"reads", "reads", "writes", "writes", "atomically updates", "atomically updates"};
 
 // Threads may all store one same value. A hook runs before its store, so a store that would race
 // is judged afterwards, by whether it changed the bytes.
@@ -65,9 +65,10 @@ Fault located(Fault fault, uintptr_t address) {
   return fault;
 }
 
-// While `held` is an index past the end of an array: for how many more accesses. The one that uses
-// the index comes after those of the rest of its statement, and can name the array.
+// A local array is checked by its index alone, which is held for this many more accesses in case
+// it turns out to be for shared memory; and the array's length.
 int index_is_held;
+uint64_t held_length;
 
 [[noreturn]] __attribute__((noinline))
 void out_of_bounds(uintptr_t address, size_t size, Mode mode, void* code) {
@@ -102,7 +103,7 @@ __attribute__((noinline)) void refine(Region& region, int shift, void* code) {
 
 inline void check_load(Cell& cell, const Access& access, uintptr_t address, void* code) {
   if (!is_ordered(cell.store)) raise_fault(race(cell.store, kStore, kLoad, address, code));
-  if (!is_ordered(cell.atomic) && !(cell.atomic.site.code & kSwapFlag)) {
+  if (!is_ordered_atomic(cell.atomic) && !(cell.atomic.site.code & kSwapFlag)) {
     raise_fault(race(cell.atomic, kAtomicUpdate, kLoad, address, code));
   }
   const bool replaces_first = is_ordered(cell.loads[0]);
@@ -126,7 +127,7 @@ inline void check_store(Cell& cell, Access access, Mode mode, bool is_first, uin
     for (const Access& load : cell.loads) check(load, kLoad);
   }
   if (mode == kStore) {
-    check(cell.atomic, kAtomicUpdate);
+    if (!is_ordered_atomic(cell.atomic)) check(cell.atomic, kAtomicUpdate);
     cell.store = access;
   } else if (is_ordered(cell.atomic)) {
     access.site.code |= mode == kAtomicSwap ? kSwapFlag : 0;
@@ -142,10 +143,13 @@ void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void
   void* caller = thread.frames[std::clamp(thread.depth, 1, kMaxFrames) - 1];
   const auto within_library = [](void* at) { return uint32_t(uintptr_t(at) - launch.library); };
   const Access access{thread.id + 1, launch.tick, {within_library(code), within_library(caller)}};
-  if (mode != kLoad) {
-    judge_doubtful_store();
-    thread.last_store = thread.path * 31 + uintptr_t(code);
-  }
+  // In global memory, volatile is how kernels spell a flag: such a load may watch atomics, and a
+  // store after a fence is one. Any other volatile access is a plain one.
+  if (mode == kVolatileLoad && region.is_shared()) mode = kLoad;
+  if (mode == kVolatileStore) mode = thread.has_fenced && !region.is_shared() ? kAtomicUpdate : kStore;
+  if (mode == kVolatileLoad) thread.acquired = launch.tick;
+  if (mode >= kStore) judge_doubtful_store();
+  bool is_blank = region.is_shared() && mode != kStore;
   Cell* const first = region.cells + (offset >> shift);
   for (Cell* cell = first; cell < first + (size >> shift); ++cell) {
     bool is_unwritten = false;
@@ -155,35 +159,44 @@ void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void
       }
       is_unwritten = !cell->store.thread && !cell->atomic.thread;
     }
-    // Only the first granule counts, since a struct's padding is copied without being written.
-    if (is_unwritten && mode != kStore && cell == first && !held.kind) {
-      held = located(fault_at(kUninitialised, code, "%s shared memory that was never written", kVerbs[mode]), address);
-    }
+    is_blank &= is_unwritten;
     if (mode == kLoad) {
       check_load(*cell, access, address, code);
-    } else {
+    } else if (mode != kVolatileLoad) {
       check_store(*cell, access, mode, is_unwritten, address, size, code);
+    } else if (!is_ordered(cell->store)) {
+      raise_fault(race(cell->store, kStore, mode, address, code));
     }
+  }
+  // A read that is written in part is let through: padding and unused lanes are copied too.
+  if (is_blank && !held.kind) {
+    held = located(fault_at(kUninitialised, code, "%s shared memory that was never written", kVerbs[mode]), address);
   }
 }
 
 inline void check_access(const void* pointer, size_t size, Mode mode, void* code) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
-  const Thread* thread = launch.current;
+  Thread* thread = launch.current;
   if (!thread || !size) return;  // the library is being loaded
+  if (launch.interrupted) raise_fault(fault_at(kInterrupted, code, "is interrupted"), true);
   if (index_is_held && !--index_is_held) raise_held();
-  const bool on_stack = address - uintptr_t(thread->stack) < kStackSize;
-  for (auto region = regions.begin(); !on_stack; ++region) {
-    if (region == regions.end()) out_of_bounds(address, size, mode, code);
-    if (address - region->begin >= region->size) continue;
-    if (size > region->begin + region->size - address) out_of_bounds(address, size, mode, code);
-    if (region->space == kConstArgument && mode != kLoad) {
-      raise_fault(located(fault_at(kOutOfBounds, code, "writes through a pointer to const"), address));
-    }
-    if (region->space != kUnchecked && region->space != kConstArgument) {
-      check_cells(*region, address, size, mode, code);
-    }
-    return;
+  if (address - uintptr_t(thread->stack) < kStackSize) return;
+  const auto holds = [=](const Region& region) { return address - region.begin < region.size; };
+  const auto region = std::find_if(regions.begin(), regions.end(), holds);
+  if (region == regions.end() || size > region->begin + region->size - address) {
+    out_of_bounds(address, size, mode, code);
+  }
+  if (region->space == kUnchecked) return;
+  ++thread->steps;
+  ++thread->accesses;
+  if (index_is_held && region->space == kStaticShared && region->size % held_length == 0) {
+    held = {};  // a row of a shared array, used as if the array were flat
+    index_is_held = 0;
+  }
+  if (region->space != kConstArgument) {
+    check_cells(*region, address, size, mode, code);
+  } else if (mode >= kStore) {
+    raise_fault(located(fault_at(kOutOfBounds, code, "writes through a pointer to const"), address));
   }
 }
 

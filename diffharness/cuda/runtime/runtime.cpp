@@ -14,19 +14,18 @@
 
 namespace {
 
-// A thread that polls one address this often, with no change, waits for a thread that has not run.
-constexpr int kSpinLimit = 1 << 22;
+// A thread that reads one value this often, and nothing else, waits for a thread that has not run.
+constexpr int kSpinLimit = 1 << 18;
 
 void check_spin(const void* address, size_t size, void* code) {
-  static struct { const void* address; uint64_t value, thread; int count; } last;
-  if (!launch.current) return;
+  Thread* thread = launch.current;
+  if (!thread) return;
   uint64_t value = 0;
   memcpy(&value, address, std::min(size, sizeof value));
-  const uint64_t thread = uint64_t(launch.tick) << 32 | launch.current->id;
-  if (address != last.address || value != last.value || thread != last.thread) {
-    last = {address, value, thread, 0};
-  } else if (++last.count > kSpinLimit) {
-    last = {};
+  auto& last = thread->polled;
+  const bool again = address == last.address && value == last.value && thread->accesses == last.accesses + 1;
+  last = {address, value, thread->accesses, again ? last.count + 1 : 0};
+  if (last.count > kSpinLimit) {
     raise_fault(fault_at(kNotEmulated, code, "spinning until another thread changes a value"));
   }
 }
@@ -42,12 +41,19 @@ void check_alignment(uintptr_t address, size_t alignment, const char* type, void
   raise_fault(fault_at(kNotEmulated, code, "%s", what));
 }
 
-constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGINT};
 struct sigaction previous_actions[NSIG];
 pthread_t launching_thread;
 
 void on_signal(int number) {
-  if (!launch.current || !pthread_equal(pthread_self(), launching_thread)) {
+  const bool in_kernel = launch.current && pthread_equal(pthread_self(), launching_thread);
+  if (number == SIGINT) {  // the first ends the launch at its next check, the second at once
+    if (previous_actions[SIGINT].sa_handler == SIG_IGN) return;
+    if (launch.interrupted && in_kernel) raise_fault(fault_at(kInterrupted, nullptr, "is interrupted"), true);
+    launch.interrupted = true;
+    return;
+  }
+  if (!in_kernel) {
     sigaction(number, &previous_actions[number], nullptr);  // not ours: it happens again there
     return;
   }
@@ -93,6 +99,17 @@ struct TypeDescriptor { uint16_t kind, info; char name[1]; };
 struct TypeMismatch { SourceLocation at; const TypeDescriptor* type; unsigned char log_alignment, check; };
 struct BadIndex { SourceLocation at; const TypeDescriptor *array, *index; };
 
+// Whether an array of this type, as the sanitizer spells it, can have elements of this size.
+bool could_be(const char* type, uint64_t item) {
+  const std::pair<const char*, uint64_t> sizes[] = {
+      {"char [", 1}, {"bool [", 1}, {"short ", 2}, {"half [", 2}, {"bfloat16 [", 2},
+      {"long ", 8}, {"double [", 8}, {"float [", 4}, {"int [", 4}};
+  for (const auto& [name, size] : sizes) {
+    if (strstr(type, name)) return item == size;
+  }
+  return true;
+}
+
 }  // namespace
 
 extern "C" {
@@ -120,7 +137,7 @@ void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid
   launch.fault = fault;
   launch.library = library;
   launch.block_size = block->x * block->y * block->z;
-  launch.first_thread = launch.tick = 0;
+  launch.first_thread = launch.tick = launch.interrupted = 0;
   for (uint32_t each = 0; each < launch.block_size; ++each) {
     launch.threads[each] = {};
     launch.threads[each].index = {each % block->x, each / block->x % block->y, each / block->x / block->y};
@@ -144,8 +161,8 @@ void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid
   launch.current = nullptr;
   for (const Region& region : regions) free(region.cells);
   regions.clear();
-  thread_fences.clear();
-  block_fences.clear();
+  device_fences = block_fences = {};
+  if (launch.interrupted) fault->kind = kInterrupted;
 }
 
 // ---- What interface.h declares ----
@@ -187,7 +204,15 @@ void diffharness_atomic_store(void* address, const void* value, int size) {
   memcpy(address, value, size);
 }
 
-void diffharness_fence() { fence(); }
+void diffharness_fence(bool whole_device) {
+  (whole_device ? device_fences : block_fences).add(launch.current->id, ++launch.tick);
+  launch.current->has_fenced |= whole_device;
+}
+
+void diffharness_returns() {
+  if (launch.current) launch.current->steps_at_return = launch.current->steps;
+}
+
 void diffharness_trap(const char* why) { raise_fault(fault_at(kTrap, CALLER, "%s", why)); }
 void diffharness_refuse(const char* what) { refuse(CALLER, what); }
 
@@ -211,13 +236,15 @@ void __tsan_func_exit() {
   }
 }
 
-#define ACCESS_HOOKS(size)                                                                          \
-  void __tsan_read##size(void* address) { check_access(address, size, kLoad, CALLER); }             \
-  void __tsan_write##size(void* address) { check_access(address, size, kStore, CALLER); }           \
-  void __tsan_volatile_write##size(void* address) { check_access(address, size, kStore, CALLER); }  \
-  void __tsan_volatile_read##size(void* address) {                                                  \
-    check_access(address, size, kLoad, CALLER);                                                     \
-    check_spin(address, size, CALLER);                                                              \
+#define ACCESS_HOOKS(size)                                                               \
+  void __tsan_read##size(void* address) { check_access(address, size, kLoad, CALLER); }   \
+  void __tsan_write##size(void* address) { check_access(address, size, kStore, CALLER); } \
+  void __tsan_volatile_write##size(void* address) {                                       \
+    check_access(address, size, kVolatileStore, CALLER);                                  \
+  }                                                                                       \
+  void __tsan_volatile_read##size(void* address) {                                        \
+    check_access(address, size, kVolatileLoad, CALLER);                                   \
+    check_spin(address, size, CALLER);                                                    \
   }
 ACCESS_HOOKS(1)
 ACCESS_HOOKS(2)
@@ -246,6 +273,9 @@ void __wrap___assert_fail(const char* condition, const char*, unsigned, const ch
   raise_fault(fault_at(kTrap, CALLER, "fails the assertion %s", condition));
 }
 
+void __wrap_abort() { raise_fault(fault_at(kTrap, CALLER, "calls abort or exit")); }
+void __wrap_exit() __attribute__((alias("__wrap_abort")));
+
 void* __wrap_malloc(size_t size) {
   if (launch.current) refuse(CALLER, "malloc or new in a kernel");
   return malloc(size);
@@ -261,6 +291,16 @@ void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t address
 
 void __ubsan_handle_out_of_bounds(const BadIndex* data, uintptr_t index) {
   if (!launch.current) return;
+  // An array of this length may be a shared one. There it is the accesses that are checked, since
+  // forming an address past the end does no harm.
+  const char* bracket = strchr(data->array->name, '[');
+  held_length = std::max(bracket ? atoll(bracket + 1) : 0, 1ll);
+  const bool is_flat = bracket && !strchr(bracket + 1, '[');
+  for (const Region& region : regions) {
+    const bool fits = region.size % held_length == 0 &&
+                      (!is_flat || could_be(data->array->name, region.size / held_length));
+    if (region.space == kStaticShared && fits) return;
+  }
   raise_held();
   const bool is_int32 = data->index->info == (5 << 1 | 1);
   const long long value = is_int32 ? int32_t(index) : index;

@@ -13,47 +13,27 @@ void** kernel_arguments;
 // What the last barrier returns.
 int agreed_at_barrier, arrived_at_barrier;
 
-// The last stores of threads that exited while others went on to a barrier.
-struct Absentee {
-  uint64_t last_store;
-  Place barrier;
-};
-std::vector<Absentee> absentees;
-
-// The last store of a thread that has exited since the last barrier, for each different one.
-std::vector<const Thread*> just_exited;
+// A thread of this block that ran to the kernel's end. One that returns early is no longer live,
+// but this one has gone past any barrier that others still come to.
+const Thread* finished;
 
 void before_switch() {
+  if (launch.interrupted) raise_fault(fault_at(kInterrupted, nullptr, "is interrupted"), true);
   judge_doubtful_store();
   if (index_is_held) raise_held();
-}
-
-// A thread may return before a barrier. But if it ends with the same store as threads that did
-// wait, it went past the barrier, and was live all along.
-void check_exit(const Thread& thread) {
-  if (!thread.last_store) return;
-  for (const Absentee& absentee : absentees) {
-    if (absentee.last_store == thread.last_store) {
-      Fault fault = fault_at(kBarrier, nullptr, "goes past a barrier that other threads wait at");
-      fault.place = absentee.barrier;
-      fault.other = {thread.id, {}};
-      raise_fault(fault);
-    }
-  }
-  const auto same = [&](const Thread* other) { return other->last_store == thread.last_store; };
-  if (std::none_of(just_exited.begin(), just_exited.end(), same)) just_exited.push_back(&thread);
 }
 
 void run_thread() {
   kernel(kernel_arguments);
   before_switch();
-  check_exit(*launch.current);
+  if (!finished && launch.current->steps != launch.current->steps_at_return) finished = launch.current;
   launch.current->state = Thread::kExited;
   _longjmp(scheduler, 1);
 }
 
 void wait_as(Thread::State state, void* code) {
   before_switch();
+  ++launch.current->steps;
   launch.current->state = state;
   launch.current->waits_at = code;
   suspend();
@@ -138,31 +118,32 @@ bool pass_barrier() {
     }
   }
   if (!count) return false;
-  for (const Thread* absent : just_exited) {
-    absentees.push_back({absent->last_store, place_of(*waiting[0], waiting[0]->waits_at)});
-    absentees.back().barrier.thread = absent->id;
+  if (finished) {
+    Fault fault = fault_at(kBarrier, nullptr, "goes past a barrier that other threads wait at");
+    fault.other = fault.place = place_of(*waiting[0], waiting[0]->waits_at);
+    fault.place.thread = finished->id;
+    raise_fault(fault, true);
   }
-  just_exited.clear();
   order(waiting, count, 0);
   agreed_at_barrier = 0;
   arrived_at_barrier = count;
   for (int each = 0; each < count; ++each) {
     agreed_at_barrier += waiting[each]->value != 0;
     waiting[each]->state = Thread::kRunnable;
-    waiting[each]->last_store = 0;
   }
   return true;
 }
 
 void run_block() {
-  absentees.clear();
-  just_exited.clear();
+  finished = nullptr;
   launch.barrier_tick = ++launch.tick;
   for (uint32_t each = 0; each < launch.block_size; ++each) {
     Thread& thread = launch.threads[each];
     thread.state = Thread::kNew;
     thread.id = launch.first_thread + each;
-    thread.depth = thread.path = thread.acquired = thread.last_store = 0;
+    thread.depth = thread.path = thread.acquired = thread.steps_at_return = thread.has_fenced = 0;
+    thread.steps = 1;
+    thread.polled = {};
   }
   do {
     for (uint32_t first = 0; first < launch.block_size; first += kWarp) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <setjmp.h>
+#include <signal.h>
 
 #include <cstdarg>
 #include <cstdint>
@@ -22,7 +23,8 @@ constexpr int kWarp = 32;
 // host.py mirrors these five declarations.
 enum Space : int32_t { kArgument, kConstArgument, kVariable, kStaticShared, kDynamicShared, kUnchecked };
 enum FaultKind : int32_t {
-  kNoFault, kOutOfBounds, kRace, kBarrier, kMisaligned, kUninitialised, kTrap, kNotEmulated, kBadLaunch
+  kNoFault, kOutOfBounds, kRace, kBarrier, kMisaligned, kUninitialised, kTrap, kNotEmulated,
+  kBadLaunch, kInterrupted
 };
 
 struct RegionSpec {
@@ -70,8 +72,15 @@ struct Thread {
   uint32_t synced[kWarp];
   // The tick of its last atomic, which orders it after earlier fences.
   uint32_t acquired;
-  // Its last store since a barrier.
-  uint64_t last_store;
+  bool has_fenced;
+
+  // How often it has waited or used memory other than its stack, and that count at its last
+  // `return;`. They are equal at the exit of a thread that returned early.
+  uint64_t steps, steps_at_return;
+
+  // What it has been reading with nothing else in between.
+  struct { const void* address; uint64_t value, accesses; int count; } polled;
+  uint64_t accesses;
 };
 
 struct Launch {
@@ -83,6 +92,7 @@ struct Launch {
   uint32_t tick, barrier_tick;
   Thread threads[1024];
   Thread* current;
+  volatile sig_atomic_t interrupted;
 } launch;
 
 Place place_of(const Thread& thread, void* code) {

@@ -29,6 +29,7 @@ inline float4 sum(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z,
   }
 #define DIFFHARNESS_ATOMIC(name, T, next)       \
   DIFFHARNESS_ONE_SCOPE(name, T, next)          \
+  DIFFHARNESS_ONE_SCOPE(name##_block, T, next)  \
   DIFFHARNESS_ONE_SCOPE(name##_system, T, next)
 #define DIFFHARNESS_COMPARE_AND_SWAP(T)                                             \
   inline T atomicCAS(T* address, T compare, T value) {                              \
@@ -67,9 +68,9 @@ DIFFHARNESS_ATOMIC(atomicSub, unsigned, old - value)
 DIFFHARNESS_ATOMIC(atomicInc, unsigned, old >= value ? 0 : old + 1)
 DIFFHARNESS_ATOMIC(atomicDec, unsigned, old == 0 || old > value ? value : old - 1)
 
-inline void __threadfence() { diffharness_fence(); }
-inline void __threadfence_system() { diffharness_fence(); }
-inline void __threadfence_block() { diffharness_fence(); }
+inline void __threadfence() { diffharness_fence(true); }
+inline void __threadfence_system() { diffharness_fence(true); }
+inline void __threadfence_block() { diffharness_fence(false); }
 
 #define DIFFHARNESS_LOAD(name) template <class T> T name(const T* address) { return *address; }
 #define DIFFHARNESS_STORE(name) \

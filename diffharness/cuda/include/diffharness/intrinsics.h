@@ -29,6 +29,15 @@ inline float rsqrtf(float x) { return rsqrt(double(x)); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
 inline float normcdff(float x) { return normcdf(double(x)); }
+// Macros, since newer C libraries declare these names too.
+inline double sinpi_(double x) { return x == rint(x) ? 0 * x : sin(M_PI * remainder(x, 2)); }
+#define sinpi sinpi_
+#define cospi(x) sinpi_(0.5 - fabs(remainder(double(x), 2)))
+#define sinpif(x) float(sinpi_(x))
+#define cospif(x) float(cospi(x))
+inline void sincospif(float x, float* sine, float* cosine) { *sine = sinpif(x), *cosine = cospif(x); }
+inline float rcbrtf(float x) { return 1 / cbrt(double(x)); }
+inline float norm3df(float a, float b, float c) { return hypot(hypot(double(a), double(b)), double(c)); }
 inline void sincos(float x, float* sine, float* cosine) { sincosf(x, sine, cosine); }
 inline float fdividef(float a, float b) { return a / b; }
 inline float __fdividef(float a, float b) { return a / b; }
@@ -109,6 +118,7 @@ DIFFHARNESS_CONVERT_ROUNDED(__bfloat162int, __nv_bfloat16, int, INT_MIN, INT_MAX
 inline float __int2float_rn(int x) { return x; }
 inline float __uint2float_rn(unsigned x) { return x; }
 inline float __ll2float_rn(long long x) { return x; }
+inline float __ull2float_rn(unsigned long long x) { return x; }
 inline float __double2float_rn(double x) { return x; }
 inline double __int2double_rn(int x) { return x; }
 
@@ -129,6 +139,26 @@ inline unsigned __brev(unsigned x) {
   unsigned reversed = 0;
   for (int bit = 0; bit < 32; ++bit) reversed |= (x >> bit & 1) << (31 - bit);
   return reversed;
+}
+inline unsigned long long __brevll(unsigned long long x) {
+  return uint64_t(__brev(x)) << 32 | __brev(x >> 32);
+}
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t(high) << 32 | low) << (by & 31) >> 32;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t(high) << 32 | low) >> (by & 31);
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  unsigned result = 0;
+  for (int byte = 0; byte < 4; ++byte) {
+    result |= uint8_t((uint64_t(high) << 32 | low) >> 8 * (selectors >> 4 * byte & 7)) << 8 * byte;
+  }
+  return result;
+}
+inline int __dp4a(int a, int b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += int8_t(a >> shift) * int8_t(b >> shift);
+  return sum;
 }
 
 // The half functions that NVIDIA's headers have for the device alone.

@@ -39,6 +39,15 @@ extern const dim3 blockDim, gridDim;
 }
 constexpr int warpSize = 32;
 #define __DEVICE_LAUNCH_PARAMETERS_H__
+#define __DEVICE_FUNCTIONS_H__
+
+// Overloads that only nvcc has, for host code in the file, which is never run.
+template <class... A> cudaError_t cudaFuncSetAttribute(void (*)(A...), cudaFuncAttribute, int);
+template <class... A> cudaError_t cudaFuncSetCacheConfig(void (*)(A...), cudaFuncCache);
+template <class T>
+cudaError_t cudaMemcpyToSymbol(const T&, const void*, size_t, size_t = 0, cudaMemcpyKind = {});
+template <class T>
+cudaError_t cudaMemcpyFromSymbol(void*, const T&, size_t, size_t = 0, cudaMemcpyKind = {});
 
 #include "interface.h"
 #include "signature.h"
@@ -47,6 +56,10 @@ constexpr int warpSize = 32;
 #include "warp.h"
 
 namespace diffharness {
+
+constexpr void returns() {
+  if (!__builtin_is_constant_evaluated()) diffharness_returns();
+}
 
 // What an `extern __shared__` array is bound to.
 struct DynamicShared {
