@@ -68,7 +68,7 @@ class CudaAdapter:
             except Unavailable as error:
                 self._absent[device] = str(error)
         if not self._modules:
-            raise MissingFramework(" And ".join(self._absent.values()))
+            raise MissingFramework(self._absent["cuda-host"])
 
     def versions(self) -> Mapping[str, str]:
         return {"diffharness": diffharness.__version__}
