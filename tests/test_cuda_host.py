@@ -154,7 +154,6 @@ def test_ctrl_c_ends_a_kernel_that_does_not(tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert process.stdout.readline() == "go\n"
         process.send_signal(signal.SIGINT)
