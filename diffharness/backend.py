@@ -32,10 +32,9 @@ class Backend:
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
 
     @staticmethod
-    def in_worker(adapter: str, timeout: float, label: str | None = None) -> Backend:
-        label = label or adapter
-        start = functools.partial(Worker, label, registry.adapter(adapter), timeout)
-        return Backend(label, adapter, start)
+    def in_worker(adapter: str, timeout: float) -> Backend:
+        start = functools.partial(Worker, adapter, registry.adapter(adapter), timeout)
+        return Backend(adapter, adapter, start)
 
     def fresh(self) -> Backend:
         return Backend(self.label, self.adapter, self._start)

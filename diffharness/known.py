@@ -104,8 +104,9 @@ def match(
         ):
             return entry
     # One case can meet several flaws of a kernel at once. The fewest that reproduce it are blamed.
+    models: Mapping[str, Model] = registry.load("models")
     for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
-        simulate = registry.load("models")[model].simulate
+        simulate = models[model].simulate
         flaws = dict.fromkeys(e.model[1] for e in near if e.model and e.model[0] == model)
         for count in range(1, len(flaws) + 1):
             for chosen in itertools.combinations(flaws, count):

@@ -43,7 +43,7 @@ class Driver:
             ) from error
         self._core, self._driver = core, driver
         self._stream = self._device.create_stream()
-        self.arch, self.name = f"sm_{self._device.arch}", self._device.name
+        self.arch = f"sm_{self._device.arch}"
 
     def load(self, code: bytes, symbols: Mapping[str, str]) -> dict[str, Any]:
         module = self._core.ObjectCode.from_cubin(code)
