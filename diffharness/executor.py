@@ -8,7 +8,6 @@ copy of the inputs, with the same strides.
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import signal
 import socket
@@ -82,8 +81,8 @@ class InProcess:
         return _description(worker.describe(self._adapter))
 
     def run(self, call: Call, device: str, grad_outputs: Sequence[Array] | None = None) -> Outcome:
-        request = _copy(_request(call, device, grad_outputs))
-        return _outcome(_copy(worker.answer(self._adapter, request)))
+        request = wire.copy(_request(call, device, grad_outputs))
+        return _outcome(wire.copy(worker.answer(self._adapter, request)))
 
     def close(self) -> None:
         pass
@@ -191,10 +190,6 @@ class Worker:
 def _request(call: Call, device: str, grad_outputs: Sequence[Array] | None) -> dict[str, Any]:
     grads = None if grad_outputs is None else list(grad_outputs)
     return {"call": vars(call), "device": device, "grad_outputs": grads}
-
-
-def _copy(message: Any) -> Any:
-    return wire.unpack(io.BytesIO(b"".join(wire.pack(message))).readinto)
 
 
 def _outcome(reply: Mapping[str, Any]) -> Outcome:

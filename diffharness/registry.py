@@ -8,7 +8,8 @@ from importlib import metadata
 from typing import Any
 
 from .adapter import AdapterSpec
-from .errors import UnknownName, UsageError
+from .errors import MissingFramework, UnknownName, UsageError
+from .framework import Framework
 from .matrix import Family
 from .op import Op
 
@@ -53,6 +54,28 @@ def adapter(name: str) -> AdapterSpec:
     if name not in adapters():
         raise UnknownName("backend", name, adapters())
     return adapters()[name]
+
+
+def framework_names() -> list[str]:
+    return sorted(metadata.entry_points(group="diffharness.frameworks").names)
+
+
+def check_framework(name: object) -> None:
+    if name not in framework_names():
+        raise UnknownName("framework", name, framework_names())
+
+
+@functools.cache
+def framework(name: str) -> Framework:
+    """Imports this framework, and no other."""
+    check_framework(name)
+    try:
+        loaded: Framework = metadata.entry_points(group="diffharness.frameworks")[name].load()()
+    except ModuleNotFoundError as error:
+        raise MissingFramework(
+            f"the framework {name!r} needs {error.name}, which is not installed."
+        ) from error
+    return loaded
 
 
 @functools.cache

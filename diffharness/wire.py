@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import struct
 from collections.abc import Callable
@@ -43,3 +44,8 @@ def unpack(read_into: Callable[[memoryview], int]) -> Any:
     sizes, body = json.loads(read(length).tobytes())
     buffers = [read(size) for size in sizes]
     return codec.decode(body, buffers.__getitem__)
+
+
+def copy(message: Any) -> Any:
+    """The message as the other side would get it: in memory of its own, with the same strides."""
+    return unpack(io.BytesIO(b"".join(pack(message))).readinto)

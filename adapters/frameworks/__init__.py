@@ -1,0 +1,1 @@
+"""The frameworks in which an author's function may be written. Each is imported when named."""

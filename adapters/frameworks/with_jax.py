@@ -1,0 +1,71 @@
+"""Functions of JAX arrays, differentiated by `jax.vjp`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib.version
+import numpy as np
+
+from diffharness.dtypes import FLOATS, Array
+from diffharness.framework import Function, check_count, results_of
+
+
+class Jax:
+    dtypes: Collection[str] = FLOATS
+    features: Collection[str] = ()
+    differentiates = True
+
+    def versions(self) -> Mapping[str, str]:
+        return {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__}
+
+    def devices(self) -> Collection[str]:
+        try:
+            jax.devices("cuda")
+        except RuntimeError:  # no NVIDIA GPU, or no plugin for it
+            return ("cpu",)
+        return ("cpu", "cuda")
+
+    def call(self, function: Function, inputs: Sequence[Any], device: str) -> list[Array]:
+        with _placed(inputs, device) as arrays:
+            return [np.array(result) for result in _results(function(*arrays))]
+
+    def pull_back(
+        self,
+        function: Function,
+        inputs: Sequence[Any],
+        wrt: Sequence[int],
+        grad_outputs: Sequence[Array],
+        device: str,
+    ) -> list[Array]:
+        with _placed([list(inputs), list(grad_outputs)], device) as (arrays, upstream):
+
+            def floating(*varied: Any) -> list[Any]:
+                given = dict(zip(wrt, varied, strict=True))
+                results = _results(function(*(given.get(i, a) for i, a in enumerate(arrays))))
+                return [each for each in results if jnp.issubdtype(each.dtype, jnp.floating)]
+
+            results, pull = jax.vjp(floating, *(arrays[index] for index in wrt))
+            check_count(results, upstream)
+            # As in torch. A result of the wrong dtype is the forward check's finding.
+            upstream = [grad.astype(y.dtype) for grad, y in zip(upstream, results, strict=True)]
+            return [np.array(grad) for grad in pull(upstream)]
+
+
+def _results(returned: Any) -> list[Any]:
+    return results_of(returned, jax.Array, "jax.Array")
+
+
+@contextlib.contextmanager
+def _placed(inputs: Sequence[Any], device: str) -> Iterator[list[Any]]:
+    """The inputs as JAX arrays. x64 is on for a call that needs it, and for that call alone."""
+    wide = any(array.dtype.itemsize == 8 for array in jax.tree.leaves(list(inputs)))
+    with contextlib.ExitStack() as stack:
+        if wide:
+            stack.enter_context(jax.enable_x64(True))
+        stack.enter_context(jax.default_device(jax.devices(device)[0]))
+        yield jax.tree.map(lambda array: jax.device_put(np.array(array)), list(inputs))

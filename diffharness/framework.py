@@ -1,0 +1,65 @@
+"""How an author's function is called in its own framework, on NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol
+
+from .dtypes import Array
+
+Function = Callable[..., Any]
+
+
+class Framework(Protocol):
+    """A `diffharness.frameworks` entry point. It leaves the framework's global state as it was.
+
+    An input is an array or a list of arrays, in memory that the call may keep or change.
+    """
+
+    #: The float types that it has.
+    dtypes: Collection[str]
+    #: "strides", if its arrays can be other than contiguous.
+    features: Collection[str]
+    #: Whether `pull_back` can differentiate a function.
+    differentiates: bool
+
+    def versions(self) -> Mapping[str, str]: ...
+
+    def devices(self) -> Collection[str]: ...
+
+    def call(self, function: Function, inputs: Sequence[Any], device: str) -> list[Array]:
+        """The results of `function(*inputs)`, which returns one array or a sequence of them."""
+
+    def pull_back(
+        self,
+        function: Function,
+        inputs: Sequence[Any],
+        wrt: Sequence[int],
+        grad_outputs: Sequence[Array],
+        device: str,
+    ) -> list[Array]:
+        """The gradient of each input in `wrt`, given one upstream for each floating result.
+
+        It is zero for an input that the results do not depend on.
+        """
+
+
+def results_of(returned: Any, kind: type | tuple[type, ...], name: str) -> list[Any]:
+    """What a function returned, as a list of the framework's arrays."""
+    results = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+    for result in results:
+        if not isinstance(result, kind):
+            found = "None" if result is None else f"a {_name(type(result))}"
+            within = "" if result is returned else f"a {type(returned).__name__} that holds "
+            raise TypeError(f"expected a {name} as the result, got {within}{found}")
+    return results
+
+
+def check_count(results: Sequence[Any], grad_outputs: Sequence[Any]) -> None:
+    if len(results) != len(grad_outputs):
+        raise TypeError(f"expected {len(grad_outputs)} floating result(s), got {len(results)}")
+
+
+def _name(kind: type) -> str:
+    package = kind.__module__.partition(".")[0]
+    return kind.__name__ if package == "builtins" else f"{package}.{kind.__name__}"
