@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from diffharness.dtypes import Array
-
-#: What lies between the elements of a sliced array, for a wrong stride to find.
-_GAP = 77
+from diffharness.strides import GAP
 
 
 def lay_out(array: Array, memory: str) -> Array:
@@ -22,16 +20,14 @@ def lay_out(array: Array, memory: str) -> Array:
     if memory == "broadcast":  # the gradient of a plain sum: one value, with strides of 0
         return np.broadcast_to(array.ravel()[:1].copy(), array.shape)
     if memory == "offset":  # contiguous, but not at the start of its memory, and so not aligned
-        view = np.full(array.size + 1, _GAP, array.dtype)[1:].reshape(array.shape)
+        view = np.full(array.size + 1, GAP, array.dtype)[1:].reshape(array.shape)
     elif memory == "narrowed":  # as x[:, :C] is, or the gradient of a concatenation
         if array.ndim == 1:
             return array
-        view = np.full((len(array), array.shape[1] + 2, *array.shape[2:]), _GAP, array.dtype)[
-            :, :-2
-        ]
+        view = np.full((len(array), array.shape[1] + 2, *array.shape[2:]), GAP, array.dtype)[:, :-2]
     else:
         assert memory == "sliced", memory
         shape = [*(side + 1 for side in array.shape[:-1]), 2 * array.shape[-1] + 1]
-        view = np.full(shape, _GAP, array.dtype)[*[slice(1, None)] * (array.ndim - 1), 1::2]
+        view = np.full(shape, GAP, array.dtype)[*[slice(1, None)] * (array.ndim - 1), 1::2]
     view[...] = array
     return view

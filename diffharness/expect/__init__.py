@@ -6,7 +6,7 @@ accept a value between two legal answers (`AnyOf`, `Choices`) and any sum over t
 """
 
 from .alternatives import AnyOf, Choices
-from .base import Comparison, Expectation
+from .base import Claim, Comparison, Expectation
 from .bounded import FINAL_ROUNDING, UNDERFLOW, Bounded
 from .ties import TiedSums, connected
 
@@ -16,6 +16,7 @@ __all__ = [
     "AnyOf",
     "Bounded",
     "Choices",
+    "Claim",
     "Comparison",
     "Expectation",
     "TiedSums",

@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..dtypes import Array
-from .base import Comparison, Expectation
+from .base import Claim, Comparison, Expectation, Index
 from .bounded import Bounded
 
 #: The most combinations that `Choices` tries one by one.
@@ -56,6 +56,10 @@ class AnyOf:
 
     def admits(self, got: Array) -> bool:
         return self.compare(got).ok
+
+    def claims(self, index: Index) -> Sequence[Claim]:
+        rows = range(self.starts[index[0]], self.starts[index[0] + 1])
+        return [_either(index, (self.rows.claims((row, *index[1:]))[0] for row in rows))]
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,15 @@ class Choices:
         """Under the exact choices; the others matter only to `compare`."""
         return self._exact.admits(got)
 
+    def claims(self, index: Index) -> Sequence[Claim]:
+        if not self.reach[index]:
+            exact = self._exact.claims(index)
+            return [each for each in exact if not any(self.reach[cell] for cell in each.cells)]
+        if math.prod(self.counts) > MAX_COMBINATIONS:
+            return [Claim([index], [(-math.inf, math.inf)])]
+        choices = itertools.product(*map(range, self.counts))
+        return [_either(index, (self.build(choice).claims(index)[0] for choice in choices))]
+
     def _descend(self, got: Array) -> Comparison:
         choice, best = [0] * len(self.counts), self._exact.compare(got)
         options = [(term, n) for term, count in enumerate(self.counts) for n in range(count)]
@@ -117,6 +130,10 @@ class Choices:
                     if _misfit(comparison) < _misfit(best):
                         choice, best, improved = trial, comparison, True
         return best
+
+
+def _either(index: Index, claims: Iterable[Claim]) -> Claim:
+    return Claim([index], list(dict.fromkeys(ends for claim in claims for ends in claim.ranges)))
 
 
 def _misfit(comparison: Comparison) -> tuple[int, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -40,6 +40,21 @@ class Comparison:
         return sum(self.parts.values(), np.zeros(self.error.shape))
 
 
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What holds for every right result: the sum of these elements is in one of these ranges."""
+
+    cells: Sequence[Index]
+    ranges: Sequence[tuple[float, float]]
+
+    def holds(self, got: Array) -> bool:
+        total = sum(float(got[cell]) for cell in self.cells)
+        return any(low <= total <= high for low, high in self.ranges)
+
+
 class Expectation(Protocol):
     @property
     def value(self) -> Array:
@@ -54,6 +69,9 @@ class Expectation(Protocol):
 
     def admits(self, got: Array) -> bool:
         """Whether `got` is right, without the effort of saying how it is wrong."""
+
+    def claims(self, index: Index) -> Sequence[Claim]:
+        """What a script can assert about one element. The first is about that element alone."""
 
 
 def over(error: Array, bound: Array) -> Array:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..dtypes import Array
 from ..precision import Precision
-from .base import Comparison, over
+from .base import Claim, Comparison, Index, over
 
 # The parts of a bound that do not grow with the roundoff of the arithmetic.
 FINAL_ROUNDING = "final rounding"
@@ -46,3 +46,16 @@ class Bounded:
 
     def admits(self, got: Array) -> bool:
         return self.compare(got).ok
+
+    def claims(self, index: Index) -> Sequence[Claim]:
+        precision, shape = self.precision, self.value.shape
+        low, high = (float(end[index]) for end in self.span or (self.value, self.value))
+        slack = sum(float(np.broadcast_to(part, shape)[index]) for part in self.parts.values())
+        low, high = low - slack, high + slack
+        flushable = low < precision.smallest_normal and high > -precision.smallest_normal
+        if slack > 0:
+            rounding = float(precision.half_ulp(np.array(max(abs(low), abs(high)))))
+            low = -np.inf if low < -precision.largest else np.nextafter(low - rounding, -np.inf)
+            high = np.inf if high > precision.largest else np.nextafter(high + rounding, np.inf)
+        zero = [(0.0, 0.0)] if flushable and not low <= 0 <= high else []
+        return [Claim([index], [(float(low), float(high)), *zero])]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..dtypes import Array
-from .base import Comparison, over
+from .base import Claim, Comparison, Index, over
 from .bounded import Bounded
 
 
@@ -63,6 +64,24 @@ class TiedSums:
 
     def admits(self, got: Array) -> bool:
         return self.compare(got).ok
+
+    def claims(self, index: Index) -> Sequence[Claim]:
+        shape = self.value.shape
+        claims = list(self.each.claims(index))
+        for group in self.groups[self.cells == np.ravel_multi_index(index, shape)]:
+            flat = self.cells[self.groups == group]
+            # A cell's bound is largest at an end of its range.
+            ends = self.each.span or (self.value,)
+            slack = sum(
+                self.each.compare(end).bound.flat[flat].sum()
+                + len(flat) * np.finfo(np.float64).eps * np.abs(end.flat[flat]).sum()
+                for end in ends
+            )
+            slack += len(flat) * self.each.precision.smallest_normal
+            cells = [tuple(map(int, np.unravel_index(cell, shape))) for cell in flat]
+            low, high = self.low[group] - slack, self.high[group] + slack
+            claims.append(Claim(cells, [(float(low), float(high))]))
+        return claims
 
     def _sum(self, array: Array) -> Array:
         return np.bincount(self.groups, array.flat[self.cells], len(self.low))
