@@ -39,8 +39,8 @@ class TorchvisionAdapter:
         inputs = list(call.inputs.values())
         return _TORCH.pull_back(_function(call), inputs, [0], grad_outputs, device)
 
-    def functions(self) -> Mapping[str, str]:
-        return {op: f"torch:torchvision.ops:{op}" for op in _OPS}
+    def functions(self) -> Mapping[str, Mapping[str, str]]:
+        return {op: {"framework": "torch", "forward": f"torchvision.ops:{op}"} for op in _OPS}
 
 
 def _function(call: Call) -> Function:

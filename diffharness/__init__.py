@@ -1,21 +1,53 @@
 """Differential testing of tensor ops, with no tolerance to set.
 
-The names in `__all__`, here and in `diffharness.cuda`, are the public Python interface; the other
-submodules are internal. Importing this package imports no framework, not even NumPy.
+The names in `__all__`, here and in `diffharness.cuda` and `diffharness.extend`, are the public
+Python interface; the other submodules are internal. Importing this package imports no framework,
+not even NumPy.
 """
 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .adapter import Adapter, AdapterSpec, Call, Support
+from .errors import Unsupported, UsageError
 
-__all__ = ["Adapter", "AdapterSpec", "Call", "Support"]
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from .anyop import check_backward, compare
+    from .author.check import check
+    from .author.suite import suite
+    from .result import Finding, Result
+
+__all__ = [
+    "Adapter",
+    "AdapterSpec",
+    "Call",
+    "Finding",
+    "Result",
+    "Support",
+    "Unsupported",
+    "UsageError",
+    "check",
+    "check_backward",
+    "compare",
+    "suite",
+]
+__version__ = "0.2.0"
+
+_HOMES = {
+    "Finding": "result",
+    "Result": "result",
+    "check": "author.check",
+    "check_backward": "anyop",
+    "compare": "anyop",
+    "suite": "author.suite",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "cuda":
-        return importlib.import_module(f"{__name__}.cuda")
+    if name in ("cuda", "extend"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

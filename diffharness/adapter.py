@@ -39,6 +39,8 @@ class Support:
     backward: bool = True
     #: The kinds of invalid input on which the framework raises.
     rejects: Collection[str] = ()
+    #: The kinds of valid call that it does not take, such as "numpy_scalars" or "aligned".
+    unsupported: Collection[str] = ()
 
 
 class Adapter(Protocol):

@@ -7,13 +7,15 @@ import functools
 import importlib.util
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from . import registry
+from . import dtypes, registry
 from .adapter import Support
 from .case import Case
 from .errors import MissingFramework, UnknownName, UsageError
 from .executor import Crashed, Executor, Outcome, Returned, Worker
-from .op import conventions_of
+from .op import check_names, conventions_of, traits_of
 from .settings import Settings
 from .worker import arrays_in
 
@@ -25,9 +27,30 @@ _EARLIER_BYTES = 2**24
 Earlier = tuple[Case, str]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a script finds what a backend runs: "FILE.py:NAME" or "MODULE:NAME"."""
+
+    #: A framework's name, or "adapter" if `forward` is an adapter's class.
+    framework: str
+    #: Empty for a function that cannot be imported.
+    forward: str
+    #: None if the framework differentiates `forward`.
+    backward: str | None = None
+    #: Whether `backward` takes the inputs before the upstream gradients.
+    inputs_first: bool = False
+
+
 class Backend:
-    def __init__(self, label: str, adapter: str, start: Callable[[], Executor]) -> None:
-        self.label, self.adapter, self._start = label, adapter, start
+    def __init__(
+        self,
+        label: str,
+        adapter: str,
+        start: Callable[[], Executor],
+        function: Origin | None = None,
+    ) -> None:
+        """`function` is an author's own, where no installed adapter has the name `adapter`."""
+        self.label, self.adapter, self._start, self.function = label, adapter, start, function
         self.executor = start()
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
 
@@ -37,7 +60,7 @@ class Backend:
         return Backend(adapter, adapter, start)
 
     def fresh(self) -> Backend:
-        return Backend(self.label, self.adapter, self._start)
+        return Backend(self.label, self.adapter, self._start, self.function)
 
     def close(self) -> None:
         self.executor.close()
@@ -49,6 +72,23 @@ class Backend:
     @functools.cached_property
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
         return self.executor.describe().supports
+
+    @property
+    def isolated(self) -> bool:
+        """Whether `fresh` forgets the calls made so far."""
+        return isinstance(self.executor, Worker)
+
+    @functools.cached_property
+    def _functions(self) -> Mapping[str, Mapping[str, Any]]:
+        return self.executor.describe().functions
+
+    def origin(self, op: str) -> Origin:
+        if self.function:
+            return replace(self.function, **self._functions[op])
+        if op in self._functions:
+            return Origin(**self._functions[op])
+        spec = registry.adapters().get(self.adapter)
+        return Origin("adapter", spec.target if spec else "")
 
     def conventions(self, op: str, device: str) -> dict[str, str]:
         return conventions_of(registry.op(op), self.supports[device][op].conventions)
@@ -69,6 +109,10 @@ class Backend:
             return "no backward"
         if case.figures and case.figures.conventions != self.conventions(call.op, device):
             return "other conventions than the figures"
+        traits = traits_of(registry.op(call.op))
+        for name in support.unsupported:
+            if traits[name](call):
+                return f"no {name}"
         needs = set(registry.op(call.op).features(call))
         values = [*call.inputs.values(), case.grad_outputs if check == "backward" else None]
         if not all(array.flags.c_contiguous for value in values for array in arrays_in(value)):
@@ -89,7 +133,7 @@ class Backend:
         elif outcomes:
             self._earlier.append((case, device))
             while (
-                len(self._earlier) > 1 and sum(_bytes(c) for c, _ in self._earlier) > _EARLIER_BYTES
+                len(self._earlier) > 1 and sum(c.bytes for c, _ in self._earlier) > _EARLIER_BYTES
             ):
                 self._earlier.popleft()
         return outcomes
@@ -98,11 +142,6 @@ class Backend:
     def earlier(self) -> Sequence[Earlier]:
         """The last cases that the present worker ran."""
         return list(self._earlier)
-
-
-def _bytes(case: Case) -> int:
-    values = [*case.call.inputs.values(), case.grad_outputs]
-    return sum(array.nbytes for value in values for array in arrays_in(value))
 
 
 def names(settings: Settings) -> list[str]:
@@ -136,9 +175,13 @@ def started(settings: Settings) -> Iterator[list[Backend]]:
 
 def _validate(backend: Backend) -> None:
     for device, ops in backend.supports.items():
-        for op in ops:
+        for name, support in ops.items():
             try:
-                backend.conventions(op, device)
+                op = registry.op(name)
+                backend.conventions(name, device)
+                check_names("dtype", support.dtypes, dtypes.NAMES)
+                check_names(f"layout of {name}", support.layouts, op.layouts)
+                check_names(f"kind of call of {name}", support.unsupported, traits_of(op))
             except UnknownName as error:
                 raise UsageError(f"backend {backend.label!r} declares an {error}") from error
 

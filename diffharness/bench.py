@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from . import backend, known_file
 from .backend import Backend
 from .engine import Engine, places
 from .known import Divergence
-from .outdir import OutDir
 from .records import Record
 from .selection import Selection
 from .settings import Settings
+from .shelf import Store
+from .study.diagnose import Diagnoser, Diagnosis
+from .study.dumper import Dumper
 
 
 def divergences(settings: Settings) -> list[Divergence]:
@@ -22,17 +24,19 @@ def divergences(settings: Settings) -> list[Divergence]:
 
 
 class Bench:
-    def __init__(self, settings: Settings, backends: Sequence[Backend]) -> None:
+    def __init__(self, settings: Settings, backends: Sequence[Backend], store: Store) -> None:
         self._settings, self._backends = settings, backends
-        self._divergences = divergences(settings)
-        self._engine = Engine(self._divergences, OutDir(settings.out))
+        self.divergences = divergences(settings)
+        self._engine = Engine(self.divergences)
+        peers = list(places(backends, settings.devices))
+        self._dumper = Dumper(self._engine, store, settings.shrink, peers)
         self._build = functools.lru_cache(maxsize=1)(Selection(settings).build)
 
     @staticmethod
     @contextlib.contextmanager
-    def started(settings: Settings) -> Iterator[Bench]:
+    def started(settings: Settings, store: Store) -> Iterator[Bench]:
         with backend.started(settings) as backends:
-            yield Bench(settings, backends)
+            yield Bench(settings, backends, store)
 
     def describe(self) -> dict[str, Any]:
         """Each backend's versions and devices, for `run.json`."""
@@ -49,14 +53,23 @@ class Bench:
         return [
             record
             for each, device in places(backends, self._settings.devices)
-            for record in self._engine.run(case, each, device)
+            for record in self._engine.run(case, each, device, self._dumper)
         ]
+
+    def diagnose(
+        self, records: Sequence[Record], unsteady: Collection[str], seconds: float
+    ) -> dict[str, Diagnosis]:
+        """The records are of one op on one backend and device."""
+        first = records[0]
+        (subject,) = (each for each in self._backends if each.label == first.backend)
+        diagnoser = Diagnoser(first.op, subject, first.device, self._build, seconds)
+        return diagnoser.run(records, unsteady)
 
     def examine_known(self) -> list[dict[str, str]]:
         """Whether each known divergence of the selected backends and ops is still there."""
         return [
             {"name": entry.name, "place": f"{each.label}/{device}", "status": status}
-            for entry in self._divergences
+            for entry in self.divergences
             if self._settings.wants(entry.example.call.op, entry.example.dtype)
             for each, device in places(self._backends, self._settings.devices)
             if (status := self._engine.examine(entry, each, device))

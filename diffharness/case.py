@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .adapter import Call
 from .dtypes import Array
+from .worker import arrays_in
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,27 @@ class Case:
     #: For a `rejects` case, the kind of invalid input.
     invalid: str | None = None
     figures: Figures | None = None
+
+    def changed(self, **values: Any) -> Case:
+        """The case with other inputs, arguments or `grad_outputs`. Published figures are lost."""
+        call = self.call
+        inputs = {name: values.get(name, value) for name, value in call.inputs.items()}
+        arguments = {name: values.get(name, value) for name, value in call.arguments.items()}
+        return replace(
+            self,
+            call=replace(call, inputs=inputs, arguments=arguments),
+            grad_outputs=values.get("grad_outputs", self.grad_outputs),
+            figures=None,
+        )
+
+    def up_to(self, check: str) -> Case:
+        """The case without the checks that come after this one."""
+        return replace(self, grad_outputs=None) if check == "forward" else self
+
+    @property
+    def bytes(self) -> int:
+        values = [*self.call.inputs.values(), self.grad_outputs]
+        return sum(array.nbytes for value in values for array in arrays_in(value))
 
     @property
     def checks(self) -> tuple[str, ...]:

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import __version__, dump, known_file, listing, options
+from .author import commands
 from .errors import UsageError
 from .replay import replay
 from .run import run
-from .settings import check_seconds
+from .settings import Settings, check_seconds
 
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -46,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    settings = options.settings(arguments)
+    settings = Settings.of(arguments)
     if arguments.budget is not None:
         check_seconds("budget", arguments.budget)
     saved = run(settings, _jobs(arguments.jobs), arguments.budget)
@@ -72,13 +73,15 @@ def _jobs(text: str | None) -> int:
 
 def _list(arguments: argparse.Namespace) -> int:
     lines = listing.case_ids if arguments.list_cases else listing.overview
-    for line in lines(options.settings(arguments)):
+    for line in lines(Settings.of(arguments)):
         print(line)
     return 0
 
 
 def _replay(arguments: argparse.Namespace) -> int:
-    failed, text = replay(arguments.dump, options.settings(arguments).timeout)
+    failed, text = replay(
+        arguments.dump, Settings.of(arguments).timeout, arguments.function, arguments.backward
+    )
     print(text, end="")
     return int(failed)
 
@@ -105,10 +108,10 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"diffharness {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, function: object, text: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added = parsers.add_parser(name, help=text, description=text, allow_abbrev=False)
         added.set_defaults(command=function)
         return added
 
@@ -117,12 +120,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--budget", type=float, metavar="SECONDS", help="start no new cases after this time")
     add("-n", dest="jobs", help=f"parallel jobs, or auto (default: up to {_DEFAULT_JOBS})")
 
+    text = "check your own function; shrink and explain what fails"
+    commands.declare_check(command("check", commands.check, text).add_argument)
+
+    text = "find the conventions that a function follows, and the options that say so"
+    commands.declare_identify(command("identify", commands.run_identify, text).add_argument)
+
     add = command("list", _list, "show the ops, backends and known divergences").add_argument
     add("--cases", dest="list_cases", action="store_true", help="print the case IDs instead")
     options.declare(add, options.SELECTING)
 
     add = command("replay", _replay, "run a dump again; exit 1 if its finding shows").add_argument
     add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
+    add("--function", metavar="FILE.py:NAME", help="in place of the function that the dump names")
+    add("--backward", metavar="FILE.py:NAME", help="in place of its backward")
     options.declare(add, {"timeout": options.RUNNING["timeout"]})
 
     add = command("accept", _accept, "draft a known-divergence entry from a dump").add_argument

@@ -1,38 +1,61 @@
 """A dump: one failing check, stored so that it can be read, replayed and accepted.
 
-`dump.txt` is for people, `arrays.npz` for their own analysis, and `case.json` with `buffers.npz`
-holds the call exactly, strides and scalar types included.
+`case.json` with `buffers.npz` holds the call exactly, strides and scalar types included, as found
+and as shrunk. `study.dumper` adds the files that are for people and for the reports.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import io
 import json
+import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import codec, documents, dtypes, vectors
-from .backend import Earlier
+from .backend import Earlier, Origin
 from .case import Case
 from .dtypes import Array
+from .engine import Judged
 from .judge import Judgement
-from .outdir import OutDir
 
 FORMAT = "diffharness-dump"
 FORMAT_VERSION = 1
 
 TEXT = "dump.txt"
-_CASE = "case.json"
+CASE = "case.json"
+ARRAYS = "arrays.npz"
+SHRUNK_ARRAYS = "shrunk.npz"
+EXHIBIT = "exhibit.json"
+REPRO = "repro.py"
 _BUFFERS = "buffers.npz"
-_ARRAYS = "arrays.npz"
 
 _MAX_BUFFER_BYTES = 8 * codec.MAX_ELEMENTS
 _LABELS = ("finding", "backend", "adapter", "device", "check", "verdict", "symptom", "detail")
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    case: Case
+    #: The calls that it needs before it.
+    earlier: Sequence[Earlier]
+    relative_error: float | None
+    misfit: float
+
+
+@dataclass(frozen=True)
+class Extent:
+    """All the checks of a run that a dump stands for."""
+
+    families: Sequence[str]
+    #: The lowest and highest of their relative errors.
+    errors: Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -52,9 +75,42 @@ class Dump:
     case: Case
     #: What the worker ran before, unless the failure is known not to need it.
     earlier: Sequence[Earlier] = ()
+    conventions: Mapping[str, str] = field(default_factory=dict)
+    #: An author's function, and the working folder in which it was checked.
+    function: Origin | None = None
+    workdir: str = ""
+    shrunk: Shrunk | None = None
+    clues: Sequence[str] = ()
+    cause: str | None = None
+    extent: Extent | None = None
+
+    @staticmethod
+    def of(found: Judged) -> Dump:
+        backend, judgement = found.backend, found.judgement
+        assert found.finding is not None
+        assert judgement.symptom is not None
+        return Dump(
+            finding=found.finding,
+            backend=backend.label,
+            adapter=backend.adapter,
+            device=found.device,
+            check=found.check,
+            verdict=judgement.verdict,
+            symptom=judgement.symptom,
+            detail=judgement.detail,
+            versions=backend.versions,
+            relative_error=judgement.relative_error,
+            misfit=judgement.misfit,
+            case=found.case,
+            conventions=backend.conventions(found.case.call.op, found.device),
+            function=backend.function and backend.origin(found.case.call.op),
+            workdir=os.getcwd() if backend.function else "",
+            cause=found.known.cause if found.known else None,
+        )
 
 
-def write(out: OutDir, folder: str, dump: Dump, judgement: Judgement, text: str) -> None:
+def files(dump: Dump) -> dict[str, bytes]:
+    """The files that `read` reads."""
     buffers: dict[str, Any] = {}
 
     def put(data: Array) -> str:
@@ -65,28 +121,41 @@ def write(out: OutDir, folder: str, dump: Dump, judgement: Judgement, text: str)
         figures = case.figures and vectors.write_figures(case.figures, put)
         return {"id": case.id, "call": documents.write_case(case, put), "figures": figures}
 
+    def failure(each: Dump | Shrunk) -> dict[str, Any]:
+        return {
+            "relative_error": codec.encode(each.relative_error, put),
+            "misfit": codec.encode(each.misfit, put),
+            "case": stored(each.case),
+            "earlier": [{"device": device, **stored(case)} for case, device in each.earlier],
+        }
+
     document = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
         **{name: getattr(dump, name) for name in _LABELS},
         "versions": dict(dump.versions),
-        "relative_error": codec.encode(dump.relative_error, put),
-        "misfit": codec.encode(dump.misfit, put),
-        "case": stored(dump.case),
-        "earlier": [{"device": device, **stored(case)} for case, device in dump.earlier],
+        "cause": dump.cause,
+        "clues": list(dump.clues),
+        "conventions": dict(dump.conventions),
+        "function": dump.function and {**vars(dump.function), "workdir": dump.workdir},
+        **failure(dump),
+        "shrunk": dump.shrunk and failure(dump.shrunk),
     }
-    with out.writing():
-        with out.create(f"{folder}/{_BUFFERS}") as file:
-            np.savez(file, **buffers)
-        with out.create(f"{folder}/{_ARRAYS}") as file:
-            np.savez(file, **_plain_arrays(dump.case, judgement))
-        with out.create(f"{folder}/{_CASE}") as file:
-            file.write(json.dumps(document, indent=1, allow_nan=False).encode())
-        with out.create(f"{folder}/{TEXT}") as file:
-            file.write(text.encode(errors="backslashreplace"))
+    return {_BUFFERS: _npz(buffers), CASE: json_bytes(document)}
 
 
-def _plain_arrays(case: Case, judgement: Judgement) -> dict[str, Any]:
+def amend(stored: bytes, cause: str | None, extent: Extent) -> bytes:
+    """`case.json` with what only the whole run can tell."""
+    document = json.loads(stored)
+    return json_bytes(document | {"cause": cause or document.get("cause"), "extent": vars(extent)})
+
+
+def json_bytes(document: Any) -> bytes:
+    return json.dumps(document, indent=1, allow_nan=False).encode()
+
+
+def plain_arrays(case: Case, judgement: Judgement) -> bytes:
+    """A file for `np.load`: the inputs, and each result with what it was held against."""
     arrays = {}
     for name, value in {**case.call.inputs, "grad_outputs": case.grad_outputs or []}.items():
         parts = enumerate(value) if isinstance(value, (list, tuple)) else [(None, value)]
@@ -97,37 +166,68 @@ def _plain_arrays(case: Case, judgement: Judgement) -> dict[str, Any]:
         arrays[f"{each.name}_got"] = dtypes.widen(each.got)
         arrays[f"{each.name}_expected"] = each.comparison.expected
         arrays[f"{each.name}_bound"] = each.comparison.bound
-    return arrays
+        arrays[f"{each.name}_ratio"] = each.comparison.ratio
+    return _npz(arrays)
+
+
+def _npz(arrays: Mapping[str, Any]) -> bytes:
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
 
 
 def folder_of(path: Path) -> Path:
     """A dump is named by its folder or by one of its files."""
-    return path.parent if path.name in (TEXT, _CASE, _BUFFERS, _ARRAYS) else path
+    names = (TEXT, CASE, _BUFFERS, ARRAYS, SHRUNK_ARRAYS, EXHIBIT, REPRO)
+    return path.parent if path.name in names else path
 
 
 def read(path: Path) -> Dump:
     folder = folder_of(path)
     with documents.reading(f"dump {folder}"):
-        if not (folder / _CASE).is_file():
-            raise ValueError(f"there is no {_CASE}. Name one of the folders in a run's failures/.")
+        if not (folder / CASE).is_file():
+            raise ValueError(f"there is no {CASE}. Name one of the folders in a run's failures/.")
     with documents.reading(f"dump {folder / _BUFFERS}"):
         get = _read_buffers(folder / _BUFFERS).__getitem__
-    with documents.reading(f"dump {folder / _CASE}"):
-        document = documents.read_json(folder / _CASE)
+
+    def failure(stored: Mapping[str, Any]) -> dict[str, Any]:
+        earlier = [(_read_case(each, get), str(each["device"])) for each in stored["earlier"]]
+        return {
+            "relative_error": _optional_float(codec.decode(stored["relative_error"], get)),
+            "misfit": float(codec.decode(stored["misfit"], get)),
+            "case": _read_case(stored["case"], get),
+            "earlier": earlier,
+        }
+
+    with documents.reading(f"dump {folder / CASE}"):
+        document = documents.read_json(folder / CASE)
         if document.get("format") != FORMAT:
             raise ValueError("it is not a diffharness dump")
         documents.check_version(document["version"], FORMAT_VERSION)
+        function = document.get("function")
+        shrunk, extent, cause = (document.get(key) for key in ("shrunk", "extent", "cause"))
         dump = Dump(
-            **{name: str(document[name]) for name in _LABELS},
+            **{name: str(document[name]) for name in _LABELS},  # type: ignore[arg-type]
+            **failure(document),
             versions={name: str(version) for name, version in document["versions"].items()},
-            relative_error=_optional_float(codec.decode(document["relative_error"], get)),
-            misfit=float(codec.decode(document["misfit"], get)),
-            case=_read_case(document["case"], get),
-            earlier=[(_read_case(each, get), str(each["device"])) for each in document["earlier"]],
+            conventions=documents.table_at(document, "conventions"),
+            function=function and _origin(function),
+            workdir=str(function["workdir"]) if function else "",
+            shrunk=shrunk and Shrunk(**failure(shrunk)),
+            clues=[str(clue) for clue in document.get("clues", [])],
+            cause=cause and str(cause),
+            extent=extent
+            and Extent([*map(str, extent["families"])], [*map(float, extent["errors"])]),
         )
-        if dump.check not in dump.case.checks:
+        if any(each and dump.check not in each.case.checks for each in (dump, dump.shrunk)):
             raise ValueError(f"its case has no check {dump.check!r}")
         return dump
+
+
+def _origin(stored: Mapping[str, Any]) -> Origin:
+    backward = None if stored["backward"] is None else str(stored["backward"])
+    names = str(stored["framework"]), str(stored["forward"])
+    return Origin(*names, backward, bool(stored["inputs_first"]))
 
 
 def _optional_float(value: Any) -> float | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .case import Case
 from .dtypes import Array
 from .dump import Dump
 from .judge import Evidence, Judgement, worst_index
@@ -17,37 +18,66 @@ from .known import Divergence
 from .precision import Precision
 
 _SHOWN_ELEMENTS = 120
+_CAUSE = "likely cause: "
 
 
 def render(
-    dump: Dump, judgement: Judgement, folder: Path, known: Divergence | None, history: str
+    dump: Dump,
+    judgement: Judgement | None,
+    shrunk: Judgement | None,
+    folder: Path | None,
+    known: Divergence | None,
+    history: str,
 ) -> str:
-    case, call = dump.case, dump.case.call
+    """The judgements are of the case as found and as shrunk, where it fails."""
     versions = ", ".join(f"{name} {version}" for name, version in dump.versions.items())
     lines = [
         f"verdict: {dump.verdict} ({dump.finding})",
-        f"likely cause: {known.cause if known else judgement.cause or 'unknown'}",
-        f"replay: diffharness replay {shlex.quote(str(folder))}",
+        _CAUSE + (dump.cause or "unknown"),
+        *([f"replay: diffharness replay {shlex.quote(str(folder))}"] if folder else []),
         *([f"known divergence: {known.name}"] if known else []),
         *([f"in a fresh worker: {history}"] if history else []),
-        f"case: {case.id}",
+        *(f"clue: fails {clue}" for clue in dump.clues),
+        f"case: {dump.case.id}",
         f"versions: {versions}",
-        "",
-        f"check_{dump.check} failed (op={call.op} backend={dump.backend} device={dump.device} "
-        f"dtype={case.dtype} layout={call.layout})",
-        dump.detail,
-        "arguments: " + ", ".join(f"{name}={value!r}" for name, value in call.arguments.items()),
     ]
+    if dump.shrunk and shrunk:
+        lines += ["", "== Shrunk ==", *_failure(dump, dump.shrunk.case, shrunk)]
+    if judgement:
+        lines += [
+            "",
+            *(["== As found =="] if shrunk else []),
+            *_failure(dump, dump.case, judgement),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def with_cause(text: str, cause: str) -> str:
+    return text.replace(f"\n{_CAUSE}unknown\n", f"\n{_CAUSE}{cause}\n", 1)
+
+
+def printable(line: str) -> str:
+    """Keeps an exception's control characters from acting on the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+
+def _failure(dump: Dump, case: Case, judgement: Judgement) -> Iterator[str]:
+    call = case.call
+    yield (
+        f"check_{dump.check} failed (op={call.op} backend={dump.backend} device={dump.device} "
+        f"dtype={case.dtype} layout={call.layout})"
+    )
+    yield from map(printable, judgement.detail.split("\n"))
+    yield "arguments: " + ", ".join(f"{name}={value!r}" for name, value in call.arguments.items())
     for index, (name, value) in enumerate(call.inputs.items()):
-        lines += [f"inputs[{index}]:", *_input(name, value)]
+        yield from (f"inputs[{index}]:", *_input(name, value))
     for index, grad in enumerate(case.grad_outputs or () if dump.check == "backward" else ()):
-        lines += [f"grad_outputs[{index}]:", *_input("upstream gradient", grad)]
+        yield from (f"grad_outputs[{index}]:", *_input("upstream gradient", grad))
     for evidence in judgement.evidence:
         if not evidence.comparison.ok:
-            lines += _comparison(evidence, dump)
+            yield from _comparison(evidence, dump)
     if judgement.log:
-        lines += ["", judgement.log.rstrip()]
-    return "\n".join(lines) + "\n"
+        yield from ("", *map(printable, judgement.log.rstrip().split("\n")))
 
 
 def _input(name: str, value: Any) -> Iterator[str]:

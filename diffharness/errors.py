@@ -32,6 +32,10 @@ class MissingFramework(UsageError):
     """A backend whose framework is not installed."""
 
 
+class Unsupported(Exception):
+    """Raised by a function under test for a call that it does not support, which is no finding."""
+
+
 class DeviceFault(Exception):
     """A kernel faulted. In a run this is a `crash`, with `kind` as its symptom."""
 

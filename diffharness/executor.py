@@ -21,7 +21,7 @@ from typing import Any, Protocol
 from . import wire, worker
 from .adapter import Adapter, AdapterSpec, Call, Support
 from .dtypes import Array
-from .errors import MissingFramework, UsageError
+from .errors import MissingFramework, UnknownName, UsageError
 
 #: Seconds for a framework to import. `--timeout` is for calls alone.
 STARTUP_SECONDS = 600.0
@@ -62,6 +62,8 @@ class Description:
     versions: Mapping[str, str]
     supports: Mapping[str, Mapping[str, Support]]
     absent_devices: Mapping[str, str]
+    #: For an op that is a plain function of a framework: the fields of its `Origin`.
+    functions: Mapping[str, Mapping[str, Any]]
 
 
 class Executor(Protocol):
@@ -91,8 +93,8 @@ class InProcess:
 class Worker:
     """An adapter in a spawned process, which starts at once and again after each crash."""
 
-    def __init__(self, label: str, spec: AdapterSpec, timeout: float) -> None:
-        self._label, self._spec, self._timeout = label, spec, timeout
+    def __init__(self, label: str, spec: AdapterSpec, timeout: float, *arguments: str) -> None:
+        self._label, self._spec, self._timeout, self._arguments = label, spec, timeout, arguments
         self._description: Description | None = None
         self._spawn()
 
@@ -132,7 +134,7 @@ class Worker:
             # -P: a jax.py in the working folder must not stand in for the framework.
             command = [sys.executable, "-P", "-m", worker.__name__]
             self._process = subprocess.Popen(
-                [*command, str(theirs.fileno()), self._spec.target],
+                [*command, str(theirs.fileno()), self._spec.target, *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -180,6 +182,8 @@ class Worker:
             return UsageError(f"{problem}: {reply.message}.\n{reply.log}".rstrip())
         if reply["exception"] == MissingFramework.__name__:
             return MissingFramework(f"backend {self._label!r} cannot run here: {reply['message']}")
+        if reply["exception"] in (UsageError.__name__, UnknownName.__name__):
+            return UsageError(reply["message"])
         if reply["module"] in self._spec.requires:
             return MissingFramework(
                 f"backend {self._label!r} needs {reply['module']}, which is not installed.{remedy}"
@@ -205,4 +209,4 @@ def _description(reply: Mapping[str, Any]) -> Description:
         device: {op: Support(**fields) for op, fields in ops.items()}
         for device, ops in reply["supports"].items()
     }
-    return Description(reply["versions"], supports, reply["absent_devices"])
+    return Description(reply["versions"], supports, reply["absent_devices"], reply["functions"])

@@ -11,6 +11,7 @@ import numpy as np
 from . import dtypes
 from .case import Case
 from .dtypes import Array
+from .errors import Unsupported
 from .executor import Crashed, Outcome, Raised, Returned
 from .expect import FINAL_ROUNDING, UNDERFLOW, Bounded, Comparison, Expectation
 from .op import Lapse, Op, Reference, Result
@@ -31,6 +32,7 @@ class Evidence:
     name: str
     got: Array
     comparison: Comparison
+    expectation: Expectation | None = None
 
     @functools.cached_property
     def wrong(self) -> Array:
@@ -67,6 +69,11 @@ class Judgement:
         return max((each.comparison.worst for each in self.evidence), default=None)
 
     @property
+    def relative_error(self) -> float | None:
+        errors = (each.relative_error for each in self.evidence)
+        return max((error for error in errors if error is not None), default=None)
+
+    @property
     def misfit(self) -> float:
         """The sum of the errors of the wrong, finite elements."""
         errors = (e.comparison.error[e.wrong & np.isfinite(e.got)] for e in self.evidence)
@@ -85,6 +92,8 @@ class Judge:
     def __call__(self, check: str, outcome: Outcome) -> Judgement:
         if isinstance(outcome, Crashed):
             return Judgement(Verdict.CRASH, outcome.message, outcome.cause, log=outcome.log)
+        if isinstance(outcome, Raised) and outcome.exception == Unsupported.__name__:
+            return Judgement(Verdict.UNSUPPORTED, outcome.message or "raised Unsupported")
         if check == "rejects":
             if isinstance(outcome, Raised):
                 return Judgement(Verdict.PASS, f"raised {outcome.exception}")
@@ -94,23 +103,33 @@ class Judge:
             detail = f"{outcome.exception}: {outcome.message}"
             return Judgement(Verdict.ERROR, detail, outcome.exception, log=outcome.traceback)
 
-        call = self._case.call
-        results = self._op.outputs(call) if check == "forward" else self._op.gradients(call)
-        if malformed := _malformed(outcome, results):
+        if malformed := _malformed(outcome, self.results(check)):
             return malformed
-        evidence = [
-            Evidence(result.name, got, expectation.compare(got))
-            for result, got, expectation in zip(
-                results, map(dtypes.widen, outcome.results), self._expectations(check), strict=True
-            )
-        ]
-        if not all(each.comparison.ok for each in evidence):
-            return self._explain(check, evidence)
+        judgement = self.weigh(check, [dtypes.widen(result) for result in outcome.results])
+        if judgement.verdict != Verdict.PASS:
+            return judgement
+        evidence = judgement.evidence
         if disagreement := self._against_figures(check, evidence):
             return disagreement
         if reason := self._blindness(check):
             return Judgement(Verdict.INCONCLUSIVE, reason, evidence=evidence)
-        return Judgement(Verdict.PASS, evidence=evidence)
+        return judgement
+
+    def results(self, check: str) -> Sequence[Result]:
+        call = self._case.call
+        return self._op.outputs(call) if check == "forward" else self._op.gradients(call)
+
+    def weigh(self, check: str, arrays: Sequence[Array]) -> Judgement:
+        """Judges the values alone, given as float64 arrays of the right shapes."""
+        evidence = [
+            Evidence(result.name, got, expectation.compare(got), expectation)
+            for result, got, expectation in zip(
+                self.results(check), arrays, self._expectations(check), strict=True
+            )
+        ]
+        if all(each.comparison.ok for each in evidence):
+            return Judgement(Verdict.PASS, evidence=evidence)
+        return self._explain(check, evidence)
 
     @functools.cached_property
     def _reference(self) -> Reference:
@@ -159,9 +178,9 @@ class Judge:
                 "printed digits": np.full(published.shape, figures.printed[check]),
                 "arithmetic": 2 * each.comparison.bound,
             }
-            direct = Bounded(published, parts, Precision.of(self._case.dtype)).compare(each.got)
-            if not direct.ok:
-                against = Evidence(each.name, each.got, direct)
+            direct = Bounded(published, parts, Precision.of(self._case.dtype))
+            against = Evidence(each.name, each.got, direct.compare(each.got), direct)
+            if not against.comparison.ok:
                 cause = "the published figures: the reference agrees with the backend"
                 return Judgement(Verdict.MISMATCH, _summary(against), "figures", cause, [against])
         return None
@@ -183,7 +202,8 @@ def _malformed(outcome: Returned, results: Sequence[Result]) -> Judgement | None
         detail = f"the call changed its input {outcome.changed[0]}"
         return Judgement(Verdict.MISMATCH, detail, "changed-input")
     if len(outcome.results) != len(results):
-        detail = f"expected {len(results)} result(s), got {len(outcome.results)}"
+        names = " and ".join(result.name for result in results)
+        detail = f"expected {len(results)} result(s), {names}; got {len(outcome.results)}"
         return Judgement(Verdict.MISMATCH, detail, "shape")
     for got, result in zip(outcome.results, results, strict=True):
         if got.shape != result.shape:

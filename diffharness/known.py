@@ -94,31 +94,39 @@ def match(
     entries: Sequence[Divergence], subject: Subject, case: Case, check: str, judgement: Judgement
 ) -> Divergence | None:
     """The first entry that accounts for the finding."""
-    near = [entry for entry in entries if entry.covers(case, check) and entry.concerns(subject)]
-    alike = [entry for entry in near if judgement.symptom in entry.symptoms]
-    for entry in alike:
+    own = [entry for entry in entries if entry.concerns(subject)]
+    for entry in own:
         if (
             entry.model is None
+            and entry.covers(case, check)
+            and judgement.symptom in entry.symptoms
             and _within_range(entry, judgement)
             and _same_misfit(entry, case, judgement)
         ):
             return entry
-    # One case can meet several flaws of a kernel at once. The fewest that reproduce it are blamed.
-    models: Mapping[str, Model] = registry.load("models")
+    return by_model(own, case, check, judgement, subject.device)
+
+
+def by_model(
+    entries: Sequence[Divergence], case: Case, check: str, judgement: Judgement, device: str
+) -> Divergence | None:
+    """One case can meet several flaws at once. The fewest that reproduce it are blamed."""
+    near = [entry for entry in entries if entry.covers(case, check)]
+    alike = [entry for entry in near if judgement.symptom in entry.symptoms]
     for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
-        simulate = models[model].simulate
+        simulate = registry.load("models")[model].simulate
         flaws = dict.fromkeys(e.model[1] for e in near if e.model and e.model[0] == model)
         for count in range(1, len(flaws) + 1):
             for chosen in itertools.combinations(flaws, count):
                 blamed = [e for e in alike if e.model in [(model, flaw) for flaw in chosen]]
-                if blamed and _reproduces(simulate(case, check, chosen, subject.device), judgement):
+                if blamed and _reproduces(simulate(case, check, chosen, device), judgement):
                     return blamed[0]
     return None
 
 
 def _within_range(entry: Divergence, judgement: Judgement) -> bool:
-    errors = [error for each in judgement.evidence if (error := each.relative_error) is not None]
-    if errors and (entry.error is None or not entry.error[0] <= max(errors) <= entry.error[1]):
+    error = judgement.relative_error
+    if error is not None and (entry.error is None or not entry.error[0] <= error <= entry.error[1]):
         return False
     return entry.message in judgement.detail
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -31,10 +32,10 @@ _KEYS = [
 ]
 
 
-def load(extra: Sequence[Path] = ()) -> list[Divergence]:
+def load(extra: Sequence[Path] = (), *, built_in: bool = True) -> list[Divergence]:
     """The built-in entries, then those of the extra files."""
     entries: dict[str, Divergence] = {}
-    for path in dict.fromkeys([*registry.load("known").values(), *extra]):
+    for path in dict.fromkeys([*(registry.load("known").values() if built_in else ()), *extra]):
         with documents.reading(f"known divergences {path}"):
             for entry in parse(documents.read_text(path)):
                 if entries.setdefault(entry.name, entry) is not entry:
@@ -121,10 +122,10 @@ def _model(text: Any) -> tuple[str, str]:
 
 
 def draft(dump: Dump, name: str | None, cause: str) -> str:
-    """An entry as narrow as the dump: its family of cases, its symptom, its errors."""
+    """An entry as narrow as the checks that the dump stands for: their families and errors."""
     import tomli_w  # only here, so that a machine without it can still run
 
-    case = dump.case
+    case, smallest = dump.case, dump.shrunk if dump.shrunk and not dump.shrunk.earlier else dump
     entry: dict[str, Any] = {
         "name": name or f"{dump.finding.replace('/', '-')}-{case.axes.get('family', 'case')}",
         "cause": cause,
@@ -137,12 +138,19 @@ def draft(dump: Dump, name: str | None, cause: str) -> str:
         "symptoms": [dump.symptom],
         "where": {axis: [case.axes[axis]] for axis in ("family", "fault") if axis in case.axes},
     }
-    if (error := dump.relative_error) is not None:
-        entry["error"] = [float(f"{error * f:.2g}") for f in (1 / _DRAFT_MARGIN, _DRAFT_MARGIN)]
-        entry["example_misfit"] = float(f"{dump.misfit:.6g}")
+    errors = [each.relative_error for each in (dump, smallest) if each.relative_error is not None]
+    if dump.extent:
+        errors += [
+            math.inf if error == sys.float_info.max else error for error in dump.extent.errors
+        ]
+        entry["where"] |= {"family": dump.extent.families} if dump.extent.families else {}
+    if errors:
+        ends = (min(errors) / _DRAFT_MARGIN, max(errors) * _DRAFT_MARGIN)
+        entry["error"] = [float(f"{end:.2g}") for end in ends]
+        entry["example_misfit"] = float(f"{smallest.misfit:.6g}")
     if dump.verdict == "error":
         entry["message"] = dump.detail.partition(": ")[2].partition("\n")[0]
-    example = documents.write_case(case, codec.put_inline)
+    example = documents.write_case(smallest.case, codec.put_inline)
     del example["axes"]
     entry["example"] = {key: _readable(node) for key, node in example.items()}
     # With an example in it, the entry is always written as a [[divergence]] table.

@@ -13,27 +13,31 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from .bench import Bench
 from .errors import UsageError
+from .outdir import OutDir
 from .records import Record
 from .settings import Settings
+from .study.diagnose import Diagnosis
 from .worker import die_with_parent
 
 #: The lanes are the parallelism, so the reference's matrix products get one thread each.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 _EXAMINE_KNOWN = "examine known"
+_DIAGNOSE = "diagnose"
 
 
 class Lanes:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
 
-    def start(self, settings: Settings, count: int) -> dict[str, Any]:
+    def start(self, count: int) -> dict[str, Any]:
         """Starts the lanes, and returns the description of their backends once all are ready."""
         for _ in range(count):
             ours, theirs = socket.socketpair()
@@ -47,7 +51,7 @@ class Lanes:
                 )
             connection = Connection(ours.detach())
             self._processes[connection] = process
-            connection.send(settings)
+            connection.send(self._settings)
         described: list[dict[str, Any]] = [self._receive(lane) for lane in self._processes]
         return described[0]
 
@@ -81,6 +85,31 @@ class Lanes:
         lane.send(_EXAMINE_KNOWN)
         statuses: list[dict[str, str]] = self._receive(lane)
         return statuses
+
+    def diagnose(
+        self, jobs: Iterable[tuple[list[Record], set[str]]], seconds: float
+    ) -> dict[str, Diagnosis]:
+        """Each job is the arguments of `Bench.diagnose`. A lane is started if one is needed."""
+        diagnoses: dict[str, Diagnosis] = {}
+        busy: set[Connection] = set()
+        deadline = time.monotonic() + seconds
+
+        def collect() -> None:
+            for lane in busy.intersection(wait(busy)):
+                diagnoses.update(self._receive(lane))
+                busy.remove(lane)
+
+        for job in jobs:
+            if not self._processes:
+                self.start(1)
+            if len(busy) == len(self._processes):
+                collect()
+            lane = next(each for each in self._processes if each not in busy)
+            lane.send((_DIAGNOSE, *job, deadline - time.monotonic()))
+            busy.add(lane)
+        while busy:
+            collect()
+        return diagnoses
 
     def close(self) -> None:
         for process in self._processes.values():
@@ -120,12 +149,15 @@ def _serve(controller: Connection) -> None:
     die_with_parent()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinds, which ends the workers
     try:
-        with Bench.started(controller.recv()) as bench:
+        settings = controller.recv()
+        with Bench.started(settings, OutDir(settings.out)) as bench:
             controller.send(bench.describe())
             while True:
                 work = controller.recv()
                 if work == _EXAMINE_KNOWN:
                     controller.send(bench.examine_known())
+                elif work[0] == _DIAGNOSE:
+                    controller.send(bench.diagnose(*work[1:]))
                 else:
                     _run_batch(controller, bench, *work)
     except UsageError as error:

@@ -8,13 +8,12 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .case import Case
-
-TIERS = ("quick", "nightly", "full")
+from .errors import UsageError
 
 Row = Mapping[str, str]
 
@@ -31,6 +30,8 @@ class Axis:
     shown: bool = False
     #: Whether it changes shapes or dtypes, for which a backend may have to compile.
     reshapes: bool = False
+    #: For each kind of call that a function may lack, the values that make such a call.
+    needs: Mapping[str, Collection[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Family:
     #: Makes a row's case; its ID and axes are filled in afterwards.
     make: Callable[[Row, np.random.Generator], Case]
     #: False for rows that are impossible, or the same test as another row.
-    allows: Callable[[Row], bool]
+    allows: Callable[[Row], bool] = lambda row: True
     #: The groups of axes whose every combination this tier covers, besides every single value.
     interactions: Sequence[Sequence[str]] = ()
     #: How many of its cases make about a second of work.
@@ -88,5 +89,14 @@ class Family:
     def build(self, row: Row, seed: int) -> Case:
         case_id = self.id(row)
         digest = hashlib.sha256(f"{seed} {case_id}".encode()).digest()
-        case = self.make(row, np.random.default_rng(int.from_bytes(digest)))
+        try:
+            case = self.make(row, np.random.default_rng(int.from_bytes(digest)))
+            if not isinstance(case, Case):
+                raise TypeError(f"it returned a {type(case).__name__}, not a Case")
+            if (case.call.op, case.dtype) != (self.op, row["dtype"]):
+                raise ValueError(f"it made a case of {case.call.op} in {case.dtype}")
+        except Exception as error:
+            raise UsageError(
+                f"the family {self.name} cannot make {case_id}: {type(error).__name__}: {error}"
+            ) from error
         return replace(case, id=case_id, axes={"family": self.name, **row})

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
 
 from .adapter import Call
+from .case import Case
 from .dtypes import Array
 from .errors import UnknownName
 from .expect import Expectation
@@ -43,7 +46,47 @@ class Reference(Protocol):
         """The answers that are `imprecise` rather than wrong."""
 
 
+@dataclass(frozen=True)
+class Step:
+    """One way to make a failing case simpler."""
+
+    #: Simpler cases, the boldest first. An invalid one is passed over.
+    candidates: Callable[[Case], Iterable[Case]]
+    #: The peculiarity of a case that they take away, as "only with ..."; nothing if it has none.
+    clue: Callable[[Case], str] = lambda case: ""
+    #: Whether a candidate may have peculiarities that the case lacks.
+    leaps: bool = False
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A fault, as the right answer to another question."""
+
+    #: Findings whose causes have one name are shown together.
+    name: str
+    cause: str
+    #: The case whose right answer such an implementation gives. None if it would read outside
+    #: its arrays, so that any result may come.
+    rewrite: Callable[[Case], Case | None] = lambda case: case
+    #: From its result, in this check, to that answer; None if it cannot have given the result.
+    restore: Callable[[Array, str], Array | None] = lambda got, check: got
+    conventions: Mapping[str, str] = field(default_factory=dict)
+    #: How many bounds away the result may be, for roundings that the fault itself adds.
+    slack: float = 1
+    remedy: str = ""
+
+
 class Op(Protocol):
+    """An op may also have any of these, to have its failures explained:
+
+    - `traits`: kinds of call that a backend may lack, as a test of a `Call` under each name;
+    - `steps`: a list of `Step`;
+    - `hypotheses`: a list of `Hypothesis`;
+    - `sibling(case)`: a case of the same shapes and arguments, with other values;
+    - `enlarge(case, count)`: the same case with `count` more of whatever its shapes count;
+    - `picture(call, conventions, check, index)`: what to draw on the input, for that element.
+    """
+
     @property
     def name(self) -> str: ...
 
@@ -86,3 +129,22 @@ def conventions_of(op: Op, declared: Mapping[str, str]) -> dict[str, str]:
         if choice not in op.conventions[name]:
             raise UnknownName(f"choice of {name}", choice, op.conventions[name])
     return {name: declared.get(name, choices[0]) for name, choices in op.conventions.items()}
+
+
+def traits_of(op: Op) -> dict[str, Callable[[Call], bool]]:
+    return {"numpy_scalars": _has_numpy_scalars, **getattr(op, "traits", {})}
+
+
+def scalars_in(argument: Any) -> Sequence[Any]:
+    return argument if isinstance(argument, (tuple, list)) else [argument]
+
+
+def _has_numpy_scalars(call: Call) -> bool:
+    values = (each for argument in call.arguments.values() for each in scalars_in(argument))
+    return any(isinstance(value, np.generic) for value in values)
+
+
+def check_names(kind: str, names: Iterable[str], choices: Collection[str]) -> None:
+    for name in names:
+        if name not in choices:
+            raise UnknownName(kind, name, choices)

@@ -1,15 +1,19 @@
-"""The options that fill in `Settings`, declared once for the command line and for pytest."""
+"""The options that fill in `Settings`, declared once for the command line and for pytest.
+
+Every pytest run imports this module, so it imports nothing heavy.
+"""
 
 from __future__ import annotations
 
 import argparse
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .matrix import TIERS
-from .settings import Settings
+TIERS = ("quick", "nightly", "full")
+DEFAULT_TIMEOUT = 120.0
+DEFAULT_SHRINK = 10.0
+DEFAULT_OUT = Path("diffharness-out")
 
 
 def _folder(text: str) -> Path:
@@ -40,14 +44,20 @@ RUNNING: dict[str, dict[str, Any]] = {
         "dest": "timeout",
         "type": float,
         "metavar": "SECONDS",
-        "help": f"a call that takes longer is a crash (default: {Settings.timeout:g})",
+        "help": f"a call that takes longer is a crash (default: {DEFAULT_TIMEOUT:g})",
+    },
+    "shrink": {
+        "dest": "shrink",
+        "type": float,
+        "metavar": "SECONDS",
+        "help": f"time to shrink one failure; 0 for none (default: {DEFAULT_SHRINK:g})",
     },
     "strict": {"dest": "strict", "action": "store_true", "help": "fail on `imprecise` too"},
     "out": {
         "dest": "out",
         "type": _folder,
         "metavar": "DIR",
-        "help": f"where results go (default: {Settings.out})",
+        "help": f"where results go (default: {DEFAULT_OUT})",
     },
 }
 
@@ -57,8 +67,3 @@ def declare(
 ) -> None:
     for flag, option in options.items():
         add(f"--{prefix}{flag}", **{**option, "dest": prefix + option["dest"], "default": None})
-
-
-def settings(parsed: object, prefix: str = "") -> Settings:
-    given = {f.name: getattr(parsed, prefix + f.name, None) for f in dataclasses.fields(Settings)}
-    return Settings(**{name: value for name, value in given.items() if value is not None})

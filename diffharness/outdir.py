@@ -14,7 +14,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from .errors import UsageError
@@ -84,6 +84,22 @@ class OutDir:
         self._enter("file", name)
         return (self.path / name).open("xb")
 
+    def read(self, name: str) -> bytes:
+        with self.writing():
+            return (self.path / name).read_bytes()
+
+    def write(self, name: str, data: bytes) -> None:
+        """Writes a file whole or not at all, over none but this run's own."""
+        draft = str(PurePath(name).with_name(f".{PurePath(name).name}.new"))
+        with self.writing():
+            if not os.path.lexists(self.path / name):
+                self._enter("file", name)
+            elif all(entry["path"] != name for entry in self._entries()):
+                raise self._refusal(f"the file {self.path / name} is in the way")
+            with self.create(draft) as file:
+                file.write(data)
+            (self.path / draft).replace(self.path / name)
+
     def write_run(self, document: Any) -> None:
         with self.writing():
             text = json.dumps(document, indent=1, allow_nan=False) + "\n"
@@ -102,7 +118,7 @@ class OutDir:
             if not (self.path / FAILURES).is_dir():
                 self._enter("folder", FAILURES)
                 (self.path / FAILURES).mkdir()
-            stem = f"{FAILURES}/{_file_name(name)}"
+            stem = folder_for(name)
             choices = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
             folder = next(each for each in choices if not os.path.lexists(self.path / each))
             self._enter("folder", folder, dump=name, key=key)
@@ -144,6 +160,7 @@ def _opens_with(path: Path, opening: bytes) -> bool:
         return opening.startswith(file.read(len(opening)))
 
 
-def _file_name(name: str) -> str:
+def folder_for(name: str) -> str:
+    """Where the dump of this name goes, unless the place is taken."""
     safe = (c if c.isascii() and (c.isalnum() or c in "_.") else "-" for c in name)
-    return "".join(safe)[:200]
+    return f"{FAILURES}/{''.join(safe)[:200]}"

@@ -41,10 +41,16 @@ class Record:
     detail: str
     #: The folder, within the output folder, of the dump that stands for this finding.
     dump: str | None
+    #: For a finding: its largest finite error over the result's scale, capped as `worst` is.
+    error: float | None = None
 
     @property
     def place(self) -> str:
         return f"{self.backend}/{self.device}"
+
+    @property
+    def symptom(self) -> str | None:
+        return self.finding and self.finding.rpartition("/")[2]
 
     def fails(self, strict: bool) -> bool:
         counts = self.verdict in FAILURES or (strict and self.verdict == Verdict.IMPRECISE)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
+from . import validation
 from .adapter import AdapterSpec
-from .errors import MissingFramework, UnknownName, UsageError
+from .case import Case
+from .errors import InvalidInput, MissingFramework, UnknownName, UsageError
 from .framework import Framework
-from .matrix import Family
+from .matrix import Family, Row
 from .op import Op
 
 
@@ -19,6 +24,8 @@ def load(group: str) -> Mapping[str, Any]:
     """All that is registered in the group `diffharness.<group>`, by name."""
     loaded = {}
     for entry in sorted(metadata.entry_points(group=f"diffharness.{group}"), key=lambda e: e.name):
+        if entry.name in loaded:
+            _refuse(group, entry.name, "two installed packages give that name")
         try:
             loaded[entry.name] = entry.load()
         except Exception as error:
@@ -29,7 +36,10 @@ def load(group: str) -> Mapping[str, Any]:
     return loaded
 
 
+@functools.cache
 def ops() -> Mapping[str, Op]:
+    for name, each in load("ops").items():
+        _refuse("ops", name, validation.op_problem(name, each))
     return load("ops")
 
 
@@ -80,4 +90,39 @@ def framework(name: str) -> Framework:
 
 @functools.cache
 def families(op_name: str, tier: str) -> list[Family]:
-    return [family for source in load("families").values() for family in source(op_name, tier)]
+    found: list[Family] = []
+    for name, source in sorted(load("families").items(), key=lambda item: not _is_ours(item[1])):
+        try:
+            added = list(source(op_name, tier))
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+            _refuse(
+                "families", name, f"called with (op, tier) it must list families, but {problem}"
+            )
+        for family in added:
+            _refuse("families", name, validation.family_problem(op_name, family, found))
+            found.append(family if _is_ours(source) else _validating(family))
+    return found
+
+
+def _is_ours(source: object) -> bool:
+    """The built-in families come first, and the project's own tests validate their cases."""
+    return getattr(source, "__module__", "").partition(".")[0] == "diffharness_cases"
+
+
+def _validating(family: Family) -> Family:
+    def make(row: Row, rng: np.random.Generator) -> Case:
+        case = family.make(row, rng)
+        if isinstance(case, Case) and (problem := validation.case_problem(op(family.op), case)):
+            raise InvalidInput(problem)
+        return case
+
+    return dataclasses.replace(family, make=make)
+
+
+def _refuse(group: str, name: str, problem: str) -> None:
+    if problem:
+        raise UsageError(
+            f"the entry point {name} in diffharness.{group} is not valid: {problem}. "
+            "Repair or uninstall the package that has it."
+        )

@@ -2,32 +2,117 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from . import backend, dump, dump_text, known_file
-from .engine import Engine, describe
+from . import backend, dump, dump_text, known_file, location, registry
+from .author import function
+from .backend import Backend
+from .dump import Dump, Shrunk
+from .engine import Engine, Judged
 from .errors import UsageError
+from .judge import Judgement
 from .records import SHOWED_NOTHING
 from .settings import Settings
 
 
-def replay(path: Path, timeout: float) -> tuple[bool, str]:
-    """Whether the check still has a finding, and what to say about it."""
-    stored = dump.read(path)
-    case, device, check = stored.case, stored.device, stored.check
-    engine = Engine(known_file.load())
-    settings = Settings(backends=[stored.adapter], devices=[device], timeout=timeout)
-    with backend.started(settings) as (started,):
+def replay(
+    path: Path, timeout: float, forward: str | None = None, backward: str | None = None
+) -> tuple[bool, str]:
+    """Whether the check still has a finding, and what to say about it.
+
+    `forward` and `backward` stand in for the author's function that the dump names.
+    """
+    stored, folder = dump.read(path), dump.folder_of(path)
+    if stored.function is None and (forward or backward):
+        raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
+    engine = Engine(known_file.load(built_in=stored.function is None))
+    with _started(stored, folder, timeout, forward, backward) as started:
         started.label = stored.backend
-        judgement, history = engine.judge(case, started, device)[check], ""
-        if judgement.symptom is None and stored.earlier:
-            earlier = [each for each in stored.earlier if each[1] in started.supports]
-            judgement = engine.replay(case, started, device, earlier)[check]
-            history = f"fails only after the {len(earlier)} stored earlier case(s)"
-        if judgement.verdict in SHOWED_NOTHING:
-            raise UsageError(f"the replay of {case.id} is {judgement.verdict}: {judgement.detail}.")
-        if judgement.symptom is None:
-            return False, f"verdict: pass. {stored.finding} does not show on {case.id} now.\n"
-        found = describe(case, started, device, check, judgement)
-        entry = engine.match(case, started, device, check, judgement)
-        return True, dump_text.render(found, judgement, dump.folder_of(path), entry, history)
+        judged, history = _judge(engine, stored, stored, started)
+        small = stored.shrunk and _judge(engine, stored, stored.shrunk, started)[0]
+        small = small if small and small.symptom else None
+        shown = judged if judged.symptom else small
+        if shown is None:
+            return (
+                False,
+                f"verdict: pass. {stored.finding} does not show on {stored.case.id} now.\n",
+            )
+        case = stored.case if shown is judged or not stored.shrunk else stored.shrunk.case
+        entry = engine.match(case, started, stored.device, stored.check, shown)
+        found = Dump.of(Judged(case, started, stored.device, stored.check, shown, entry))
+    found = replace(found, case=stored.case, shrunk=stored.shrunk)
+    if (found.symptom, found.detail) == (stored.symptom, stored.detail):
+        found = replace(found, cause=found.cause or stored.cause, clues=stored.clues)
+    as_found = judged if judged.symptom else None
+    return True, dump_text.render(found, as_found, small, folder, entry, history)
+
+
+def _judge(
+    engine: Engine, stored: Dump, failure: Dump | Shrunk, started: Backend
+) -> tuple[Judgement, str]:
+    case, device, check = failure.case, stored.device, stored.check
+    judgement, history = engine.judge(case, started, device, [check])[check], ""
+    if judgement.symptom is None and failure.earlier:
+        earlier = [each for each in failure.earlier if each[1] in started.supports]
+        with contextlib.closing(started.fresh()) as fresh:
+            for before in earlier:
+                fresh.run(*before)
+            judgement = engine.judge(case, fresh, device, [check])[check]
+        history = f"fails only after the {len(earlier)} stored earlier case(s)"
+    if judgement.verdict in SHOWED_NOTHING and failure is stored:
+        raise UsageError(f"the replay of {case.id} is {judgement.verdict}: {judgement.detail}.")
+    return judgement, history
+
+
+@contextlib.contextmanager
+def _started(
+    stored: Dump, folder: Path, timeout: float, forward: str | None, backward: str | None
+) -> Iterator[Backend]:
+    if stored.function is None:
+        settings = Settings(backends=[stored.adapter], devices=[stored.device], timeout=timeout)
+        with backend.started(settings) as (started,):
+            yield started
+        return
+    origin, call = stored.function, stored.case.call
+    registry.check_framework(origin.framework)
+    forward = forward or _found(origin.forward, stored, folder, "--function")
+    if backward is None and origin.backward is not None:
+        backward = _found(origin.backward, stored, folder, "--backward")
+    cases = [stored.case, *(case for case, _ in stored.earlier)]
+    claims = function.Claims(
+        op=call.op,
+        dtypes=sorted({case.dtype for case in cases}),
+        layouts=sorted({case.call.layout for case in cases if case.call.layout}),
+        features=[] if stored.case.invalid else [*registry.op(call.op).features(call)],
+        unsupported=[],
+        conventions=stored.conventions,
+        backward=True,
+        rejects=sorted({case.invalid for case in cases if case.invalid}),
+    )
+    origin = replace(origin, forward=forward, backward=backward)
+    with contextlib.closing(function.in_worker(stored.adapter, claims, origin, timeout)) as started:
+        if stored.device not in started.supports:
+            raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
+        yield started
+
+
+def _found(named: str, stored: Dump, folder: Path, option: str) -> str:
+    """The function where it was, or at the same place in this checkout. Never in a file that came
+    with the dump, which is data."""
+    remedy = f"Name it with {option} FILE.py:FUNCTION."
+    if not named:
+        raise UsageError(f"the function of this dump had no name by which to import it. {remedy}")
+    place, name = location.split(named)
+    if not place.endswith(".py"):
+        return named
+    file = Path(place)
+    if not file.is_file() and file.is_relative_to(stored.workdir):
+        file = file.relative_to(stored.workdir).absolute()
+    if not file.is_file():
+        raise UsageError(f"the function of this dump was in {place}, which is not here. {remedy}")
+    if file.resolve().is_relative_to(folder.resolve().parent):
+        raise UsageError(f"the dump names {place}, which came with it and is not run. {remedy}")
+    return f"{file}:{name}"

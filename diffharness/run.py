@@ -6,17 +6,24 @@ import contextlib
 import itertools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from rich import progress
 from rich.console import Console
 
-from . import bench
+from . import bench, registry
 from .lanes import Lanes
 from .outdir import OutDir
-from .results import SavedRun, Writer
+from .records import Record
+from .results import SavedRun, Writer, read_records
 from .selection import Selection
 from .settings import Settings
+from .study import dumper
+
+# After a budget is spent, diagnosis may take this share of it, or so many seconds if that is more.
+_DIAGNOSIS_SHARE = 0.2
+_DIAGNOSIS_SECONDS = 30.0
 
 
 def run(settings: Settings, jobs: int, budget: float | None) -> SavedRun:
@@ -26,8 +33,8 @@ def run(settings: Settings, jobs: int, budget: float | None) -> SavedRun:
     batches = selection.batches()
     divergences = bench.divergences(settings)
     first = list(itertools.islice(batches, jobs))
-    with OutDir(settings.out).reserved(), contextlib.closing(Lanes()) as lanes:
-        backends = lanes.start(settings, len(first))
+    with OutDir(settings.out).reserved(), contextlib.closing(Lanes(settings)) as lanes:
+        backends = lanes.start(len(first))
         writer = Writer(settings, selection.families, divergences, backends)
         writer.header |= {"budget": budget, "planned": selection.count}
         complete = False
@@ -38,12 +45,44 @@ def run(settings: Settings, jobs: int, budget: float | None) -> SavedRun:
                     writer.add(records)
                     advance(any(record.fails(settings.strict) for record in records))
             complete = True
+            diagnose(lanes, writer, budget)
         except KeyboardInterrupt:
             pass
         finally:
             lanes.close()
             writer.finish(complete)
         return SavedRun.read(settings.out)
+
+
+def diagnose(lanes: Lanes, writer: Writer, budget: float | None) -> None:
+    """Names the causes of the findings so far, in `run.json` and in their dumps."""
+    out, diagnosed = writer.out, writer.header["diagnoses"]
+    # A suite in the same pytest session has diagnosed its own.
+    own = (record for record in read_records(out.path) if record.backend in registry.adapters())
+    open_ = [record for record in own if record.finding and not record.known]
+    cells: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
+    for record in open_:
+        cells[record.op, record.place].add((record.dtype, record.check))
+
+    def job(op: str, place: str) -> tuple[list[Record], set[str]]:
+        records = [
+            record
+            for record in read_records(out.path, op)
+            if record.place == place and (record.dtype, record.check) in cells[op, place]
+        ]
+        return sorted(records, key=_small_first), dumper.unsteady(out, records)
+
+    seconds = math.inf if budget is None else max(_DIAGNOSIS_SECONDS, budget * _DIAGNOSIS_SHARE)
+    diagnoses = lanes.diagnose(itertools.starmap(job, sorted(cells)), seconds)
+    diagnosed.update({key: vars(each) for key, each in sorted(diagnoses.items())})
+    dumper.conclude(out, open_, diagnoses)
+
+
+def _small_first(record: Record) -> tuple[int, str]:
+    """An op lists its cheapest family first. The order is the same however the run was divided."""
+    names = [family.name for family in registry.families(record.op, "full")]
+    family = record.axes.get("family", "")
+    return names.index(family) if family in names else len(names), record.case
 
 
 @contextlib.contextmanager

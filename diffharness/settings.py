@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from . import dtypes, registry
 from .errors import UnknownName, UsageError
-from .matrix import TIERS
+from .options import DEFAULT_OUT, DEFAULT_SHRINK, DEFAULT_TIMEOUT, TIERS
 
-DEFAULT_TIMEOUT = 120.0
 MAX_SECONDS = 10**7
 
 
@@ -31,7 +30,14 @@ class Settings:
     use_known: bool = True
     #: Known divergences besides the built-in ones.
     known_files: Sequence[Path] = ()
-    out: Path = Path("diffharness-out")
+    out: Path = DEFAULT_OUT
+    shrink: float = DEFAULT_SHRINK
+
+    @staticmethod
+    def of(parsed: object, prefix: str = "") -> Settings:
+        """From the values of `options`."""
+        given = {each.name: getattr(parsed, prefix + each.name, None) for each in fields(Settings)}
+        return Settings(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
         for name in self.ops:
@@ -44,6 +50,8 @@ class Settings:
         if self.tier not in TIERS:
             raise UnknownName("tier", self.tier, TIERS)
         check_seconds("timeout", self.timeout)
+        if self.shrink != 0:
+            check_seconds("time to shrink", self.shrink)
 
     def wants(self, op: str, dtype: str) -> bool:
         return (not self.ops or op in self.ops) and (not self.dtypes or dtype in self.dtypes)

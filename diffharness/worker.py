@@ -22,7 +22,7 @@ import numpy as np
 from . import codec, dtypes, wire
 from .adapter import Adapter, Call, Support
 from .dtypes import Array
-from .errors import DeviceFault
+from .errors import DeviceFault, Unsupported
 
 _PR_SET_PDEATHSIG = 1
 
@@ -38,6 +38,7 @@ def describe(adapter: Adapter) -> dict[str, Any]:
     return {
         "versions": {name: str(version) for name, version in adapter.versions().items()},
         "absent_devices": dict(getattr(adapter, "absent_devices", dict)()),
+        "functions": dict(getattr(adapter, "functions", dict)()),
         "supports": {
             device: {op: _plain(support) for op, support in ops.items()}
             for device, ops in adapter.supports().items()
@@ -48,7 +49,10 @@ def describe(adapter: Adapter) -> dict[str, Any]:
 def _plain(support: Support) -> dict[str, Any]:
     if not isinstance(support, Support):
         raise TypeError(f"supports() must give a Support for each op, not {support!r}")
-    sets = ("dtypes", "layouts", "features", "rejects")
+    sets = ("dtypes", "layouts", "features", "rejects", "unsupported")
+    for name in sets:
+        if isinstance(getattr(support, name), str):
+            raise TypeError(f"Support.{name} must be a list of names, not one string")
     return {
         **{name: sorted(getattr(support, name)) for name in sets},
         "conventions": dict(support.conventions),
@@ -69,6 +73,8 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
             results = _checked(adapter.forward(call, device))
         else:
             results = _checked(adapter.backward(call, grad_outputs, device))
+    except Unsupported as error:  # under that name, for a subclass too
+        return {**_raised(error), "exception": Unsupported.__name__}
     except DeviceFault as fault:
         return {"fault": fault.kind, "message": str(fault), "fatal": fault.fatal}
     except Exception as error:
@@ -119,7 +125,7 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def main(descriptor: int, target: str) -> None:
+def main(descriptor: int, target: str, *arguments: str) -> None:
     die_with_parent()
     faulthandler.enable()
     channel = socket.socket(fileno=descriptor)
@@ -132,7 +138,7 @@ def main(descriptor: int, target: str) -> None:
 
     try:
         module, _, name = target.partition(":")
-        adapter = getattr(importlib.import_module(module), name)()
+        adapter = getattr(importlib.import_module(module), name)(*arguments)
         send(describe(adapter))
     except Exception as error:
         send(_raised(error))
@@ -145,4 +151,4 @@ def main(descriptor: int, target: str) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), *sys.argv[2:])

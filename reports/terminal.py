@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from diffharness import dtypes
+from diffharness.dump_text import printable
 from diffharness.records import FAILURES, Verdict
 from diffharness.results import Finding, SavedRun
 
@@ -29,13 +30,8 @@ def render(run: SavedRun) -> str:
         _findings(run, "Findings", failing=True),
         _totals(run),
     )
-    lines = ("\n".join(map(_printable, section)) for section in sections)
+    lines = ("\n".join(map(printable, section)) for section in sections)
     return "\n\n".join(filter(None, lines))
-
-
-def _printable(line: str) -> str:
-    """Keeps an exception's control characters from acting on the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
 def _table(run: SavedRun) -> Iterator[str]:
@@ -71,14 +67,28 @@ def _findings(run: SavedRun, title: str, *, failing: bool) -> Iterator[str]:
     chosen = {key: finding for key, finding in new if finding.fails == failing}
     if chosen:
         yield title
-    for key, finding in chosen.items():
-        example = finding.example
-        besides = f"; known: {entries}" if (entries := _entries(finding)) else ""
-        yield f"  {key}  {example.verdict} in {_count(finding.known[None], 'case')}{besides}"
-        yield f"      {example.case}"
-        yield f"      {example.detail}"
-        if example.dump:
-            yield f"      diffharness replay {shlex.quote(str(run.path / example.dump))}"
+    diagnoses = run.header.get("diagnoses", {})
+    causes = {key: diagnoses.get(key, {}).get("cause") for key in chosen}
+    groups: dict[str | None, list[str]] = {}
+    for key in sorted(chosen, key=lambda key: causes[key] is None):
+        groups.setdefault(causes[key], []).append(key)
+    for cause, keys in groups.items():
+        yield f"  Cause: {cause}" if cause else "  Cause unknown"
+        for key in keys:
+            yield from _finding(run, key, chosen[key])
+
+
+def _finding(run: SavedRun, key: str, finding: Finding) -> Iterator[str]:
+    example, shown = finding.example, run.exhibit(finding.example.dump) or {}
+    besides = f"; known: {entries}" if (entries := _entries(finding)) else ""
+    yield f"    {key}  {example.verdict} in {_count(finding.known[None], 'case')}{besides}"
+    if shown.get("shrunk"):
+        yield from (f"      {line}" for line in [*shown["call"], shown["detail"]])
+        yield from (f"      It fails {clue}." for clue in shown["clues"])
+    else:
+        yield from (f"      {example.case}", f"      {example.detail}")
+    if example.dump:
+        yield f"      diffharness replay {shlex.quote(str(run.path / example.dump))}"
 
 
 def _entries(finding: Finding) -> str:

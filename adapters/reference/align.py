@@ -113,6 +113,13 @@ class AlignAxis:
         cell = np.clip(cell, 0, self._side - 1).astype(np.intp)
         return Taps(cell, weight, slack, present, valid)
 
+    def outline(self, option: int) -> tuple[Array, Array]:
+        roi = self.roi[option]
+        start, total = self._start[roi] + 0.5, self.bins * self.samples[option]
+        edges = start + np.linspace(0, self._length[roi], self.bins + 1)
+        samples = start + (np.arange(total) + 0.5) * self._step[option]
+        return np.stack([edges[:-1], edges[1:]], axis=1), samples
+
     def lapses(self) -> Iterator[AlignAxis]:
         if not self._adaptive:
             return

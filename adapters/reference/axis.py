@@ -48,6 +48,9 @@ class Axis(Protocol):
 
     def taps(self, options: Array) -> Taps: ...
 
+    def outline(self, option: int) -> tuple[Array, Array]:
+        """The two ends of each bin, and the samples, where cell i reaches from i to i + 1."""
+
     def lapses(self) -> Iterator[Axis]:
         """This axis under each floating-point formula, in the same order for every axis."""
 

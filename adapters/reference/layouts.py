@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +63,12 @@ def read_rois(call: Call) -> Rois:
     first, second = corners[:, 0::2], corners[:, 1::2]
     y, x = (first, second) if call.layout == "indexed_yx" else (second, first)
     return Rois(image.astype(np.intp), y, x, rois.dtype.name)
+
+
+def bins_of(arguments: Mapping[str, Any]) -> tuple[int, int]:
+    size = arguments["output_size"]
+    height, width = size if isinstance(size, (tuple, list)) else (size, size)
+    return int(height), int(width)
 
 
 def _boxes(rois: Any, width: int) -> Array:

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from diffharness import Call, dtypes
+from diffharness.dtypes import Array
 from diffharness.errors import InvalidInput
-from diffharness.op import Result
+from diffharness.op import Hypothesis, Result
 from diffharness.precision import Precision
 
+from . import hypotheses, picture, traits
 from .align import AlignAxis
 from .axis import Axis
-from .layouts import LAYOUTS, Rois, read_rois
+from .layouts import LAYOUTS, Rois, bins_of, read_rois
 from .maximum import Maximum
 from .mean import Mean
 from .pool import PoolAxis
 from .reference import Reduction, RoiReference
+from .steps import STEPS, enlarge, sibling
 
 #: The longest side and the farthest scaled coordinate. Up to here a sample's position in float32
 #: is off by less than half a cell, which `AlignAxis.taps` relies on.
@@ -39,6 +42,10 @@ class RoiOp:
 
     output_names = ("y",)
     gradient_names = ("grad_x",)
+
+    steps = tuple(STEPS)
+    sibling = staticmethod(sibling)
+    enlarge = staticmethod(enlarge)
 
     @property
     def layouts(self) -> Mapping[str, Sequence[str]]:
@@ -73,7 +80,7 @@ class RoiOp:
         if 0 in x.shape:
             raise InvalidInput(f"x must have no empty axis, and its shape is {x.shape}")
         self._validate_arguments(call.arguments)
-        height, width = _bins(call.arguments)
+        height, width = bins_of(call.arguments)
         if self.position_sensitive and x.shape[1] % (height * width):
             raise InvalidInput(f"{x.shape[1]} channels are no multiple of {height}x{width} bins")
         rois = read_rois(call)
@@ -97,7 +104,7 @@ class RoiOp:
 
     def outputs(self, call: Call) -> Sequence[Result]:
         x, rois = call.inputs["x"], call.inputs["rois"]
-        height, width = _bins(call.arguments)
+        height, width = bins_of(call.arguments)
         count = sum(map(len, rois)) if isinstance(rois, list) else len(rois)
         channels = x.shape[1] // (height * width if self.position_sensitive else 1)
         return [Result("y", (count, channels, height, width), x.dtype.name)]
@@ -107,24 +114,41 @@ class RoiOp:
         return [Result("grad_x", x.shape, x.dtype.name)]
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> RoiReference:
-        x, arguments, rois = call.inputs["x"], call.arguments, read_rois(call)
+        x, rois = call.inputs["x"], read_rois(call)
         precision = Precision.of(x.dtype.name)
-        scale = float(arguments["spatial_scale"])
-        axes: list[Axis] = []
-        for corners, side, bins in zip(
-            (rois.y, rois.x), x.shape[2:], _bins(arguments), strict=True
-        ):
-            if self.interpolates:
-                ratio, aligned = int(arguments["sampling_ratio"]), arguments.get("aligned", True)
-                axes.append(AlignAxis(corners, scale, side, bins, precision, ratio, bool(aligned)))
-            else:
-                axes.append(PoolAxis(corners, scale, side, bins, precision, conventions))
         reduction: Reduction
         if self.takes_maximum:
             reduction = Maximum(dtypes.widen(x), precision, conventions)
         else:
             reduction = Mean(dtypes.widen(x), precision, self.position_sensitive)
-        return RoiReference(reduction, rois.image, axes[0], axes[1])
+        return RoiReference(reduction, rois.image, *self._axes(call, rois, conventions))
+
+    @property
+    def traits(self) -> Mapping[str, Callable[[Call], bool]]:
+        return traits.of(self.arguments)
+
+    @property
+    def hypotheses(self) -> Sequence[Hypothesis]:
+        return hypotheses.of(self.name, self.arguments)
+
+    def picture(
+        self, call: Call, conventions: Mapping[str, str], check: str, index: Sequence[int] | None
+    ) -> dict[str, Any]:
+        rois = read_rois(call)
+        return picture.draw(call, rois, self._axes(call, rois, conventions), check, index)
+
+    def _axes(self, call: Call, rois: Rois, conventions: Mapping[str, str]) -> tuple[Axis, Axis]:
+        x, arguments = call.inputs["x"], call.arguments
+        precision, scale = Precision.of(x.dtype.name), float(arguments["spatial_scale"])
+
+        def axis(corners: Array, side: int, bins: int) -> Axis:
+            if not self.interpolates:
+                return PoolAxis(corners, scale, side, bins, precision, conventions)
+            ratio, aligned = int(arguments["sampling_ratio"]), arguments.get("aligned", True)
+            return AlignAxis(corners, scale, side, bins, precision, ratio, bool(aligned))
+
+        height, width = bins_of(arguments)
+        return axis(rois.y, x.shape[2], height), axis(rois.x, x.shape[3], width)
 
     def _validate_arguments(self, arguments: Mapping[str, Any]) -> None:
         size, scale = arguments["output_size"], arguments["spatial_scale"]
@@ -152,7 +176,7 @@ class RoiOp:
         if not float(limits.smallest_normal) <= scale <= float(limits.max):
             raise InvalidInput(f"the spatial_scale {scale} is past the limits of {limits.dtype}")
         ratio = int(call.arguments.get("sampling_ratio", 0))
-        height, width = _bins(call.arguments)
+        height, width = bins_of(call.arguments)
         samples = outputs = self.outputs(call)[0].shape[1] * height * width
         for corners, bins in ((rois.y, height), (rois.x, width)):
             longest = int(np.diff(corners).max(initial=0) * scale)
@@ -165,9 +189,3 @@ class RoiOp:
 
 def _is_integer(value: Any) -> bool:
     return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
-
-
-def _bins(arguments: Mapping[str, Any]) -> tuple[int, int]:
-    size = arguments["output_size"]
-    height, width = size if isinstance(size, (tuple, list)) else (size, size)
-    return int(height), int(width)

@@ -68,6 +68,9 @@ class PoolAxis:
         cell = np.minimum(np.where(present, cell, first), self._side - 1)[..., None]
         return Taps(cell, present[..., None] * 1.0, np.zeros(cell.shape), present, present)
 
+    def outline(self, option: int) -> tuple[Array, Array]:
+        return np.stack([self._floor[option, :-1], self._ceil[option, 1:]], axis=1), np.zeros(0)
+
     def lapses(self) -> Iterator[PoolAxis]:
         whole = self._floor == self._ceil
         for origin, starts, ends in self._rounded_edges():

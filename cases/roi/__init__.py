@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,27 +20,33 @@ from .build import GROUPED, PLAIN, Scene, build, interpolates, takes_aligned
 OPS = ("roi_align", "roi_max_align", "ps_roi_align", "roi_pool", "roi_average_pool", "ps_roi_pool")
 
 
-def _apart(name: str, *values: str, shown: bool = False, reshapes: bool = False) -> Axis:
+def _apart(name: str, *values: str, need: str = "", **more: Any) -> Axis:
     """An axis on which a backend may lack, or stumble over, every value but the default."""
-    return Axis(name, values, apart=values[1:], shown=shown, reshapes=reshapes)
+    more.setdefault("needs", {need: set(values[1:]) - {"offset"}} if need else {})
+    return Axis(name, values, apart=values[1:], **more)
 
 
 _VIEWS = ("transposed", "sliced", "narrowed", "offset")
+_RATIOS = {"adaptive": ("adaptive", "0"), "fixed_ratio": ("1", "2", "3", "4")}
+_SIZES = {"size_pair": ("4x2", "3x5"), "single_size": ("3", "1")}
 
 DTYPE = _apart("dtype", "float32", "float16", "bfloat16", "float64", reshapes=True)
-ROIS_DTYPE = _apart("rois_dtype", "same", "float32", reshapes=True)
+ROIS_DTYPE = _apart("rois_dtype", "same", "float32", reshapes=True, need="float32_rois")
 LAYOUT = _apart("layout", "batched", "indexed_xy", "indexed_yx", *GROUPED, shown=True)
 OTHER_LAYOUTS = _apart("layout", *LAYOUT.values)
 GEOMETRY = Axis("geometry", geometry.KINDS, apart=("outside", "none"), shown=True)
-X_MEMORY = _apart("x_memory", "contiguous", "channels_last", *_VIEWS)
-ROIS_MEMORY = _apart("rois_memory", "contiguous", *_VIEWS)
-GRAD_MEMORY = _apart("grad_memory", *X_MEMORY.values, "broadcast")
-INT_TYPE = _apart("int_type", "int", *dtypes.INTEGERS)
-SCALE_TYPE = _apart("scale_type", "float", "float16", "float32", "float64", "int", "int32", "uint8")
+X_MEMORY = _apart("x_memory", "contiguous", "channels_last", *_VIEWS, need="strides")
+ROIS_MEMORY = _apart("rois_memory", "contiguous", *_VIEWS, need="strides")
+GRAD_MEMORY = _apart("grad_memory", *X_MEMORY.values, "broadcast", need="strides")
+INT_TYPE = _apart("int_type", "int", *dtypes.INTEGERS, need="numpy_scalars")
+SCALE_TYPE = _apart(
+    *("scale_type", "float", "float16", "float32", "float64", "int", "int32", "uint8"),
+    needs={"numpy_scalars": ("float16", "float32", "float64", "int32", "uint8")},
+)
 SCALE = Axis("scale", ("1", "0.5", "0.0625", "0.6", "2"))
-RATIO = Axis("ratio", ("adaptive", "0", "1", "2", "3", "4"))
-TWO_RATIOS = Axis("ratio", ("adaptive", "2"))
-ALIGNED = Axis("aligned", ("true", "false"))
+RATIO = Axis("ratio", (*_RATIOS["adaptive"], *_RATIOS["fixed_ratio"]), needs=_RATIOS)
+TWO_RATIOS = Axis("ratio", ("adaptive", "2"), needs=_RATIOS)
+ALIGNED = Axis("aligned", ("true", "false"), needs={"aligned": ["true"], "unaligned": ["false"]})
 
 _QUICK_PAIRS = [
     *(("dtype", other) for other in ("geometry", "data", "scale", "rois_dtype", "x_memory")),
@@ -107,7 +114,7 @@ def families(op: str, tier: str) -> list[Family]:
             [
                 *(DTYPE, ROIS_DTYPE, LAYOUT, GEOMETRY, Axis("data", kinds, shown=True)),
                 _apart("map", *scenes.MAPS, reshapes=True),
-                _apart("output", *scenes.OUTPUTS, reshapes=True),
+                _apart("output", *scenes.OUTPUTS, reshapes=True, needs=_SIZES),
                 *(SCALE, RATIO, ALIGNED, X_MEMORY, ROIS_MEMORY, GRAD_MEMORY, INT_TYPE, SCALE_TYPE),
             ],
             pairs=_QUICK_PAIRS,

@@ -1,0 +1,182 @@
+"""One function through its cases: to records, dumps and diagnoses, and from them to a `Result`."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import dump, known_file, registry
+from ..backend import Backend
+from ..engine import CHECKS, Engine
+from ..errors import UsageError
+from ..executor import Raised
+from ..matrix import Family
+from ..records import SHOWED_NOTHING, Record, Verdict
+from ..result import Finding, Result
+from ..results import Share
+from ..shelf import Shelf
+from ..study import dumper
+from ..study.diagnose import Diagnoser, Diagnosis
+from .function import usage
+from .options import Options
+from .plan import Plan
+
+_NO_BACKWARD = "no backward"
+
+
+class Examination:
+    def __init__(self, options: Options, backend: Backend, out: Path | None) -> None:
+        self._options, self._backend, self._shelf = options, backend, Shelf(out)
+        self._divergences = known_file.load(options.known, built_in=False)
+        self._engine = Engine(self._divergences)
+        self._dumper = dumper.Dumper(self._engine, self._shelf, options.shrink, by_family=False)
+        self._diagnoses: dict[str, Diagnosis] = {}
+        self._statuses: list[dict[str, str]] = []
+        #: Why each dtype that was passed over was.
+        self._refused: dict[str, str] = {}
+        self.records: list[Record] = []
+        self.families: Sequence[Family] = []
+
+    def run(self, device: str, only: str | None = None, checks: Collection[str] = CHECKS) -> None:
+        """Every case on this device, or those of `only` one dtype."""
+        options, backend = self._options, self._backend
+        plan = self.plan(device)
+        self.families, records = plan.families, []
+        for case_id in plan.ids:
+            if only in (None, case_id.split("-")[1]) and _may_have(case_id, checks):
+                case = plan.build(case_id)
+                records += self._engine.run(case, backend, device, self._dumper, checks)
+        if only:
+            self._refused = {only: self._refused[only]} if only in self._refused else {}
+        diagnoser = Diagnoser(options.op, backend, device, plan.build, math.inf)
+        self._diagnoses |= diagnoser.run(records, dumper.unsteady(self._shelf, records))
+        dumper.conclude(self._shelf, records, self._diagnoses)
+        self.records += records
+        self._statuses += [
+            {"name": entry.name, "place": f"{backend.label}/{device}", "status": status}
+            for entry in self._divergences
+            if only in (None, entry.example.dtype) and set(checks) & set(entry.checks)
+            if entry.example.call.op == options.op
+            if (status := self._engine.examine(entry, backend, device))
+        ]
+
+    def plan(self, device: str) -> Plan:
+        options, backend = self._options, self._backend
+        if device not in backend.supports:
+            has = ", ".join(backend.supports)
+            raise UsageError(f"{options.framework} has no device {device!r} here. It has: {has}.")
+        support = backend.supports[device][options.op]
+        offered = [dtype for dtype in options.offered("dtype") if dtype in support.dtypes]
+        refused = {}
+        for dtype in () if options.dtypes else offered:
+            if case := Plan(options, support, [dtype]).plain():
+                outcome = backend.run(case.up_to("forward"), device).get("forward")
+                if isinstance(outcome, Raised):
+                    refused[dtype] = f"{outcome.exception}: {outcome.message}".partition("\n")[0]
+        # If it raises on every dtype, that is a finding.
+        taken = [dtype for dtype in offered if dtype not in refused] or offered[:1]
+        self._refused |= {dtype: why for dtype, why in refused.items() if dtype not in taken}
+        return Plan(options, support, taken)
+
+    def share(self) -> Share:
+        """What goes into the output folder."""
+        backend, devices = self._backend, sorted({record.device for record in self.records})
+        described = {
+            "adapter": backend.adapter,
+            "versions": dict(backend.versions),
+            "devices": devices,
+            "strict": self._options.strict,
+        }
+        header: dict[str, Any] = {
+            "backends": {backend.label: described},
+            "causes": {entry.name: entry.cause for entry in self._divergences},
+            "known": self._statuses,
+            "diagnoses": {key: vars(each) for key, each in self._diagnoses.items()},
+        }
+        return Share(self.records, header, self._shelf.claims, self._shelf.files)
+
+    def result(self) -> Result:
+        failing: dict[str, list[Record]] = defaultdict(list)
+        for record in self.records:
+            if record.finding and not record.known:
+                failing[record.finding].append(record)
+        order = self._options.offered("dtype")
+        findings = [self._finding(key, records) for key, records in failing.items()]
+        findings.sort(
+            key=lambda each: (
+                each.check != "forward",
+                each.symptom != "value",
+                order.index(each.dtype),
+            )
+        )
+        counts = Counter("known" if r.known else str(r.verdict) for r in self._wanted())
+        subject = f"{self._backend.adapter} as {self._options.op}"
+        return Result(subject, findings, dict(counts), list(self._notes()))
+
+    def _wanted(self) -> list[Record]:
+        is_off = self._options.backward is False
+        return [r for r in self.records if not (is_off and r.check == "backward")]
+
+    def _finding(self, key: str, records: Sequence[Record]) -> Finding:
+        first, shelf, diagnosis = records[0], self._shelf, self._diagnoses.get(key)
+        assert first.dump is not None
+        stored = self._dumper.dumps[first.dump]
+        case = (stored.shrunk or stored).case.up_to(first.check)
+        exhibit = json.loads(shelf.read(f"{first.dump}/{dump.EXHIBIT}"))
+        return Finding(
+            key=key,
+            verdict=str(first.verdict),
+            device=first.device,
+            dtype=first.dtype,
+            check=first.check,
+            symptom=stored.symptom,
+            fails=first.fails(self._options.strict),
+            cases=[record.case for record in records],
+            detail=exhibit["detail"],
+            cause=diagnosis.cause if diagnosis else None,
+            remedy=diagnosis.remedy if diagnosis else "",
+            clues=list(stored.clues),
+            call=case.call,
+            grad_outputs=case.grad_outputs,
+            dump=shelf.read(f"{first.dump}/{dump.TEXT}").decode(),
+            repro=shelf.read(f"{first.dump}/{dump.REPRO}").decode(),
+            folder=shelf.path / first.dump if shelf.path else None,
+            summary=exhibit["call"],
+        )
+
+    def _notes(self) -> Iterator[str]:
+        options, op = self._options, registry.op(self._options.op)
+        inputs, outputs = op.layouts[options.layouts[0]], " and ".join(op.output_names)
+        forward = {r.verdict for r in self.records if r.check == "forward"} - set(SHOWED_NOTHING)
+        if forward == {Verdict.ERROR}:
+            yield (
+                f"Every call failed. The function is called as {usage('fn', op, inputs)}, with "
+                f"{options.framework} arrays, and must return {outputs} as such."
+            )
+        for dtype, why in self._refused.items():
+            yield f"Not checked: {dtype}, which is not named in dtypes and raised {why[:300]}"
+        reasons = Counter(r.detail for r in self._wanted() if r.verdict == Verdict.UNSUPPORTED)
+        if reasons.pop(_NO_BACKWARD, 0):
+            call = usage("fn", op, [*(f"grad_{name}" for name in op.output_names), *inputs])
+            yield f"Not checked: the backward, which is missing. Give it as backward={call}."
+        if reasons:
+            yield (
+                "Unsupported: "
+                + ", ".join(f"{why} ({n:,})" for why, n in reasons.most_common(8))
+                + "."
+            )
+        causes = {entry.name: entry.cause for entry in self._divergences}
+        for name, count in Counter(r.known for r in self.records if r.known).items():
+            yield f"Known: {name}, in {count:,} of the checks: {causes[name]}"
+        for each in self._statuses:
+            if each["status"] != "present":
+                yield f"The known divergence {each['name']} is {each['status']} on {each['place']}."
+
+
+def _may_have(case_id: str, checks: Collection[str]) -> bool:
+    """Saves building the cases of another check."""
+    return "rejects" in checks if case_id.split("-")[2] == "rejects" else set(checks) != {"rejects"}

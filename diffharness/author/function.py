@@ -1,0 +1,156 @@
+"""An author's function as an adapter, in the caller's process or in a worker that imports it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import location, registry
+from ..adapter import AdapterSpec, Call, Support
+from ..backend import Backend, Origin
+from ..dtypes import Array
+from ..errors import UsageError
+from ..executor import InProcess, Worker
+from ..framework import Function
+from ..op import Op
+
+#: Several workers share a GPU, of which JAX would take most at the first call.
+_WORKER = AdapterSpec(f"{__name__}:load", environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+
+
+@dataclass(frozen=True)
+class Claims:
+    """What the author says of the function. With what its framework can do, that is a `Support`."""
+
+    op: str
+    #: If none is named, the framework's.
+    dtypes: Sequence[str]
+    layouts: Sequence[str]
+    features: Sequence[str]
+    unsupported: Sequence[str]
+    conventions: Mapping[str, str]
+    backward: bool
+    rejects: Sequence[str]
+    #: Whether a layout that the function's signature rules out is left out, rather than an error.
+    probing: bool = False
+
+
+class FunctionAdapter:
+    def __init__(
+        self, claims: Claims, framework: str, function: Function, backward: Function | None
+    ) -> None:
+        self._claims, self._op = claims, registry.op(claims.op)
+        self._framework = registry.framework(framework)
+        self._function, self._backward = function, backward
+        self._inputs_first = takes_inputs_first(self._op, backward)
+        problems = {layout: self._signature_problem(layout) for layout in claims.layouts}
+        self._layouts = [layout for layout, problem in problems.items() if not problem]
+        if not self._layouts or (any(problems.values()) and not claims.probing):
+            raise UsageError(next(filter(None, problems.values())))
+
+    def versions(self) -> Mapping[str, str]:
+        return self._framework.versions()
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        claims, framework = self._claims, self._framework
+        support = Support(
+            dtypes=claims.dtypes or framework.dtypes,
+            layouts=self._layouts,
+            features={*framework.features, *claims.features} - set(claims.unsupported),
+            conventions=claims.conventions,
+            backward=claims.backward and (framework.differentiates or self._backward is not None),
+            rejects=claims.rejects,
+            unsupported=set(claims.unsupported) - {"strides"},
+        )
+        return {device: {claims.op: support} for device in framework.devices()}
+
+    def functions(self) -> Mapping[str, Mapping[str, Any]]:
+        return {self._claims.op: {"inputs_first": self._inputs_first}}
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        function = functools.partial(self._function, **call.arguments)
+        return self._framework.call(function, list(call.inputs.values()), device)
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        inputs = list(call.inputs.values())
+        if self._backward is None:
+            function = functools.partial(self._function, **call.arguments)
+            names = list(call.inputs)
+            wrt = [names.index(name.removeprefix("grad_")) for name in self._op.gradient_names]
+            return self._framework.pull_back(function, inputs, wrt, grad_outputs, device)
+        given = [*inputs, *grad_outputs] if self._inputs_first else [*grad_outputs, *inputs]
+        backward = functools.partial(self._backward, **call.arguments)
+        return self._framework.call(backward, given, device)
+
+    def _signature_problem(self, layout: str) -> str:
+        inputs, grads = self._op.layouts[layout], [f"grad_{n}" for n in self._op.output_names]
+        order = [*inputs, *grads] if self._inputs_first else [*grads, *inputs]
+        for function, arrays in ((self._function, inputs), (self._backward, order)):
+            try:
+                signature = inspect.signature(function, follow_wrapped=False)  # type: ignore[arg-type]
+            except (TypeError, ValueError):  # no function, or a built-in one
+                continue
+            try:
+                signature.bind(*arrays, **dict.fromkeys(self._op.arguments))
+            except TypeError as error:
+                name = name_of(function)
+                takes = ", ".join(
+                    str(p.replace(annotation=p.empty)) for p in signature.parameters.values()
+                )
+                return (
+                    f"{name}({takes}) cannot be called as {self._op.name} is: {error}. "
+                    f"Expected {usage(name, self._op, arrays)}; wrap it in a function like that."
+                )
+        return ""
+
+
+def usage(name: str, op: Op, arrays: Sequence[str]) -> str:
+    return f"{name}({', '.join([*arrays, *(f'{each}=...' for each in op.arguments)])})"
+
+
+def takes_inputs_first(op: Op, backward: Function | None) -> bool:
+    """A backward takes the upstream gradient first, unless it names the op's first input first."""
+    try:
+        first = next(iter(inspect.signature(backward).parameters), None)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return False
+    return first in (next(iter(op.layouts.values()))[0], "input")
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    named = owner if isinstance(owner, type) else getattr(function, "func", function)
+    name = getattr(named, "__name__", type(named).__name__)
+    return "function" if name == "<lambda>" else label(str(name))
+
+
+def label(text: str) -> str:
+    """A name that can stand in a finding's key."""
+    return re.sub(r"[/\s]", "_", text)
+
+
+def in_process(
+    name: str, claims: Claims, origin: Origin, function: Function, backward: Function | None
+) -> Backend:
+    adapter = FunctionAdapter(claims, origin.framework, function, backward)
+    return Backend(name, name, lambda: InProcess(adapter), origin)
+
+
+def in_worker(name: str, claims: Claims, origin: Origin, timeout: float) -> Backend:
+    config = json.dumps({"claims": vars(claims), "origin": vars(origin), "path": sys.path})
+    return Backend(name, name, functools.partial(Worker, name, _WORKER, timeout, config), origin)
+
+
+def load(config: str) -> FunctionAdapter:
+    """In the worker."""
+    given = json.loads(config)
+    sys.path[:] = dict.fromkeys([*given["path"], *sys.path, ""])
+    origin, claims = Origin(**given["origin"]), Claims(**given["claims"])
+    backward = location.load(origin.backward) if origin.backward else None
+    return FunctionAdapter(claims, origin.framework, location.load(origin.forward), backward)

@@ -1,0 +1,192 @@
+"""`diffharness identify`: what a black-box function follows, and the options that say so.
+
+A few plain cases show which layouts it takes and under which conventions it is most often right.
+Then it is checked in full, and whole kinds of call that it gets wrong are ruled out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from .. import registry, strides
+from ..backend import Backend
+from ..case import Case
+from ..dump_text import printable
+from ..executor import Returned
+from ..judge import Judge
+from ..op import traits_of
+from ..records import FAILURES, SHOWED_NOTHING, Record, Verdict
+from ..result import Result
+from ..worker import arrays_in
+from .examination import Examination
+from .function import Claims
+from .options import Options
+from .plan import Plan, claims_of
+
+#: A kind of call counts as unsupported if at least this share of its checks fail...
+_MOSTLY = 0.5
+#: ... and a layout as taken if this share of its plain cases is right.
+_TAKEN = 0.2
+
+Start = Callable[[Claims], Backend]
+
+
+@dataclass(frozen=True)
+class Identity:
+    options: Options
+    #: Whether the cases told each convention's choices apart.
+    settled: Mapping[str, bool]
+    #: Of `check` with those options.
+    result: Result
+
+
+def identify(options: Options, start: Start) -> Identity:
+    op = registry.op(options.op)
+    every = replace(options, layouts=list(op.layouts))
+    with contextlib.closing(start(replace(claims_of(every), probing=True))) as backend:
+        options, settled = _conventions(every, backend)
+    records, cases, result = _examine(replace(options, shrink=0), start)
+    narrower = _ruled_out(options, records, cases)
+    if narrower != options or result.findings:
+        result = _examine(narrower, start)[2]
+    return Identity(narrower, settled, result)
+
+
+def _examine(options: Options, start: Start) -> tuple[list[Record], Plan, Result]:
+    with contextlib.closing(start(claims_of(options))) as backend:
+        examination = Examination(options, backend, None)
+        examination.run(options.devices[0])
+        return examination.records, examination.plan(options.devices[0]), examination.result()
+
+
+def _conventions(options: Options, backend: Backend) -> tuple[Options, dict[str, bool]]:
+    op, device = registry.op(options.op), options.devices[0]
+    sets = [
+        dict(zip(op.conventions, c, strict=True))
+        for c in itertools.product(*op.conventions.values())
+    ]
+    scores: dict[str, list[float]] = {}
+    Examination(options, backend, None).plan(device)  # refuses a device that is missing
+    for layout in (n for n in options.layouts if n in backend.supports[device][op.name].layouts):
+        plan = Examination(replace(options, layouts=[layout]), backend, None).plan(device)
+        scores[layout] = _shares_right(plan, backend, device, sets)
+    best = max(map(max, scores.values()))
+    taken = [n for n, shares in scores.items() if max(shares) >= max(_TAKEN, best * _MOSTLY)]
+    # A function of one image sees no difference between these; the first that fits is reported.
+    taken = taken or [max(scores, key=lambda layout: max(scores[layout]))]
+    totals = [sum(scores[layout][i] for layout in taken) for i in range(len(sets))]
+    winners = [each for each, total in zip(sets, totals, strict=True) if total == max(totals)]
+    own = {name: value for name, value in winners[0].items() if value != op.conventions[name][0]}
+    settled = {n: best >= _TAKEN and len({w[n] for w in winners}) == 1 for n in op.conventions}
+    return replace(options, layouts=taken, conventions=own), settled
+
+
+def _shares_right(
+    plan: Plan, backend: Backend, device: str, sets: Sequence[Mapping[str, str]]
+) -> list[float]:
+    """For each set of conventions: of the plain small cases that returned, how many were right."""
+    plain = plan.plain()
+    assert plain is not None
+    prefix, right, count = "-".join(plain.id.split("-")[:3]), [0] * len(sets), 0
+    for case in (plan.build(i).up_to("forward") for i in plan.ids if i.startswith(prefix)):
+        traits = traits_of(registry.op(case.call.op))
+        if _is_strided(case) or traits["numpy_scalars"](case.call):
+            continue
+        outcome = backend.run(case, device).get("forward")
+        if isinstance(outcome, Returned):
+            count += 1
+            for number, conventions in enumerate(sets):
+                judge = Judge(registry.op(case.call.op), case, conventions)
+                right[number] += judge("forward", outcome).verdict not in FAILURES
+        elif outcome is not None and not hasattr(outcome, "exception"):
+            break  # it crashed, and each further crash would cost a new worker
+    return [each / max(count, 1) for each in right]
+
+
+def _ruled_out(options: Options, records: Sequence[Record], plan: Plan) -> Options:
+    """Leaves out the dtypes, the backward and the kinds of call that mostly fail."""
+    records = [record for record in records if record.verdict not in SHOWED_NOTHING]
+    tests: dict[str, Callable[[Case], bool]] = {"strides": _is_strided}
+    for name, trait in traits_of(registry.op(options.op)).items():
+        tests[name] = lambda case, trait=trait: trait(case.call)  # type: ignore[misc]
+    built = map(plan.build, dict.fromkeys(record.case for record in records))
+    kinds = {case.id: {name for name, test in tests.items() if test(case)} for case in built}
+    dtypes = list(dict.fromkeys(record.dtype for record in records))
+    unsupported: list[str] = []
+
+    def failing(some: Sequence[Record]) -> int:
+        return sum(record.fails(options.strict) for record in some)
+
+    while failing(main := [r for r in records if r.dtype == dtypes[0] and r.check == "forward"]):
+        groups = {name: [r for r in main if name in kinds[r.case]] for name in tests}
+        rest = {name: len(main) - len(group) for name, group in groups.items()}
+        bad = [n for n, g in groups.items() if g and failing(g) >= _MOSTLY * len(g) and rest[n]]
+        if not bad:
+            return options  # it has a fault, which no option should hide
+        # The kind without which the fewest fail, for their number.
+        worst = min(bad, key=lambda n: ((failing(main) - failing(groups[n])) / rest[n], -rest[n]))
+        unsupported.append(worst)
+        records = [record for record in records if worst not in kinds[record.case]]
+    backward = [record for record in records if record.check == "backward"]
+    has_backward = not backward or any(
+        record.verdict == Verdict.PASS and record.worst for record in backward
+    )
+    records = [record for record in records if has_backward or record.check != "backward"]
+    right = [
+        d for d in dtypes if d == dtypes[0] or not failing([r for r in records if r.dtype == d])
+    ]
+    return replace(
+        options,
+        dtypes=options.dtypes if right == dtypes else right,
+        unsupported=unsupported,
+        backward=options.backward if has_backward else False,
+    )
+
+
+def _is_strided(case: Case) -> bool:
+    values = [*case.call.inputs.values(), case.grad_outputs]
+    kinds = {strides.describe(array) for value in values for array in arrays_in(value)}
+    return bool(kinds - {"", "offset"})
+
+
+def describe(identity: Identity, target: str) -> str:
+    return "\n".join(map(printable, _lines(identity, target)))
+
+
+def _lines(identity: Identity, target: str) -> Iterator[str]:
+    options, result = identity.options, identity.result
+    op = registry.op(options.op)
+    yield f"{result.subject}"
+    yield f"  layouts: {', '.join(options.layouts)}"
+    for name, choices in op.conventions.items():
+        choice = options.conventions.get(name, choices[0])
+        default = " (the default)" if choice == choices[0] else f" (the default is {choices[0]})"
+        yield f"  {name}: " + (choice + default if identity.settled[name] else "could not be told")
+    if options.unsupported:
+        yield f"  raises or is wrong on: {', '.join(options.unsupported)}"
+    if options.dtypes:
+        yield f"  right in: {', '.join(options.dtypes)}"
+    if options.backward is False:
+        yield "  backward: missing, or never right"
+    layouts = list(options.layouts) if list(options.layouts) != list(op.layouts)[:1] else []
+    chosen = ["=".join(pair) for pair in options.conventions.items()]
+    keywords, flags = "", ["--op", op.name, "--framework", options.framework]
+    for name, value, flag, words in (
+        ("layouts", layouts, "--layout", layouts),
+        ("conventions", dict(options.conventions), "--convention", chosen),
+        ("dtypes", list(options.dtypes), "--dtype", options.dtypes),
+        ("unsupported", list(options.unsupported), "--unsupported", options.unsupported),
+    ):
+        keywords += f", {name}={value!r}" if value else ""
+        flags += [each for word in words for each in (flag, word)]
+    if options.backward is False:
+        keywords, flags = f"{keywords}, backward=False", [*flags, "--no-backward"]
+    yield ""
+    yield "With these options check passes:" if result.ok else "No options make check pass. Try:"
+    yield f"  diffharness.check({op.name!r}, fn, framework={options.framework!r}{keywords})"
+    yield f"  diffharness check {target} {shlex.join(flags)}"
+    yield from ("", *str(result).split("\n"))

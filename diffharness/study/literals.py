@@ -1,0 +1,99 @@
+"""Values as Python source: exact, and as short as that allows."""
+
+from __future__ import annotations
+
+import base64
+import math
+import textwrap
+import zlib
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import Array
+from ..expect import Claim
+
+_SPELLED_OUT = 200
+
+
+def number(value: float, dtype: Any = np.float64) -> str:
+    """The fewest digits that give the value back in this dtype. `inf` and `nan` are math's."""
+    if math.isfinite(value):
+        with np.errstate(over="ignore"):
+            short = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+            # Through float32 as well, as torch and JAX convert to a half type.
+            through = np.float64 if np.dtype(dtype).itemsize == 8 else np.float32
+            value = next(
+                each
+                for each in ([value] if value.is_integer() and abs(value) < 1e6 else short)
+                if float(np.array(each).astype(dtype)) == value
+                and float(through(each).astype(dtype)) == value
+            )
+    text = repr(value)
+    return text if text == "-0.0" else text.removesuffix(".0")
+
+
+def nested(array: Array) -> str:
+    if array.ndim:
+        return f"[{', '.join(nested(np.asarray(part)) for part in array)}]"
+    is_float = array.dtype.name in dtypes.FLOATS
+    return number(float(array), array.dtype) if is_float else repr(array.item())
+
+
+def scalar(value: Any) -> str:
+    if isinstance(value, np.generic):
+        return f"np.{value.dtype.name}({nested(np.asarray(value))})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(scalar, value))}]"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(scalar, value))}{',' * (len(value) == 1)})"
+    return repr(value)
+
+
+def values(array: Array) -> str:
+    """An expression for the values and the shape, in a dtype that holds them."""
+    shape = array.shape
+    if not array.size:
+        return f"np.zeros({shape})"
+    data = array.tobytes()
+    if array.size > 4 and data == data[: array.itemsize] * array.size:
+        return f"np.full({shape}, {nested(np.asarray(array.flat[0]))})"
+    if array.size > 16 and np.array_equal(array.ravel(), np.arange(1, array.size + 1)):
+        return f"np.arange(1, {array.size + 1}).reshape({shape})"
+    if array.ndim > 1 and len(array) > 4 and data == array[0].tobytes() * len(array):
+        return f"np.repeat({values(array[:1])}, {len(array)}, axis=0)"
+    if array.size <= _SPELLED_OUT:
+        text = nested(array)
+        return text if len(text) < 60 else _block(textwrap.wrap(text, 92, break_on_hyphens=False))
+    plain = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    packed = base64.b64encode(zlib.compress(plain.tobytes())).decode()
+    lines = [f'"{packed[start : start + 92]}"' for start in range(0, len(packed), 92)]
+    unpacked = f"zlib.decompress(base64.b64decode({_block(lines)}))"
+    return f'np.frombuffer({unpacked}, "{plain.dtype.name}").reshape({shape})'
+
+
+def _block(lines: list[str]) -> str:
+    return "(\n" + "".join(f"    {line}\n" for line in lines) + ")"
+
+
+def condition(claim: Claim, got: float) -> tuple[str, str]:
+    """The claim as a test of `value` that `got` fails, and in words."""
+    tests, words = zip(*(_range(low, high, got) for low, high in claim.ranges), strict=True)
+    return " or ".join(dict.fromkeys(tests)), " or ".join(dict.fromkeys(words))
+
+
+def _range(low: float, high: float, got: float) -> tuple[str, str]:
+    if low == high:
+        return f"value == {number(low)}", number(low)
+    if math.isfinite(low) and math.isfinite(high):
+        middle, radius = low / 2 + high / 2, high / 2 - low / 2
+        for digits in range(1, 18):
+            centre = float(f"{middle:.{digits}g}") if abs(middle) > radius / 8 else 0.0
+            reach = float(f"{1.1 * (radius + abs(centre - middle)):.1e}")
+            if reach < 1.5 * radius and not abs(got - centre) <= reach:
+                return (
+                    f"abs(value - {number(centre)}) <= {number(reach)}".replace("- -", "+ "),
+                    f"{number(centre)} within {number(reach)}",
+                )
+    return f"{number(low)} <= value <= {number(high)}", f"from {number(low)} to {number(high)}"
