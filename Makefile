@@ -2,10 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test lint gpu install
+.PHONY: run nightly test lint gpu install
 
 run: $(INSTALLED)
 	$(BIN)/diffharness run $(ARGS)
+
+# Each night is the next one's baseline. The shards of one night need the same SEED.
+OUT ?= diffharness-out
+BASELINE ?= $(OUT)
+BUDGET ?= 1800
+SEED ?= $(shell date +%s)
+nightly: $(INSTALLED)
+	$(BIN)/diffharness run --tier nightly --seed $(SEED) --budget $(BUDGET) --out "$(OUT)" \
+		$(if $(shell test -f "$(BASELINE)/run.json" && echo yes),--baseline "$(BASELINE)") \
+		$(if $(SHARD),--shard $(SHARD)) $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto $(ARGS)

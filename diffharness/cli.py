@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import io
 import os
 import signal
@@ -10,12 +11,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__, dump, known_file, listing, options
+from . import __version__, dump, known_file, listing, merge, options
 from .author import commands
 from .errors import UsageError
 from .replay import replay
+from .results import SavedRun
 from .run import run
-from .settings import Settings, check_seconds
+from .settings import Settings, check_seconds, parse_shard
 
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -47,14 +49,32 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    settings = Settings.of(arguments)
+    shard = None if arguments.part is None else parse_shard(arguments.part)
+    settings = dataclasses.replace(Settings.of(arguments), shard=shard)
     if arguments.budget is not None:
         check_seconds("budget", arguments.budget)
-    saved = run(settings, _jobs(arguments.jobs), arguments.budget)
-    print(saved.report())
+    saved, text = run(settings, _jobs(arguments.jobs), arguments.budget, arguments.baseline)
+    print(text)
     if not saved.header["complete"]:
         return _INTERRUPTED
-    if saved.showed_nothing:
+    # One shard may have only what no backend supports. Their merge tells.
+    return int(saved.failed) if settings.shard else _status(saved)
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    if len(arguments.runs) == 1 and arguments.out is None:
+        saved, text = merge.rebuild(arguments.runs[0])
+    else:
+        saved, text = merge.merge(arguments.runs, arguments.out or options.DEFAULT_OUT)
+    print(text)
+    if not saved.header["complete"] and not saved.failed:
+        problems = saved.header.get("problems") or ["It was stopped before its end."]
+        raise UsageError(f"the run is incomplete. {' '.join(problems)}")
+    return _status(saved)
+
+
+def _status(saved: SavedRun) -> int:
+    if saved.showed_nothing and not saved.failed:
         raise UsageError(
             "nothing was shown: every selected check is unsupported or inconclusive. "
             "`diffharness list` says what each backend supports."
@@ -119,6 +139,13 @@ def _parser() -> argparse.ArgumentParser:
     options.declare(add, options.SELECTING | options.RUNNING)
     add("--budget", type=float, metavar="SECONDS", help="start no new cases after this time")
     add("-n", dest="jobs", help=f"parallel jobs, or auto (default: up to {_DEFAULT_JOBS})")
+    add("--shard", dest="part", metavar="I/N", help="run part I of N, for `report` to merge")
+    add("--baseline", type=options.folder, metavar="DIR", help="an earlier run to compare with")
+
+    text = "write a saved run's reports again, or merge its shards"
+    add = command("report", _report, text).add_argument
+    add("runs", nargs="+", type=options.folder, metavar="DIR", help="a run's output folder")
+    add("--out", type=options.folder, metavar="DIR", help="for the merged run")
 
     text = "check your own function; shrink and explain what fails"
     commands.declare_check(command("check", commands.check, text).add_argument)

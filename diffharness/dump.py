@@ -6,7 +6,6 @@ and as shrunk. `study.dumper` adds the files that are for people and for the rep
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import json
 import os
@@ -24,6 +23,7 @@ from .case import Case
 from .dtypes import Array
 from .engine import Judged
 from .judge import Judgement
+from .outdir import FAILURES
 
 FORMAT = "diffharness-dump"
 FORMAT_VERSION = 1
@@ -35,6 +35,7 @@ SHRUNK_ARRAYS = "shrunk.npz"
 EXHIBIT = "exhibit.json"
 REPRO = "repro.py"
 _BUFFERS = "buffers.npz"
+_FILES = (_BUFFERS, ARRAYS, SHRUNK_ARRAYS, CASE, EXHIBIT, REPRO, TEXT)
 
 _MAX_BUFFER_BYTES = 8 * codec.MAX_ELEMENTS
 _LABELS = ("finding", "backend", "adapter", "device", "check", "verdict", "symptom", "detail")
@@ -118,8 +119,7 @@ def files(dump: Dump) -> dict[str, bytes]:
         return name
 
     def stored(case: Case) -> dict[str, Any]:
-        figures = case.figures and vectors.write_figures(case.figures, put)
-        return {"id": case.id, "call": documents.write_case(case, put), "figures": figures}
+        return vectors.write_stored(case, put)
 
     def failure(each: Dump | Shrunk) -> dict[str, Any]:
         return {
@@ -147,7 +147,7 @@ def files(dump: Dump) -> dict[str, bytes]:
 def amend(stored: bytes, cause: str | None, extent: Extent) -> bytes:
     """`case.json` with what only the whole run can tell."""
     document = json.loads(stored)
-    return json_bytes(document | {"cause": cause or document.get("cause"), "extent": vars(extent)})
+    return json_bytes(document | {"cause": cause, "extent": vars(extent)})
 
 
 def json_bytes(document: Any) -> bytes:
@@ -178,8 +178,19 @@ def _npz(arrays: Mapping[str, Any]) -> bytes:
 
 def folder_of(path: Path) -> Path:
     """A dump is named by its folder or by one of its files."""
-    names = (TEXT, CASE, _BUFFERS, ARRAYS, SHRUNK_ARRAYS, EXHIBIT, REPRO)
-    return path.parent if path.name in names else path
+    return path.parent if path.name in _FILES else path
+
+
+def is_inside(run: Path, folder: str) -> bool:
+    """A run's files say where its dumps are, and may come from anywhere."""
+    return bool(folder) and (run / folder).resolve().parent == (run / FAILURES).resolve()
+
+
+def copy_of(run: Path, folder: str) -> dict[str, bytes]:
+    """Those of a dump's files that are there."""
+    paths = [run / folder / name for name in _FILES] if is_inside(run, folder) else []
+    with documents.reading(f"dump {run / folder}"):
+        return {p.name: p.read_bytes() for p in paths if p.is_file() and not p.is_symlink()}
 
 
 def read(path: Path) -> Dump:
@@ -191,11 +202,13 @@ def read(path: Path) -> Dump:
         get = _read_buffers(folder / _BUFFERS).__getitem__
 
     def failure(stored: Mapping[str, Any]) -> dict[str, Any]:
-        earlier = [(_read_case(each, get), str(each["device"])) for each in stored["earlier"]]
+        earlier = [
+            (vectors.read_stored(each, get), str(each["device"])) for each in stored["earlier"]
+        ]
         return {
             "relative_error": _optional_float(codec.decode(stored["relative_error"], get)),
             "misfit": float(codec.decode(stored["misfit"], get)),
-            "case": _read_case(stored["case"], get),
+            "case": vectors.read_stored(stored["case"], get),
             "earlier": earlier,
         }
 
@@ -232,13 +245,6 @@ def _origin(stored: Mapping[str, Any]) -> Origin:
 
 def _optional_float(value: Any) -> float | None:
     return None if value is None else float(value)
-
-
-def _read_case(stored: Mapping[str, Any], get: codec.Get) -> Case:
-    case = documents.read_case(stored["call"], str(stored["id"]), get)
-    if stored["figures"] is None:
-        return case
-    return dataclasses.replace(case, figures=vectors.read_figures(stored["figures"], case, get))
 
 
 def _read_buffers(path: Path) -> dict[str, Array]:

@@ -19,6 +19,7 @@ from .precision import Precision
 
 _SHOWN_ELEMENTS = 120
 _CAUSE = "likely cause: "
+_REPLAY = "replay: diffharness replay "
 
 
 def render(
@@ -34,7 +35,7 @@ def render(
     lines = [
         f"verdict: {dump.verdict} ({dump.finding})",
         _CAUSE + (dump.cause or "unknown"),
-        *([f"replay: diffharness replay {shlex.quote(str(folder))}"] if folder else []),
+        *([_REPLAY + shlex.quote(str(folder))] if folder else []),
         *([f"known divergence: {known.name}"] if known else []),
         *([f"in a fresh worker: {history}"] if history else []),
         *(f"clue: fails {clue}" for clue in dump.clues),
@@ -52,8 +53,18 @@ def render(
     return "\n".join(lines) + "\n"
 
 
-def with_cause(text: str, cause: str) -> str:
-    return text.replace(f"\n{_CAUSE}unknown\n", f"\n{_CAUSE}{cause}\n", 1)
+def with_cause(text: bytes, cause: str | None) -> bytes:
+    return _with_line(text, _CAUSE, cause or "unknown")
+
+
+def moved_to(text: bytes, folder: Path) -> bytes:
+    return _with_line(text, _REPLAY, shlex.quote(str(folder)))
+
+
+def _with_line(text: bytes, label: str, value: str) -> bytes:
+    before, found, rest = text.partition(f"\n{label}".encode())
+    line = value.encode(errors="backslashreplace")
+    return before + found + line + b"\n" + rest.partition(b"\n")[2] if found else text
 
 
 def printable(line: str) -> str:

@@ -16,7 +16,7 @@ DEFAULT_SHRINK = 10.0
 DEFAULT_OUT = Path("diffharness-out")
 
 
-def _folder(text: str) -> Path:
+def folder(text: str) -> Path:
     if not text:  # an unset shell variable, not a wish for the working folder
         raise argparse.ArgumentTypeError("the folder's name is empty")
     return Path(text)
@@ -55,7 +55,7 @@ RUNNING: dict[str, dict[str, Any]] = {
     "strict": {"dest": "strict", "action": "store_true", "help": "fail on `imprecise` too"},
     "out": {
         "dest": "out",
-        "type": _folder,
+        "type": folder,
         "metavar": "DIR",
         "help": f"where results go (default: {DEFAULT_OUT})",
     },

@@ -13,7 +13,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -27,8 +27,20 @@ _LEDGER = ".diffharness-files"
 _HEADER = {"format": "diffharness-files", "version": 1}
 _RUN_DRAFT = ".run.json.new"
 
+_MARK = b"<!-- diffharness report -->"
+
 #: How our files begin. Someone may have put one of theirs in the place of one in the ledger.
 _OPENINGS = {RUN: b'{\n "format": "diffharness-run"', RESULTS: b'{"case":"', _RUN_DRAFT: b""}
+#: A report is known by this alone. One that is in the way is left, and the run goes on without.
+_REPORTS = {
+    "report.html": b"<!doctype html>\n" + _MARK,
+    "junit.xml": b'<?xml version="1.0" encoding="utf-8"?>\n' + _MARK,
+    "summary.md": _MARK,
+}
+
+
+class InTheWay(UsageError):
+    """Someone else's file has the name of a report."""
 
 
 class OutDir:
@@ -38,6 +50,13 @@ class OutDir:
     @contextlib.contextmanager
     def reserved(self) -> Iterator[None]:
         """Holds the folder for one run, having checked that it can be used. Changes no file."""
+        with self.locked():
+            with self.writing():
+                self._check_ownership()
+            yield
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
@@ -47,8 +66,6 @@ class OutDir:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise self._refusal("another run is writing to it") from None
-            with self.writing():
-                self._check_ownership()
             yield
         finally:
             os.close(descriptor)
@@ -65,18 +82,15 @@ class OutDir:
     def clear(self) -> None:
         """Removes the last run's own files, and starts a new ledger."""
         with self.writing():
-            for entry in reversed(self._entries()):
-                path = self.path / entry["path"]
-                if not path.parent.resolve().is_relative_to(self.path.resolve()):
-                    continue
-                if entry["kind"] == "file" and path.is_file():
-                    path.unlink()
-                elif entry["kind"] == "folder" and path.is_dir():
-                    with contextlib.suppress(OSError):  # someone keeps a file of theirs in it
-                        path.rmdir()
+            self._remove(self._entries())
             (self.path / _LEDGER).write_text(json.dumps(_HEADER) + "\n")
             self._enter("file", _RUN_DRAFT)
             self._enter("file", RUN)
+
+    def remove(self, folder: str) -> None:
+        """Removes a dump of this run."""
+        with self.writing():
+            self._remove([e for e in self._entries() if PurePath(e["path"]).is_relative_to(folder)])
 
     def create(self, name: str) -> IO[bytes]:
         if os.path.lexists(self.path / name):
@@ -92,10 +106,14 @@ class OutDir:
         """Writes a file whole or not at all, over none but this run's own."""
         draft = str(PurePath(name).with_name(f".{PurePath(name).name}.new"))
         with self.writing():
+            if self._is_foreign_report(name):
+                raise InTheWay(f"{self.path / name} is not diffharness's, so it is left as it is.")
             if not os.path.lexists(self.path / name):
                 self._enter("file", name)
-            elif all(entry["path"] != name for entry in self._entries()):
+            elif name not in _REPORTS and all(entry["path"] != name for entry in self._entries()):
                 raise self._refusal(f"the file {self.path / name} is in the way")
+            if os.path.lexists(self.path / draft):  # left by a killed run
+                self._remove([entry for entry in self._entries() if entry["path"] == draft])
             with self.create(draft) as file:
                 file.write(data)
             (self.path / draft).replace(self.path / name)
@@ -125,6 +143,24 @@ class OutDir:
             (self.path / folder).mkdir()
             return folder, True, all(entry.get("key") != key for entry in entries)
 
+    def _remove(self, entries: Sequence[Mapping[str, Any]]) -> None:
+        for entry in reversed(entries):
+            path = self.path / entry["path"]
+            if not path.parent.resolve().is_relative_to(self.path.resolve()):
+                continue
+            if entry["kind"] == "file" and path.is_file():
+                if not self._is_foreign_report(entry["path"]):
+                    path.unlink()
+            elif entry["kind"] == "folder" and path.is_dir():
+                with contextlib.suppress(OSError):  # someone keeps a file of theirs in it
+                    path.rmdir()
+
+    def _is_foreign_report(self, name: str) -> bool:
+        path = self.path / name
+        if name not in _REPORTS or not os.path.lexists(path):
+            return False
+        return not (path.is_file() and path.stat().st_size and _opens_with(path, _REPORTS[name]))
+
     def _check_ownership(self) -> None:
         ours = {entry["path"] for entry in self._entries()}
         for name, opening in _OPENINGS.items():
@@ -136,6 +172,8 @@ class OutDir:
 
     def _enter(self, kind: str, path: str, **labels: str) -> None:
         with (self.path / _LEDGER).open("a") as ledger:
+            if not ledger.tell():  # as in a run that was copied without its hidden files
+                ledger.write(json.dumps(_HEADER) + "\n")
             ledger.write(json.dumps({"kind": kind, "path": path, **labels}) + "\n")
 
     def _entries(self) -> list[dict[str, Any]]:

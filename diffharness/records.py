@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 
 class Verdict(StrEnum):
@@ -62,4 +63,12 @@ class Record:
     @staticmethod
     def from_json(line: str) -> Record:
         fields = json.loads(line)
-        return Record(**{**fields, "verdict": Verdict(fields["verdict"])})
+        fields["verdict"] = Verdict(fields["verdict"])
+        record = Record(**fields)
+        if not all(map(isinstance, vars(record).values(), _KINDS)):
+            raise TypeError("a field has the wrong type")
+        return record
+
+
+_TEXT, _NUMBER = (str, type(None)), (int, float, type(None))
+_KINDS: tuple[Any, ...] = (*[str] * 7, _TEXT, _TEXT, dict, _NUMBER, str, _TEXT, _NUMBER)

@@ -6,6 +6,7 @@ import base64
 import datetime
 import itertools
 import json
+import operator
 import os
 import platform
 import time
@@ -17,18 +18,25 @@ from typing import Any
 
 import numpy as np
 
-from . import __version__, documents, registry
+from . import __version__, documents, dump_text, registry
 from .coverage import Coverage
-from .dump import EXHIBIT
+from .dump import EXHIBIT, TEXT, is_inside
+from .errors import DamagedFile
 from .known import Divergence
 from .matrix import Family
-from .outdir import RESULTS, RUN, OutDir
+from .outdir import RESULTS, RUN, InTheWay, OutDir
 from .records import SHOWED_NOTHING, Record, Verdict
-from .settings import Settings
+from .settings import MAX_SHARDS, Settings
 from .study import exhibit
 
 FORMAT = "diffharness-run"
 FORMAT_VERSION = 1
+
+#: What every `run.json` has.
+_HEADER = {
+    **{"complete": bool, "started": str, "seed": int, "tier": str, "strict": bool, "known": list},
+    **dict.fromkeys(("filters", "versions", "machine", "backends", "causes"), dict),
+}
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Writer:
         backends: Mapping[str, Any],
     ) -> None:
         self.out, self._coverage = OutDir(settings.out), Coverage(families)
-        self._began = time.monotonic()
+        self._began, self._count = time.monotonic(), 0
         filters = ("ops", "backends", "dtypes", "devices", "cases", "vectors")
         self.header: dict[str, Any] = {
             "format": FORMAT,
@@ -92,6 +100,7 @@ class Writer:
             "causes": {entry.name: entry.cause for entry in divergences},
             "known": [],
             "diagnoses": {},
+            **({"shard": list(settings.shard)} if settings.shard else {}),
         }
         self.out.clear()
         self.out.write_run(self.header)
@@ -103,6 +112,7 @@ class Writer:
         with self.out.writing():
             self._file.write("".join(record.to_json() + "\n" for record in records).encode())
             self._file.flush()
+        self._count += len(records)
         self._coverage.add(records)
 
     def cover(self, families: Sequence[Family]) -> None:
@@ -114,23 +124,29 @@ class Writer:
         moved = {}
         for folder, (name, key) in share.claims.items():
             moved[folder], is_ours, _ = self.out.claim(name, key)
-            for path, data in share.files.items() if is_ours else ():
-                if path.rpartition("/")[0] == folder:
-                    if path.endswith(".txt"):  # which has the replay command
-                        data = data.replace(folder.encode(), moved[folder].encode(), 1)
-                    self.out.write(path.replace(folder, moved[folder], 1), data)
+            if is_ours:
+                paths = {path: path.rpartition("/") for path in share.files}
+                files = {name: share.files[p] for p, (at, _, name) in paths.items() if at == folder}
+                self.place(moved[folder], files)
         for _, records in itertools.groupby(share.records, lambda record: record.case):
             self.add([replace(each, dump=each.dump and moved[each.dump]) for each in records])
         before = json.dumps(self.header)
         for name, added in share.header.items():
-            self.header[name] = _merged(self.header[name], added)
+            self.header[name] = merged(self.header[name], added)
         if json.dumps(self.header) != before:
             self.out.write_run(self.header)
 
-    def finish(self, complete: bool) -> None:
+    def place(self, folder: str, files: Mapping[str, bytes]) -> None:
+        """Writes a dump that was made elsewhere."""
+        for name, data in files.items():
+            data = dump_text.moved_to(data, self.out.path / folder) if name == TEXT else data
+            self.out.write(f"{folder}/{name}", data)
+
+    def finish(self, complete: bool, seconds: float | None = None) -> None:
         self.header |= {
             "complete": complete,
-            "seconds": round(time.monotonic() - self._began, 1),
+            "seconds": round(time.monotonic() - self._began if seconds is None else seconds, 1),
+            "records": self._count,
             "coverage": self._coverage.figures(),
         }
         with self.out.writing():
@@ -138,18 +154,41 @@ class Writer:
         self.out.write_run(self.header)
 
 
-def _merged(old: Any, new: Any) -> Any:
+def merged(old: Any, new: Any) -> Any:
     if isinstance(old, dict):
-        return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+        return {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
     return [*old, *(each for each in new if each not in old)] if isinstance(old, list) else new
 
 
 def read_records(path: Path, op: str | None = None) -> Iterator[Record]:
     """Those of the run in this folder, or of one op."""
     mark = f'"op":{json.dumps(op)}' if op else ""
-    with documents.reading(path / RESULTS), (path / RESULTS).open() as lines:
-        # Only a killed run leaves a line without its end.
-        yield from (Record.from_json(n) for n in lines if n.endswith("\n") and mark in n)
+    with documents.reading(path / RESULTS), (path / RESULTS).open(encoding="utf-8") as lines:
+        for number, line in enumerate(lines, 1):
+            # Only a killed run leaves a line without its end.
+            if line.endswith("\n") and mark in line:
+                try:
+                    record = Record.from_json(line)
+                except (ValueError, TypeError, KeyError) as error:
+                    raise ValueError(f"line {number:,} is damaged: {error}") from error
+                yield record
+
+
+def _read_header(path: Path) -> dict[str, Any]:
+    with documents.reading(path / RUN):
+        if not (path / RUN).is_file():
+            raise ValueError("there is no such file. Name the output folder of a run.")
+        header = documents.read_json(path / RUN)
+        if header.get("format") != FORMAT:
+            raise ValueError("it is not a diffharness run")
+        documents.check_version(header["version"], FORMAT_VERSION)
+        for name, kind in _HEADER.items():
+            if not isinstance(header[name], kind):
+                raise ValueError(f"{name} is damaged: it is not a {kind.__name__}")
+        index, count = header.get("shard", (1, 1))
+        if not 1 <= operator.index(index) <= operator.index(count) <= MAX_SHARDS:
+            raise ValueError(f"shard is damaged: there is no shard {index}/{count}")
+        return header
 
 
 @dataclass
@@ -180,14 +219,18 @@ class SavedRun:
 
     @staticmethod
     def read(path: Path) -> SavedRun:
-        with documents.reading(path / RUN):
-            header = documents.read_json(path / RUN)
-            documents.check_version(header["version"], FORMAT_VERSION)
-        run, cases = SavedRun(path, header), set()
+        run, cases, count = SavedRun(path, _read_header(path)), set(), 0
         for record in run.records():
             cases.add(hash(record.case))
             run._count(record)
+            count += 1
         run.cases = len(cases)
+        expected = run.header.get("records", count or int(run.header["complete"]))
+        if count != expected:
+            raise DamagedFile(
+                f"{path / RESULTS} is damaged: it has {count:,} results, "
+                f"and the run wrote {f'{expected:,}' if 'records' in run.header else 'some'}."
+            )
         return run
 
     def records(self) -> Iterator[Record]:
@@ -195,7 +238,9 @@ class SavedRun:
 
     def exhibit(self, folder: str | None) -> dict[str, Any] | None:
         """What a dump has for the reports. None if it is gone, or from before there was any."""
-        if folder is None or not (path := self.path / folder / EXHIBIT).is_file():
+        if not folder or not is_inside(self.path, folder):
+            return None
+        if not (path := self.path / folder / EXHIBIT).is_file():
             return None
         with documents.reading(path):
             document = documents.read_json(path)
@@ -208,13 +253,18 @@ class SavedRun:
 
     @property
     def failed(self) -> bool:
-        return any(finding.fails for finding in self.findings.values())
+        lost_a_backend = bool(self.header.get("baseline", {}).get("missing"))
+        return lost_a_backend or any(finding.fails for finding in self.findings.values())
 
     def report(self) -> str:
         """Runs every registered report, and returns what they have for the terminal."""
-        return "\n".join(
-            filter(None, (render(self) for render in registry.load("reports").values()))
-        )
+        texts = []
+        for render in registry.load("reports").values():
+            try:
+                texts.append(render(self))
+            except InTheWay as error:
+                texts.append(str(error))
+        return "\n".join(filter(None, texts))
 
     def _count(self, record: Record) -> None:
         verdict = "known" if record.known else record.verdict

@@ -8,11 +8,14 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from rich import progress
 from rich.console import Console
 
-from . import bench, registry
+from . import baseline, bench, registry
+from .baseline import Baseline
 from .lanes import Lanes
 from .outdir import OutDir
 from .records import Record
@@ -25,33 +28,64 @@ from .study import dumper
 _DIAGNOSIS_SHARE = 0.2
 _DIAGNOSIS_SECONDS = 30.0
 
+_FIRST_REFRESH = 20.0
 
-def run(settings: Settings, jobs: int, budget: float | None) -> SavedRun:
-    """Runs to the end, to the budget, or to Ctrl-C; the saved run says whether it is complete."""
+
+def run(
+    settings: Settings, jobs: int, budget: float | None, earlier: Path | None = None
+) -> tuple[SavedRun, str]:
+    """Runs to the end, to the budget, or to Ctrl-C; the saved run says whether it is complete.
+
+    With it comes what its reports have for the terminal. `earlier` is the baseline's folder.
+    """
     # Whatever can be refused is refused before the last run's results are touched.
+    before = None if earlier is None else Baseline(earlier)
+    settings = replace(settings, replays=before.replays if before else {})
     selection = Selection(settings)
-    batches = selection.batches()
+    batches = selection.batches(evenly=budget is not None)
     divergences = bench.divergences(settings)
     first = list(itertools.islice(batches, jobs))
     with OutDir(settings.out).reserved(), contextlib.closing(Lanes(settings)) as lanes:
-        backends = lanes.start(len(first))
+        backends = lanes.start(max(len(first), 1))
         writer = Writer(settings, selection.families, divergences, backends)
         writer.header |= {"budget": budget, "planned": selection.count}
         complete = False
         try:
+            if before:
+                before.begin(writer)
             writer.header["known"] = lanes.examine_known()
-            with _progress(selection.count) as advance:
+            refresh = _refresher(writer)
+            with _progress(writer.header["planned"]) as advance:
                 for records in lanes.run(itertools.chain(first, batches), budget or math.inf):
                     writer.add(records)
                     advance(any(record.fails(settings.strict) for record in records))
-            complete = True
+                    refresh()
             diagnose(lanes, writer, budget)
+            complete = True
         except KeyboardInterrupt:
             pass
         finally:
             lanes.close()
+            baseline.label(writer.out, writer.header, final=True)
             writer.finish(complete)
-        return SavedRun.read(settings.out)
+        saved = SavedRun.read(settings.out)
+        return saved, saved.report()
+
+
+def _refresher(writer: Writer) -> Callable[[], None]:
+    """Writes the reports now, and again ever more rarely, so that a killed run leaves some."""
+    began = due = time.monotonic()
+
+    def refresh() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            baseline.label(writer.out, writer.header, final=False)
+            writer.out.write_run(writer.header)
+            SavedRun.read(writer.out.path).report()
+            due = time.monotonic() + max(2 * (time.monotonic() - began), _FIRST_REFRESH)
+
+    refresh()
+    return refresh
 
 
 def diagnose(lanes: Lanes, writer: Writer, budget: float | None) -> None:

@@ -18,6 +18,10 @@ from .settings import Settings
 #: How many cases of the full tier a `--case` pattern may miss before its first match.
 MAX_UNMATCHED = 200_000
 
+#: With fewer batches than this for each shard, the cases are dealt one by one.
+_BATCHES_A_SHARD = 4
+_EVEN_BATCH = 20
+
 Batch = list[str]
 
 
@@ -26,38 +30,59 @@ class Selection:
         self._settings = settings
         paths = settings.vectors or list(registry.load("vectors").values())
         self._vectors = {case.id: case for case in vectors.load(paths)}
+        self._replays = {name: vectors.read_stored(each) for name, each in settings.replays.items()}
         ops = [] if settings.vectors else dict.fromkeys(settings.ops or registry.ops())
         self.families = [family for op in ops for family in registry.families(op, settings.tier)]
 
     def build(self, case_id: str) -> Case:
-        if case_id in self._vectors:
-            return self._vectors[case_id]
-        found = _parse(case_id)
-        assert found is not None, f"{case_id} was selected, so it is in the matrix"
-        return found[0].build(found[1], self._settings.seed)
+        case = self._vectors.get(case_id) or self._replays.get(case_id)
+        case = case or build_from_id(case_id, self._settings.seed)
+        assert case is not None, f"{case_id} was selected, so it is in the matrix"
+        return case
 
     @property
     def count(self) -> int | None:
         """None for the full tier, which is too large to count."""
-        return None if self._endless else sum(map(len, self._listed))
+        return None if self._endless else sum(map(len, self.batches()))
 
-    def batches(self) -> Iterator[Batch]:
-        """Groups of cases with the same shapes, the ops taking turns.
+    def batches(self, *, evenly: bool = False) -> Iterator[Batch]:
+        """This shard's cases, in groups with the same shapes: the replays, then the ops in turn.
 
-        Raises at once if there is none.
+        A run that may stop early goes `evenly`: in small groups, over all families from the
+        start, and in an order that differs from seed to seed. Raises at once if no shard has any.
         """
-        batches = itertools.chain(self._listed, self._walk() if self._endless else ())
-        first = next(batches, None)
-        if first is None:
+        walk = self._walk() if self._endless else iter(())
+        first = [] if self._listed else list(itertools.islice(walk, 1))
+        if not self._listed and not first:
             raise UsageError(
                 f"the filters select no case in {self._source}. "
                 "`diffharness list --cases` prints the IDs that --case is matched against."
             )
-        listed = [case_id for batch in self._listed for case_id in batch]
+        ids = [case_id for batch in self._listed for case_id in batch]
         for pattern in () if self._endless else self._settings.cases:
-            if pattern not in listed and not fnmatch.filter(listed, pattern):
+            if pattern not in ids and not fnmatch.filter(ids, pattern):
                 raise UsageError(f"--case {pattern!r} selects no case in {self._source}.")
-        return itertools.chain([first], batches)
+        listed = self._listed
+        if self._settings.shard and len(listed) < _BATCHES_A_SHARD * self._settings.shard[1]:
+            listed = [[case_id] for case_id in ids]
+        listed = list(self._own(listed))
+        if evenly:
+            listed = _spread(listed, random.Random(self._settings.seed))
+        replays = self._own(self._replay_batches())
+        return itertools.chain(replays, listed, self._own(itertools.chain(first, walk)))
+
+    def _own(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Each round starts at another shard, or else a shard would get the same op every time."""
+        index, count = self._settings.shard or (1, 1)
+        return (b for n, b in enumerate(batches) if (n + n // count) % count == index - 1)
+
+    def _replay_batches(self) -> Iterable[Batch]:
+        """Those of one op stay together and in order, as a failure may need the ones before it."""
+        groups: dict[str, Batch] = defaultdict(list)
+        for case_id, case in self._replays.items():
+            if self._settings.wants(case.call.op, case.dtype):
+                groups[case.call.op].append(case_id)
+        return groups.values()
 
     @property
     def _source(self) -> str:
@@ -124,6 +149,27 @@ class Selection:
                 yield []  # lets a run keep to its budget while nothing matches
             elif (unmatched := unmatched + len(batch)) > MAX_UNMATCHED:
                 return
+
+
+def build_from_id(case_id: str, seed: int) -> Case | None:
+    found = _parse(case_id)
+    return None if found is None else found[0].build(found[1], seed)
+
+
+def _spread(batches: Iterable[Batch], chance: random.Random) -> list[Batch]:
+    """The ops take turns. Within an op, each family has its first turn, then all are mixed."""
+    families: dict[str, dict[str, list[Batch]]] = defaultdict(lambda: defaultdict(list))
+    for batch in batches:
+        op, _, family = batch[0].split("-")[:3]
+        families[op][family] += _split(batch, min(_EVEN_BATCH, max(len(batch) // 4, 1)))
+    streams = []
+    for by_family in families.values():
+        for members in by_family.values():
+            chance.shuffle(members)
+        firsts = [members.pop() for members in by_family.values()]
+        rest = [batch for members in by_family.values() for batch in members]
+        streams.append(iter([*firsts, *chance.sample(rest, len(rest))]))
+    return list(_in_turn(streams))
 
 
 def _parse(case_id: str) -> tuple[Family, Row] | None:

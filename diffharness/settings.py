@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from . import dtypes, registry
 from .errors import UnknownName, UsageError
 from .options import DEFAULT_OUT, DEFAULT_SHRINK, DEFAULT_TIMEOUT, TIERS
 
 MAX_SECONDS = 10**7
+MAX_SHARDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Settings:
     known_files: Sequence[Path] = ()
     out: Path = DEFAULT_OUT
     shrink: float = DEFAULT_SHRINK
+    #: This run's part, from 1, and how many there are.
+    shard: tuple[int, int] | None = None
+    #: Stored cases to run before all others, by their IDs.
+    replays: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(parsed: object, prefix: str = "") -> Settings:
@@ -60,3 +66,13 @@ class Settings:
 def check_seconds(name: str, seconds: float) -> None:
     if not 0 < seconds <= MAX_SECONDS:
         raise UsageError(f"the {name} must be above 0 and at most {MAX_SECONDS:,} seconds.")
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    is_pair = all(each.isdecimal() and len(each) < 10 for each in (index, count))
+    if not is_pair or not 1 <= int(index) <= int(count) <= MAX_SHARDS:
+        raise UsageError(
+            f"--shard takes I/N, with I from 1 to N and N at most {MAX_SHARDS:,}, not {text!r}."
+        )
+    return int(index), int(count)

@@ -88,3 +88,16 @@ def write_figures(figures: Figures, put: codec.Put) -> dict[str, Any]:
         **{_PRINTED[check]: accuracy for check, accuracy in figures.printed.items()},
         **{name: codec.encode(array, put) for name, array in figures.arrays.items()},
     }
+
+
+def write_stored(case: Case, put: codec.Put) -> dict[str, Any]:
+    """Any case, with its figures if it has some."""
+    figures = case.figures and write_figures(case.figures, put)
+    return {"id": case.id, "call": documents.write_case(case, put), "figures": figures}
+
+
+def read_stored(stored: Mapping[str, Any], get: codec.Get = codec.get_inline) -> Case:
+    case = documents.read_case(stored["call"], str(stored["id"]), get)
+    if stored["figures"] is None:
+        return case
+    return dataclasses.replace(case, figures=read_figures(stored["figures"], case, get))

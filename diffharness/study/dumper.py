@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from .. import dump, dump_text
+from .. import documents, dump, dump_text
 from ..backend import Backend
 from ..dump import Dump, Extent, Shrunk
 from ..engine import Engine, Judged
@@ -103,6 +103,6 @@ def conclude(store: Store, records: Iterable[Record], diagnoses: Mapping[str, Di
     for (folder, key), extent in extents.items():
         cause = diagnoses[key].cause if key in diagnoses else None
         case, text = f"{folder}/{dump.CASE}", f"{folder}/{dump.TEXT}"
-        store.write(case, dump.amend(store.read(case), cause, extent))
-        if cause:
-            store.write(text, dump_text.with_cause(store.read(text).decode(), cause).encode())
+        with documents.reading(f"dump {folder}"):
+            store.write(case, dump.amend(store.read(case), cause, extent))
+        store.write(text, dump_text.with_cause(store.read(text), cause))
