@@ -16,8 +16,14 @@ ENTRIES = known_file.load()
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 
 
-def on_torchvision(some_cases, adapter=None, known=ENTRIES):
-    return run(adapter or TorchvisionAdapter(), some_cases, "torchvision", known)
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def on_torchvision(some_cases, adapter=None, known=ENTRIES, device="cpu"):
+    engine, backend = Engine(known), in_process(adapter or TorchvisionAdapter(), "torchvision")
+    return [record for case in some_cases for record in engine.run(case, backend, device)]
 
 
 @pytest.mark.parametrize(
@@ -37,9 +43,10 @@ def test_the_nightly_tier_finds_real_faults(pattern, symptom, verdict, detail):
 
 
 @pytest.fixture(scope="module")
-def met():
+def met(device):
     """The cases of the quick tier in which each entry is named."""
-    records = on_torchvision(cases("*-float16-*", "*-float64-*", "*-sweep", "*-rejects-*"))
+    chosen = cases("*-float16-*", "*-float64-*", "*-sweep", "*-rejects-*")
+    records = on_torchvision(chosen, device=device)
     assert [(r.case, r.detail) for r in records if r.fails(strict=True)] == []
     return {e.name: [(r.case, r.check) for r in records if r.known == e.name] for e in ENTRIES}
 
@@ -56,13 +63,13 @@ def not_a_number(result):
 
 @pytest.mark.parametrize("entry", [e for e in ENTRIES if e.model], ids=lambda entry: entry.name)
 @pytest.mark.parametrize("fault", [times(-2), one_element_off, not_a_number])
-def test_another_fault_inside_an_entry_is_not_excused(entry, fault, met):
+def test_another_fault_inside_an_entry_is_not_excused(entry, fault, met, device):
     assert met[entry.name], "no general case family reaches this entry"
     adapter = Altered(after=fault, adapter=TorchvisionAdapter())
     results = [
         record
         for case_id, check in met[entry.name][:10]
-        for record in on_torchvision([build(case_id)], adapter)
+        for record in on_torchvision([build(case_id)], adapter, device=device)
         if record.check == check
     ]
     assert any(record.fails(strict=False) for record in results)
@@ -76,15 +83,15 @@ def test_another_accepted_size_is_not_excused():
     assert on_torchvision([case], lenient)[0].fails(strict=False)
 
 
-def examine(entry, adapter):
-    return Engine(ENTRIES).examine(entry, in_process(adapter, "torchvision"), "cpu")
+def examine(entry, adapter, device="cpu"):
+    return Engine(ENTRIES).examine(entry, in_process(adapter, "torchvision"), device)
 
 
 @each_entry
-def test_minimal_input_shows_the_fault_until_it_is_fixed(entry):
+def test_minimal_input_shows_the_fault_until_it_is_fixed(entry, device):
     repaired = Altered()
     repaired.versions = TorchvisionAdapter().versions
-    assert examine(entry, TorchvisionAdapter()) == "present"
+    assert examine(entry, TorchvisionAdapter(), device) == "present"
     assert examine(entry, repaired) == "fixed"
 
 
