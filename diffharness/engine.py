@@ -19,6 +19,9 @@ from .records import Record, Verdict
 
 CHECKS = ("forward", "backward", "rejects")
 
+#: Why a backward that is checked alone showed nothing.
+FORWARD_CRASHED = "the forward call crashed"
+
 _MAX_DETAIL = 500
 
 
@@ -100,7 +103,9 @@ class Engine:
             else:
                 judge = self._judge(case, backend.conventions(case.call.op, device))
                 forward = judge("forward", outcomes["forward"])
-                failed = Judgement(Verdict.INCONCLUSIVE, "the forward call failed")
+                crashed = forward.verdict == Verdict.CRASH and "forward" not in checks
+                why = FORWARD_CRASHED if crashed else "the forward call failed"
+                failed = Judgement(Verdict.INCONCLUSIVE, why)
                 judgements[check] = forward if forward.verdict == Verdict.UNSUPPORTED else failed
         return judgements
 

@@ -137,7 +137,7 @@ class Judge:
 
     @functools.cached_property
     def _lapses(self) -> list[Lapse]:
-        return list(self._reference.lapses())
+        return list(getattr(self._reference, "lapses", tuple)())
 
     def _expect(self, reference: Reference, check: str) -> Sequence[Expectation]:
         if check == "forward":

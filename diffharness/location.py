@@ -106,7 +106,7 @@ def source(location: str, alias: str) -> list[str]:
         place = module
     if rest:
         return [*lines, f"from {place} import {first}", "", f"{alias} = {name}"]
-    return [*lines, f"from {place} import {name} as {alias}"]
+    return [*lines, f"from {place} import {name}" + f" as {alias}" * (name != alias)]
 
 
 def split(location: str) -> tuple[str, str]:

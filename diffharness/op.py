@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -34,16 +34,16 @@ class Lapse:
 
 
 class Reference(Protocol):
-    """The expectations for one valid call."""
+    """The expectations for one valid call.
+
+    It may also have `lapses()`, which yields the answers that are `imprecise` rather than wrong.
+    """
 
     def forward(self) -> Sequence[Expectation]:
         """One for each output."""
 
     def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
         """One for each input that has a gradient."""
-
-    def lapses(self) -> Iterator[Lapse]:
-        """The answers that are `imprecise` rather than wrong."""
 
 
 @dataclass(frozen=True)

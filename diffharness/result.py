@@ -84,8 +84,7 @@ class Result:
         yield f"{self.subject}: {word}. {counts.total():,} checks: {tally or 'none'}"
         groups: dict[object, list[Finding]] = {}
         for finding in sorted(self.findings, key=lambda finding: not finding.fails):
-            alike = (finding.check, finding.symptom, *finding.clues)
-            groups.setdefault(finding.cause or alike, []).append(finding)
+            groups.setdefault(finding.cause or (finding.check, finding.symptom), []).append(finding)
         for group in groups.values():
             yield from ("", *_group(group))
         if self.notes:

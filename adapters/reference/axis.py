@@ -52,7 +52,8 @@ class Axis(Protocol):
         """The two ends of each bin, and the samples, where cell i reaches from i to i + 1."""
 
     def lapses(self) -> Iterator[Axis]:
-        """This axis under each floating-point formula, in the same order for every axis."""
+        """This axis under each floating-point formula, in the same order for every axis; or
+        nothing, if none of them can round."""
 
     def choices(self) -> bytes:
         """Equal for two lapses that made the same discrete choices."""

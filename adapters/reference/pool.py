@@ -72,6 +72,9 @@ class PoolAxis:
         return np.stack([self._floor[option, :-1], self._ceil[option, 1:]], axis=1), np.zeros(0)
 
     def lapses(self) -> Iterator[PoolAxis]:
+        reach = np.abs(self._start).max(initial=0) + self._length.max(initial=0)
+        if self.bins & (self.bins - 1) == 0 and reach * self.bins < 2**24:
+            return  # a division by a power of two rounds in no formula
         whole = self._floor == self._ceil
         for origin, starts, ends in self._rounded_edges():
             lapsed = copy.copy(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -61,7 +62,9 @@ class RoiReference:
     def lapses(self) -> Iterator[Lapse]:
         exact_y, exact_x = self._regions.y, self._regions.x
         seen = {(exact_y.choices(), exact_x.choices())}
-        for y, x in zip(exact_y.lapses(), exact_x.lapses(), strict=True):
+        for lapsed_y, lapsed_x in itertools.zip_longest(exact_y.lapses(), exact_x.lapses()):
+            y, x = lapsed_y or exact_y, lapsed_x or exact_x
             if (choices := (y.choices(), x.choices())) not in seen:
                 seen.add(choices)
-                yield Lapse(*y.lapse, RoiReference(self._reduction, self._image, y, x))
+                symptom, cause = y.lapse
+                yield Lapse(symptom, cause, RoiReference(self._reduction, self._image, y, x))

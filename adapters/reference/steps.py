@@ -127,8 +127,12 @@ def _plain_scale(s: Sketch) -> Iterator[Sketch]:
 
 
 def _fewer_samples(s: Sketch) -> Iterator[Sketch]:
+    """In the same box, or in the part of it around one of its corner samples."""
     if (ratio := int(s.arguments.get("sampling_ratio", 1))) != 1:
         yield from (s.given(sampling_ratio=n) for n in range(1, min(ratio, 5) if ratio > 0 else 4))
+    for corner in itertools.product((0, ratio - 1), repeat=2) if ratio > 1 else ():
+        shares = (np.array(corner)[:, None] + [0, 1]) / ratio
+        yield replace(s.given(sampling_ratio=1), boxes=s.boxes[..., :1] + np.diff(s.boxes) * shares)
 
 
 def _samples_clue(s: Sketch) -> str:
@@ -179,7 +183,9 @@ def _rounder_boxes(s: Sketch) -> Iterator[Sketch]:
 
 def _inside(s: Sketch) -> Iterator[Sketch]:
     if (s.cells < 0).any() or (s.cells > s.sides[:, None]).any():
-        yield s.at(np.clip(s.cells, 0, s.sides[:, None]))
+        low, high = s.cells[..., :1], s.cells[..., 1:] - s.sides[:, None]
+        moved = s.cells - np.minimum(low, 0) - np.maximum(high, 0) * (low >= 0)
+        yield from (s.at(np.clip(cells, 0, s.sides[:, None])) for cells in (s.cells, moved))
 
 
 def _not_empty(s: Sketch) -> Iterator[Sketch]:
@@ -242,6 +248,7 @@ def _along(
 
 STEPS = [
     _step(_fewer_rois, lambda s: _above(len(s.image), "RoI")),
+    _step(_same_rois),
     _step(_fewer_images, _images_clue),
     _step(_fewer_channels, lambda s: _above(s.x.shape[1], "channel")),
     Step(_rois_dtype, _rois_dtype_clue),
@@ -251,7 +258,6 @@ STEPS = [
     _step(_fewer_samples, _samples_clue),
     _flaw(_aligned, "only with aligned=False"),
     *(_along(axis, _smaller_map, _map_clue) for axis in (0, 1)),
-    _step(_same_rois),
     _step(_rounder_boxes),
     _flaw(_not_empty, "only with a box of no width or no height"),
     Step(_x_values, lambda case: values_clue(case.call.inputs["x"])),

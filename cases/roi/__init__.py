@@ -90,12 +90,14 @@ def families(op: str, tier: str) -> list[Family]:
         axes: Sequence[Axis],
         *,
         beyond_quick: Sequence[Axis] = (),
+        full_only: Sequence[Axis] = (),
         pairs: Sequence[Sequence[str]] = (),
         triples: Sequence[Sequence[str]] = (),
         batch: int = 4,
     ) -> Family:
         """`pairs` are the quick tier's; the nightly tier has all pairs, and the triples."""
-        chosen = [axis for axis in [*axes, *([] if quick else beyond_quick)] if _has(op, axis)]
+        more = [*([] if quick else beyond_quick), *(full_only if tier == "full" else [])]
+        chosen = [axis for axis in [*axes, *more] if _has(op, axis)]
         names = [axis.name for axis in chosen]
         groups = pairs if quick else [*triples, *itertools.combinations(names, 2)]
         make = functools.partial(_make, op, scene)
@@ -153,6 +155,7 @@ def families(op: str, tier: str) -> list[Family]:
                 Axis("data", ("normal", "ties")),
                 TWO_RATIOS,
             ],
+            full_only=[ALIGNED],
         ),
         family(
             "sweep",
@@ -164,6 +167,7 @@ def families(op: str, tier: str) -> list[Family]:
                 Axis("data", ("ramp",)),
             ],
             beyond_quick=[OTHER_LAYOUTS],
+            full_only=[TWO_RATIOS, ALIGNED],
         ),
         family(
             "detector",

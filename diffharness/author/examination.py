@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import dump, known_file, registry
 from ..backend import Backend
-from ..engine import CHECKS, Engine
+from ..engine import CHECKS, FORWARD_CRASHED, Engine
 from ..errors import UsageError
 from ..executor import Raised
 from ..matrix import Family
@@ -23,9 +23,13 @@ from ..study import dumper
 from ..study.diagnose import Diagnoser, Diagnosis
 from .function import usage
 from .options import Options
-from .plan import Plan
+from .plan import REJECTS, Plan
 
 _NO_BACKWARD = "no backward"
+
+#: A crash costs a framework's import, and a hang the whole timeout. After so many in one dtype and
+#: direction, which has failed by then, its other cases are not run.
+_CRASHES = 3
 
 
 class Examination:
@@ -38,6 +42,7 @@ class Examination:
         self._statuses: list[dict[str, str]] = []
         #: Why each dtype that was passed over was.
         self._refused: dict[str, str] = {}
+        self._given_up: set[str] = set()
         self.records: list[Record] = []
         self.families: Sequence[Family] = []
 
@@ -46,10 +51,21 @@ class Examination:
         options, backend = self._options, self._backend
         plan = self.plan(device)
         self.families, records = plan.families, []
+        crashes: Counter[tuple[str, str]] = Counter()
         for case_id in plan.ids:
-            if only in (None, case_id.split("-")[1]) and _may_have(case_id, checks):
-                case = plan.build(case_id)
-                records += self._engine.run(case, backend, device, self._dumper, checks)
+            dtype = case_id.split("-")[1]
+            if only not in (None, dtype) or not _may_have(case_id, checks):
+                continue
+            spent = {check for (at, check), n in crashes.items() if at == dtype and n >= _CRASHES}
+            left = [
+                c for c in checks if c not in spent and not (c == "backward" and "forward" in spent)
+            ]
+            if spent:
+                self._given_up |= {f"{dtype} {check}" for check in set(checks) - set(left)}
+            if _may_have(case_id, left):
+                added = self._engine.run(plan.build(case_id), backend, device, self._dumper, left)
+                crashes.update((dtype, r.check) for r in added if _cost_a_worker(r))
+                records += added
         if only:
             self._refused = {only: self._refused[only]} if only in self._refused else {}
         diagnoser = Diagnoser(options.op, backend, device, plan.build, math.inf)
@@ -159,6 +175,9 @@ class Examination:
             )
         for dtype, why in self._refused.items():
             yield f"Not checked: {dtype}, which is not named in dtypes and raised {why[:300]}"
+        if self._given_up:
+            which = ", ".join(sorted(self._given_up))
+            yield f"Not run to the end, after {_CRASHES} crashes: {which}."
         reasons = Counter(r.detail for r in self._wanted() if r.verdict == Verdict.UNSUPPORTED)
         if reasons.pop(_NO_BACKWARD, 0):
             call = usage("fn", op, [*(f"grad_{name}" for name in op.output_names), *inputs])
@@ -177,6 +196,13 @@ class Examination:
                 yield f"The known divergence {each['name']} is {each['status']} on {each['place']}."
 
 
+def _cost_a_worker(record: Record) -> bool:
+    return (
+        record.verdict == Verdict.CRASH and not record.known
+    ) or record.detail == FORWARD_CRASHED
+
+
 def _may_have(case_id: str, checks: Collection[str]) -> bool:
     """Saves building the cases of another check."""
-    return "rejects" in checks if case_id.split("-")[2] == "rejects" else set(checks) != {"rejects"}
+    is_invalid = case_id.split("-")[2] == REJECTS
+    return any((check == "rejects") == is_invalid for check in checks)

@@ -16,10 +16,10 @@ from .. import registry, strides
 from ..backend import Backend
 from ..case import Case
 from ..dump_text import printable
-from ..executor import Returned
+from ..executor import Crashed, Returned
 from ..judge import Judge
 from ..op import traits_of
-from ..records import FAILURES, SHOWED_NOTHING, Record, Verdict
+from ..records import SHOWED_NOTHING, Record, Verdict
 from ..result import Result
 from ..worker import arrays_in
 from .examination import Examination
@@ -29,8 +29,10 @@ from .plan import Plan, claims_of
 
 #: A kind of call counts as unsupported if at least this share of its checks fail...
 _MOSTLY = 0.5
-#: ... and a layout as taken if this share of its plain cases is right.
+#: ... and a layout as taken if this share of its plain cases is right, and nearly as many as in
+#: the best layout.
 _TAKEN = 0.2
+_ALIKE = 0.8
 
 Start = Callable[[Claims], Backend]
 
@@ -70,14 +72,15 @@ def _conventions(options: Options, backend: Backend) -> tuple[Options, dict[str,
         for c in itertools.product(*op.conventions.values())
     ]
     scores: dict[str, list[float]] = {}
+    fitting: dict[str, float] = {}
     Examination(options, backend, None).plan(device)  # refuses a device that is missing
     for layout in (n for n in options.layouts if n in backend.supports[device][op.name].layouts):
         plan = Examination(replace(options, layouts=[layout]), backend, None).plan(device)
-        scores[layout] = _shares_right(plan, backend, device, sets)
+        fitting[layout], scores[layout] = _shares(plan, backend, device, sets)
     best = max(map(max, scores.values()))
-    taken = [n for n, shares in scores.items() if max(shares) >= max(_TAKEN, best * _MOSTLY)]
-    # A function of one image sees no difference between these; the first that fits is reported.
-    taken = taken or [max(scores, key=lambda layout: max(scores[layout]))]
+    taken = [n for n, shares in scores.items() if max(shares) >= max(_TAKEN, best * _ALIKE)]
+    # If it is right in none, the first in which it at least returns what it should.
+    taken = taken or [next(n for n in scores if fitting[n] >= max(fitting.values()) * _ALIKE)]
     totals = [sum(scores[layout][i] for layout in taken) for i in range(len(sets))]
     winners = [each for each, total in zip(sets, totals, strict=True) if total == max(totals)]
     own = {name: value for name, value in winners[0].items() if value != op.conventions[name][0]}
@@ -85,26 +88,27 @@ def _conventions(options: Options, backend: Backend) -> tuple[Options, dict[str,
     return replace(options, layouts=taken, conventions=own), settled
 
 
-def _shares_right(
+def _shares(
     plan: Plan, backend: Backend, device: str, sets: Sequence[Mapping[str, str]]
-) -> list[float]:
-    """For each set of conventions: of the plain small cases that returned, how many were right."""
+) -> tuple[float, list[float]]:
+    """Of the plain small cases: how many gave arrays of the right form, and how many were right
+    under each set of conventions."""
     plain = plan.plain()
     assert plain is not None
-    prefix, right, count = "-".join(plain.id.split("-")[:3]), [0] * len(sets), 0
-    for case in (plan.build(i).up_to("forward") for i in plan.ids if i.startswith(prefix)):
-        traits = traits_of(registry.op(case.call.op))
-        if _is_strided(case) or traits["numpy_scalars"](case.call):
-            continue
+    op, prefix = registry.op(plain.call.op), "-".join(plain.id.split("-")[:3])
+    built = (plan.build(i).up_to("forward") for i in plan.ids if i.startswith(prefix))
+    cases = [c for c in built if not _is_strided(c) and not traits_of(op)["numpy_scalars"](c.call)]
+    fitting, right = 0, [0] * len(sets)
+    for case in cases:
         outcome = backend.run(case, device).get("forward")
+        if isinstance(outcome, Crashed):
+            break  # each further crash would cost a new worker
         if isinstance(outcome, Returned):
-            count += 1
             for number, conventions in enumerate(sets):
-                judge = Judge(registry.op(case.call.op), case, conventions)
-                right[number] += judge("forward", outcome).verdict not in FAILURES
-        elif outcome is not None and not hasattr(outcome, "exception"):
-            break  # it crashed, and each further crash would cost a new worker
-    return [each / max(count, 1) for each in right]
+                judgement = Judge(op, case, conventions)("forward", outcome)
+                right[number] += judgement.verdict in (Verdict.PASS, Verdict.IMPRECISE)
+            fitting += bool(judgement.evidence)
+    return fitting / len(cases), [each / len(cases) for each in right]
 
 
 def _ruled_out(options: Options, records: Sequence[Record], plan: Plan) -> Options:

@@ -24,6 +24,7 @@ from ..executor import Returned
 from ..judge import Judge, Judgement
 from ..known import Divergence
 from ..op import Hypothesis
+from ..precision import Precision
 from ..records import Record, Verdict
 from . import hypotheses
 
@@ -32,6 +33,9 @@ _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
 _HALF = "half-arithmetic"
 
 _RIGHT = Hypothesis("right", "")
+
+#: A factor is fitted to the worst of so many failing cases.
+_SURVEYED = 40
 
 _KEPT_RESULTS = 1024
 _KEPT_BYTES = 2**17
@@ -130,16 +134,11 @@ class Diagnoser:
     def _by_hypothesis(
         self, failing: Sequence[Record], passing: Sequence[Record]
     ) -> Diagnosis | None:
-        first = max(failing[:20], key=lambda record: record.error or 0)
-        seen = self._see(first)
+        first = max(failing[:_SURVEYED], key=lambda record: record.worst or 0)
+        seen, op = self._see(first), registry.op(first.op)
         judgement = self._judge(seen, first.check)
-        candidates: Iterable[Hypothesis] = ()
-        # A hypothesis that merely reads a NaN, or overflows, would explain any such finding.
-        if first.symptom not in ("nan", "inf"):
-            op, evidence = registry.op(first.op), judgement.evidence if judgement else ()
-            candidates = hypotheses.candidates(
-                op, seen.case, first.check, self._conventions, evidence
-            )
+        evidence = judgement.evidence if judgement else ()
+        candidates = hypotheses.candidates(op, seen.case, first.check, self._conventions, evidence)
         if first.symptom == "value" and len(failing) > len(passing):
             candidates = itertools.chain(candidates, hypotheses.loosest(seen.case))
         for hypothesis in itertools.chain(list(self._named), candidates):
@@ -170,12 +169,14 @@ class Diagnoser:
         is_named = hypothesis in self._named
         if judgement.verdict == Verdict.IMPRECISE and judgement.symptom != record.symptom:
             return judgement.symptom != _HALF or is_named or hypothesis.name == "precision"
-        near = (
-            (each.comparison.ratio <= hypothesis.slack)
-            | (is_named & np.isnan(each.comparison.expected))
-            for each in judgement.evidence
-        )
-        return all(each.all() for each in near)
+        for each in (evidence.comparison for evidence in judgement.evidence):
+            near = (each.ratio <= hypothesis.slack) | (is_named & np.isnan(each.expected))
+            if hypothesis.slack > 1:  # a copied value has no bound, but such a fault rounds it
+                rounding = Precision.of(record.dtype).half_ulp(np.abs(each.expected))
+                near |= each.error <= hypothesis.slack * rounding
+            if not near.all():
+                return False
+        return True
 
     def _judge(self, seen: _Seen, check: str, hypothesis: Hypothesis = _RIGHT) -> Judgement | None:
         """None if the results do not even have the shapes that the hypothesis gives them."""

@@ -94,6 +94,10 @@ def _array(array: Array) -> str:
         text = literals.nested(array)
     elif array.size and np.all(array == array.flat[0]):
         text = f"<{shape}, all {literals.nested(array.ravel()[:1])[1:-1]}>"
+    elif array.size and np.array_equal(array.ravel(), np.arange(1, array.size + 1)):
+        text = f"<{shape}, counting from 1>"
+    elif 0 < array.size <= _SPELLED_OUT * len(array) and np.all(array == array[0]):
+        text = f"{literals.nested(array[:1])} * {len(array)}"
     else:
         text = f"<{shape}>"
     return f"{text} ({kind})" if (kind := strides.describe(array)) else text

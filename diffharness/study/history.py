@@ -18,7 +18,7 @@ from ..backend import Backend, Earlier
 from ..case import Case
 from ..engine import Engine, Judged
 from ..judge import HALF_ARITHMETIC_LIMIT, Judgement
-from ..records import FAILURES, Verdict
+from ..records import Verdict
 from .shrink import Smallest, shrink
 
 CLUE = "only after an earlier call"
@@ -45,7 +45,7 @@ class Reduced:
 def reduce(engine: Engine, found: Judged, seconds: float, thorough: bool) -> Reduced:
     """Unless `thorough`, no worker is started and the failure is taken to stand alone."""
     study = _Study(engine, found, seconds)
-    if not thorough or found.judgement.verdict not in FAILURES:
+    if not thorough:
         return Reduced(study.shrink(found.backend))
     return study.in_workers() if found.backend.isolated else study.in_process()
 
@@ -111,7 +111,7 @@ class _Study:
             first, second = [case, self._sibling(case)[0][0]][::order]
             if self._try(self._found.backend, first)[0].verdict != Verdict.PASS:
                 return False
-            if not self._try(self._found.backend, second)[1]:
+            if self._try(self._found.backend, second)[0].symptom is None:
                 return False
         return True
 

@@ -224,7 +224,10 @@ class _Writer:
         }
         memory = codec.base_bytes(array)
         if not (strides.describe(array) and self.dialect.strided and memory):
-            return self.dialect.array.format(values=literals.values(array), **fields)
+            values = literals.values(array)
+            if self.dialect is _NUMPY and values.startswith("np."):
+                return f"{values}.astype({fields['dtype']})"
+            return self.dialect.array.format(values=values, **fields)
         return self.dialect.strided.format(
             base=self._array(memory[0].view(array.dtype).copy()),
             shape=array.shape,

@@ -32,7 +32,7 @@ class Smallest:
     case: Case
     judgement: Judgement
     clues: Sequence[str]
-    #: False if time ran out first. What was still in the case then is no clue.
+    #: False if time ran out first.
     finished: bool
 
 
@@ -68,11 +68,10 @@ class _Shrinker:
         while self.case is not before:
             before = self.case
             for number, step in enumerate(self._steps):
-                self._needed.discard(number)
                 while (cleared := self._take(step)) is None:
+                    self._needed.discard(number)
                     self._always &= self._peculiar(self.case)
-                if cleared:
-                    self._needed.add(number)
+                self._needed = self._needed | {number} if cleared else self._needed - {number}
 
     def clues(self) -> list[str]:
         return [

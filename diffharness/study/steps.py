@@ -48,18 +48,21 @@ def simpler_values(array: Array) -> Iterator[Array]:
     largest = np.abs(values[finite]).max(initial=0) or 1.0
     unit = 10.0 ** np.floor(np.log10(largest))
     ranks = np.unique(values, return_inverse=True)[1].reshape(array.shape)
+    positive = np.abs(values)
     options = [
         *(np.ones(array.shape), counting, counting[..., ::-1], -np.ones(array.shape), -counting),
         np.full(array.shape, np.rint(largest / unit) * unit),
         np.where(finite, 1, values),
         np.where(finite, ranks + 1, values),
+        positive,
         *(np.round(values / unit, digits) * scale for scale in (1, unit) for digits in (0, 1, 2)),
     ]
     for option in options:
         simpler = strides.like(option, array)
-        if np.array_equal(dtypes.widen(simpler), values, equal_nan=True):
+        if not np.array_equal(dtypes.widen(simpler), values, equal_nan=True):
+            yield simpler
+        elif option is not positive:
             return
-        yield simpler
 
 
 def values_clue(array: Array) -> str:
@@ -72,7 +75,7 @@ def values_clue(array: Array) -> str:
         return "only with an infinity in the input"
     if largest > max(100, 2 * values.size) or 0 < largest < 0.01:
         return f"only with {'large' if largest > 1 else 'tiny'} values (here {largest:.3g})"
-    return "only with negative values" if values.size and (values < 0).all() else ""
+    return "only with negative values" if (values < 0).any() else ""
 
 
 def _value(case: Case, name: str) -> Any:
