@@ -18,12 +18,13 @@ nightly: $(INSTALLED)
 		$(if $(SHARD),--shard $(SHARD)) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --diffharness-out build/examples $(ARGS)
 
+EXAMPLES := $(filter-out examples/test_%,$(wildcard examples/*.py)) examples/plugin/running_sum
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy diffharness adapters cases reports
+	$(BIN)/mypy diffharness adapters cases reports $(EXAMPLES)
 
 # Uses the frameworks that are installed already, and no network.
 GPU_PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
