@@ -1,0 +1,112 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+# One night at a time, since each is the next one's baseline.
+concurrency: nightly
+
+env:
+  SEED: ${{ github.run_id }}
+  BUDGET: 1800
+
+jobs:
+  shard:
+    runs-on: ubuntu-latest
+    timeout-minutes: 75
+    strategy:
+      fail-fast: false
+      matrix:
+        index: [1, 2, 3]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - name: Last night's baseline
+        uses: actions/cache/restore@v4
+        with:
+          path: diffharness-out
+          key: night-cpu-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: night-cpu-
+      # The merge decides. If a shard has no results, it says that the shard is missing.
+      - run: make nightly SHARD=${{ matrix.index }}/3 BASELINE=diffharness-out OUT=shard
+        continue-on-error: true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ matrix.index }}
+          path: shard
+          include-hidden-files: true
+          overwrite: true
+          retention-days: 3
+
+  merge:
+    needs: shard
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install .
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          path: shards
+      - run: diffharness report shards/* --out diffharness-out
+      - if: ${{ !cancelled() && hashFiles('diffharness-out/summary.md') != '' }}
+        run: cat diffharness-out/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: diffharness-out
+          include-hidden-files: true
+          overwrite: true
+      - name: Tomorrow's baseline
+        if: ${{ !cancelled() && hashFiles('diffharness-out/run.json') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: diffharness-out
+          key: night-cpu-${{ github.run_id }}-${{ github.run_attempt }}
+
+  # Set the repository variable GPU_RUNNER to the label of a runner with an NVIDIA GPU.
+  gpu:
+    if: ${{ vars.GPU_RUNNER != '' }}
+    runs-on: ${{ vars.GPU_RUNNER }}
+    timeout-minutes: 75
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/cache/restore@v4
+        with:
+          path: diffharness-out
+          key: night-gpu-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: night-gpu-
+      - run: make nightly ARGS="--device cuda"
+      - if: ${{ !cancelled() && hashFiles('diffharness-out/summary.md') != '' }}
+        run: cat diffharness-out/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: report-gpu
+          path: diffharness-out
+          include-hidden-files: true
+          overwrite: true
+      - if: ${{ !cancelled() && hashFiles('diffharness-out/run.json') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: diffharness-out
+          key: night-gpu-${{ github.run_id }}-${{ github.run_attempt }}

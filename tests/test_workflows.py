@@ -1,0 +1,54 @@
+"""The GitHub workflows: valid, and made of commands that these tests run."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import PLAIN
+
+ROOT = Path(__file__).parents[1]
+WORKFLOWS = ROOT / ".github" / "workflows"
+
+
+def commands(name):
+    return re.findall(r"^ +(?:- )?run: (.*)", (WORKFLOWS / name).read_text(), re.MULTILINE)
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_actionlint_accepts_them_and_refuses_a_broken_one(tmp_path):
+    subprocess.run(["actionlint", *WORKFLOWS.glob("*.yml")], check=True)
+    text = (WORKFLOWS / "nightly.yml").read_text()
+    (tmp_path / "broken.yml").write_text(text.replace("needs: shard", "needs: shards"))
+    assert subprocess.run(["actionlint", tmp_path / "broken.yml"], capture_output=True).returncode
+
+
+def test_the_nightly_workflow_runs_for_two_nights(shell):
+    """Its own commands, with the runner's part played by this test."""
+    shard, install, merge, summary, gpu, again = commands("nightly.yml")
+    assert (install, again) == ("pip install .", summary)
+    assert gpu == 'make nightly ARGS="--device cuda"'
+    assert commands("pull-request.yml") == [".ci/run", summary]
+    shutil.copy(ROOT / "Makefile", shell.folder)
+    for name in ("pyproject.toml", "constraints.txt", ".venv/.installed", ".venv/bin/diffharness"):
+        (shell.folder / name).parent.mkdir(exist_ok=True)
+        (shell.folder / name).write_text(f'#!/bin/sh\nexec {sys.executable} -m diffharness "$@"\n')
+        (shell.folder / name).chmod(0o755)
+
+    def step(command, **env):
+        path = f"{shell.folder}/.venv/bin:{os.environ['PATH']}"
+        given = {"PATH": path, "ARGS": f"--backend=scaled --case={PLAIN} -n1", "MAKEFLAGS": ""}
+        env = {**shell.env, **given, "GITHUB_STEP_SUMMARY": "step.md", **env}
+        return subprocess.run(["bash", "-c", command], cwd=shell.folder, env=env).returncode
+
+    for seed, gain, status in (("1", "2", 1), ("2", "1", 0)):
+        for index in "123":
+            step(shard.replace("${{ matrix.index }}", index), SEED=seed, GAIN=gain)
+            shutil.move(shell.folder / "shard", shell.folder / "shards" / f"shard-{index}")
+        assert step(merge) == status
+        assert step(summary) == 0
+        shutil.rmtree(shell.folder / "shards")
+    assert "fixed" in (shell.folder / "step.md").read_text().lower()
