@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from diffharness import dtypes
 from diffharness.dump_text import printable
-from diffharness.records import FAILURES, Verdict
-from diffharness.results import Finding, SavedRun
+from diffharness.records import FAILURES
+from diffharness.results import SavedRun
+
+from . import dumps, findings, outcome
+from .findings import Entry
+from .outcome import Outcome
+from .text import count, in_dtype_order, reach, tally
 
 _WORDS = {
     **{verdict.value: verdict.value.upper() for verdict in FAILURES},
@@ -22,13 +25,21 @@ _WORDS = {
 
 
 def render(run: SavedRun) -> str:
+    entries = findings.entries(run)
+
+    def of_kind(kind: str) -> list[Entry]:
+        return [entry for entry in entries if entry.kind == kind]
+
     sections = (
         _table(run),
-        _known_findings(run),
-        _causes(run),
-        _findings(run, "Imprecise findings, which fail only with --strict", failing=False),
-        _findings(run, "Findings", failing=True),
-        _totals(run),
+        _known_findings(of_kind(findings.KNOWN)),
+        _causes(run, entries),
+        _findings(
+            run, "Imprecise findings, which fail only with --strict", of_kind(findings.IMPRECISE)
+        ),
+        _findings(run, "Findings", of_kind(findings.FAILING)),
+        _baseline(run, entries),
+        _totals(run, Outcome.of(run, entries)),
     )
     lines = ("\n".join(map(printable, section)) for section in sections)
     return "\n\n".join(filter(None, lines))
@@ -37,8 +48,7 @@ def render(run: SavedRun) -> str:
 def _table(run: SavedRun) -> Iterator[str]:
     if not run.cells:
         return
-    present = {dtype for _, _, dtype in run.cells}
-    columns = [name for name in dtypes.NAMES if name in present]
+    columns = in_dtype_order(dtype for _, _, dtype in run.cells)
     rows = [["op", "backend", *columns]]
     for op, place in sorted({key[:2] for key in run.cells}):
         cells = (_cell(run.cells.get((op, place, dtype), Counter())) for dtype in columns)
@@ -54,92 +64,66 @@ def _cell(counts: Counter[str]) -> str:
     return ", ".join(shown) or ("unsupported" if counts else "not run")
 
 
-def _known_findings(run: SavedRun) -> Iterator[str]:
-    known = {key: each for key, each in sorted(run.findings.items()) if None not in each.known}
+def _known_findings(known: Sequence[Entry]) -> Iterator[str]:
     if known:
         yield "Known findings"
-        width = max(map(len, known))
-        yield from (f"  {key:{width}}  {_entries(finding)}" for key, finding in known.items())
+        width = max(len(entry.key) for entry in known)
+        for entry in sorted(known, key=lambda entry: entry.key):
+            yield f"  {entry.key:{width}}  {_divergences(entry)}"
 
 
-def _findings(run: SavedRun, title: str, *, failing: bool) -> Iterator[str]:
-    new = ((key, each) for key, each in sorted(run.findings.items()) if None in each.known)
-    chosen = {key: finding for key, finding in new if finding.fails == failing}
+def _findings(run: SavedRun, title: str, chosen: Sequence[Entry]) -> Iterator[str]:
     if chosen:
         yield title
-    diagnoses = run.header.get("diagnoses", {})
-    causes = {key: diagnoses.get(key, {}).get("cause") for key in chosen}
-    groups: dict[str | None, list[str]] = {}
-    for key in sorted(chosen, key=lambda key: causes[key] is None):
-        groups.setdefault(causes[key], []).append(key)
-    for cause, keys in groups.items():
-        yield f"  Cause: {cause}" if cause else "  Cause unknown"
-        for key in keys:
-            yield from _finding(run, key, chosen[key])
+    for group in findings.by_cause(chosen):
+        yield f"  Cause: {group[0].cause.text}" if group[0].cause else "  Cause unknown"
+        for entry in group:
+            change = f" ({entry.change})" if entry.change else ""
+            besides = f"; known: {_divergences(entry)}" if entry.known else ""
+            yield f"    {entry.key}  {dumps.frequency(entry)}{change}{besides}"
+            yield from (f"      {line}" for line in dumps.example_lines(run, entry))
+            if command := dumps.replay(run, entry.dump):
+                yield f"      {command}"
 
 
-def _finding(run: SavedRun, key: str, finding: Finding) -> Iterator[str]:
-    example, shown = finding.example, run.exhibit(finding.example.dump) or {}
-    besides = f"; known: {entries}" if (entries := _entries(finding)) else ""
-    yield f"    {key}  {example.verdict} in {_count(finding.known[None], 'case')}{besides}"
-    if shown.get("shrunk"):
-        yield from (f"      {line}" for line in [*shown["call"], shown["detail"]])
-        yield from (f"      It fails {clue}." for clue in shown["clues"])
-    else:
-        yield from (f"      {example.case}", f"      {example.detail}")
-    if example.dump:
-        yield f"      diffharness replay {shlex.quote(str(run.path / example.dump))}"
+def _divergences(entry: Entry) -> str:
+    return ", ".join(f"{name} ({number})" for name, number in sorted(entry.known.items()))
 
 
-def _entries(finding: Finding) -> str:
-    counts = sorted((name, count) for name, count in finding.known.items() if name)
-    return ", ".join(f"{name} ({count})" for name, count in counts)
-
-
-def _causes(run: SavedRun) -> Iterator[str]:
-    met = {name for finding in run.findings.values() for name in finding.known if name}
+def _causes(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
+    met = {name for entry in entries for name in entry.known}
     if met:
         yield "Causes of the known findings"
-        yield from (f"  {name}: {run.header['causes'][name]}" for name in sorted(met))
-    for entry in run.header["known"]:
-        who = f"{entry['name']} on {entry['place']}"
-        if entry["status"] == "fixed":
-            yield f"Fixed: the minimal input of {who} now passes. End the entry's version range."
-        elif entry["status"] == "changed":
-            yield f"Changed: the minimal input of {who} no longer fails as the entry says."
+        yield from (f"  {name}: {run.header['causes'].get(name, '')}" for name in sorted(met))
+    yield from outcome.stale_entries(run.header)
 
 
-def _totals(run: SavedRun) -> Iterator[str]:
-    header = run.header
-    totals = sum(run.cells.values(), Counter[str]())
-    counts = [f"{totals[name]:,} {name}" for name in [*Verdict, "known"] if totals[name]]
-    cases, checks = _count(run.cases, "case"), _count(totals.total(), "check")
-    if header.get("planned") not in (None, run.cases):
-        cases += f" of {header['planned']:,}"
-    source = "vectors" if header["filters"]["vectors"] else f"{header['tier']} tier"
-    yield f"{cases} ({source}, seed {header['seed']}), {checks}: {', '.join(counts)}"
-    for verdict, reasons in sorted(run.reasons.items()):
+def _baseline(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
+    if not run.header.get("baseline"):
+        return
+    changed = [entry for entry in entries if entry.status == entry.change]
+    counts = Counter(entry.status for entry in changed)
+    summary = ", ".join(f"{number:,} {change}" for change, number in counts.items())
+    yield f"Since {outcome.baseline_of(run.header)}: {summary or 'nothing new, nothing fixed'}"
+    width = max(map(len, counts), default=0)
+    for entry in changed:
+        yield f"  {entry.status:{width}}  {entry.key}"
+        if entry.kind == findings.ABSENT and (command := dumps.replay(run, entry.dump)):
+            yield f"  {'':{width}}  {command}"
+    for owner, package, before, after in outcome.version_changes(run.header):
+        yield f"  {package} ({owner}): {before} -> {after}"
+
+
+def _totals(run: SavedRun, verdict: Outcome) -> Iterator[str]:
+    totals = outcome.totals(run)
+    yield f"{outcome.extent(run)}, {count(totals.total(), 'check')}: {tally(totals) or 'none'}"
+    for name, reasons in sorted(run.reasons.items()):
         ranked = sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
-        text = f"{verdict}: " + ", ".join(f"{reason} ({count:,})" for reason, count in ranked)
+        text = f"{name}: " + ", ".join(f"{reason} ({number:,})" for reason, number in ranked)
         yield from textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")
-    coverage = header.get("coverage")
+    coverage = run.header.get("coverage")
     if coverage and coverage["values"][1]:
-        yield f"Coverage: {_reach(coverage)}"
-        yield from (f"  {place}: {_reach(each)}" for place, each in coverage["backends"].items())
-    failing = sum(finding.fails for finding in run.findings.values())
-    if not header["complete"]:
-        verdict_line = f"INCOMPLETE: stopped early, with {_count(failing, 'new finding')} so far"
-    elif failing:
-        verdict_line = f"FAILED: {_count(failing, 'finding')} that no known divergence explains"
-    else:
-        verdict_line = "NOTHING SHOWN" if run.showed_nothing else "PASSED"
-    yield f"{verdict_line}. Results are in {run.path}."
-
-
-def _reach(coverage: Mapping[str, Sequence[int]]) -> str:
-    values, pairs = (100 * coverage[kind][0] // coverage[kind][1] for kind in ("values", "pairs"))
-    return f"{values}% of axis values, {pairs}% of their pairs"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        yield f"Coverage: {reach(coverage)}"
+        yield from (f"  {place}: {reach(each)}" for place, each in coverage["backends"].items())
+    yield from verdict.problems
+    yield f"{verdict.state.upper()}: {verdict.reason}. Results are in {run.path}."

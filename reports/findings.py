@@ -1,0 +1,125 @@
+"""The findings of a run as the reports tell them: most urgent first, with cause and change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from diffharness.records import Record
+from diffharness.results import Finding, SavedRun
+
+#: What a finding is in this run. One that only the baseline has is absent.
+FAILING, IMPRECISE, KNOWN, ABSENT = "failing", "imprecise", "known", "absent"
+
+#: How it compares with the baseline, in the words of `run.json`.
+NEW, STILL_FAILING, NOT_RERUN = "new", "still failing", "not re-run"
+FIXED, NOW_KNOWN = "fixed", "now known"
+
+_URGENCY = (NEW, STILL_FAILING, FAILING, NOT_RERUN, IMPRECISE, FIXED, NOW_KNOWN, KNOWN)
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    text: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    op: str
+    backend: str
+    device: str
+    dtype: str
+    check: str
+    symptom: str
+    kind: str
+    change: str | None
+    dump: str | None
+    example: Record | None = None
+    #: How many checks have it, less the known ones unless all are known.
+    checks: int = 0
+    cause: Cause | None = None
+    #: How many of its checks each known divergence explains.
+    known: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def place(self) -> str:
+        return f"{self.backend}/{self.device}"
+
+    @property
+    def status(self) -> str:
+        """One label. Only what fails the run is called new or still failing."""
+        if self.kind in (FAILING, ABSENT) or self.change == NOW_KNOWN:
+            return self.change or self.kind
+        return self.kind
+
+
+def entries(run: SavedRun) -> list[Entry]:
+    baseline = run.header.get("baseline") or {}
+    changes, dumps = baseline.get("findings", {}), baseline.get("dumps", {})
+    found = [_entry(run, key, each, changes.get(key)) for key, each in run.findings.items()]
+    for key, change in changes.items():
+        if key not in run.findings:
+            # An op's name is the only part of a key that can hold a slash.
+            op, backend, device, dtype, check, symptom = [*key.rsplit("/", 5), *[""] * 5][:6]
+            found.append(
+                Entry(
+                    key, op, backend, device, dtype, check, symptom, ABSENT, change, dumps.get(key)
+                )
+            )
+    rank = {status: index for index, status in enumerate(_URGENCY)}
+    return sorted(
+        found, key=lambda e: (rank.get(e.status, len(rank)), e.cause is None, _half(e), e.key)
+    )
+
+
+def by_cause(chosen: Iterable[Entry]) -> list[list[Entry]]:
+    """Findings of unknown cause are together only if they are of one backend."""
+    groups: dict[Cause | str, list[Entry]] = {}
+    for entry in chosen:
+        groups.setdefault(entry.cause or entry.place, []).append(entry)
+    return list(groups.values())
+
+
+def owner(header: Mapping[str, Any], entry: Entry) -> str:
+    """The backend and device, and the versions behind them."""
+    versions = header["backends"].get(entry.backend, {}).get("versions", {})
+    packages = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return f"{entry.place} ({packages})" if packages else entry.place
+
+
+def _half(entry: Entry) -> bool:
+    """A failure in a wide dtype is the clearer example of its cause."""
+    return entry.dtype.endswith("float16")
+
+
+def _entry(run: SavedRun, key: str, finding: Finding, change: str | None) -> Entry:
+    example, cause = finding.example, None
+    known = {name: number for name, number in finding.known.items() if name}
+    if None in finding.known:
+        kind, checks = FAILING if finding.fails else IMPRECISE, finding.known[None]
+        if named := run.header.get("diagnoses", {}).get(key):
+            cause = Cause(named["name"], named["cause"], named.get("remedy", ""))
+    else:
+        kind, checks = KNOWN, sum(known.values())
+        name = max(sorted(known), key=known.__getitem__)
+        cause = Cause(name, run.header.get("causes", {}).get(name, name))
+    return Entry(
+        key=key,
+        op=example.op,
+        backend=example.backend,
+        device=example.device,
+        dtype=example.dtype,
+        check=example.check,
+        symptom=example.symptom or "",
+        kind=kind,
+        change=change,
+        dump=example.dump,
+        example=example,
+        checks=checks,
+        cause=cause,
+        known=known,
+    )

@@ -1,0 +1,126 @@
+"""The verdict on a whole run. Every report takes it from here, so no two can disagree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from diffharness.results import SavedRun
+
+from . import findings
+from .findings import Entry
+from .text import count, some
+
+PASSED, FAILED, INCOMPLETE, NOTHING_SHOWN = "passed", "failed", "incomplete", "nothing shown"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    #: What follows the state and a colon, without a full stop.
+    reason: str
+    #: Sentences on what keeps the run from passing, apart from its findings.
+    problems: Sequence[str]
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.state.capitalize()}: {self.reason}."
+
+    @staticmethod
+    def of(run: SavedRun, entries: Sequence[Entry]) -> Outcome:
+        header = run.header
+        missing = (header.get("baseline") or {}).get("missing", [])
+        problems = [
+            *header.get("problems", []),
+            *(f"{place} ran in the baseline and did not run now." for place in missing),
+        ]
+        failing = _failing(entries)
+        if not header["complete"]:
+            why = "a shard is missing or unfinished" if header.get("problems") else "stopped early"
+            problems.insert(0, "The run did not finish, so what it did not reach is unchecked.")
+            return Outcome(INCOMPLETE, f"{why}, with {failing or 'no finding'} so far", problems)
+        if failing or missing:
+            gone = f"{some(missing)} ran in the baseline and not now" if missing else ""
+            return Outcome(FAILED, "; ".join(filter(None, [failing, gone])), problems)
+        if run.showed_nothing:
+            why = "every check is unsupported or inconclusive" if run.cells else "no check ran"
+            return Outcome(NOTHING_SHOWN, why, ["No result was judged, so this is not a pass."])
+        return Outcome(PASSED, _clean(run, entries), problems)
+
+
+def totals(run: SavedRun) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cell in run.cells.values():
+        counts.update(cell)
+    return counts
+
+
+def extent(run: SavedRun) -> str:
+    """How many cases ran, and which."""
+    header, cases = run.header, count(run.cases, "case")
+    if (header.get("planned") or 0) > run.cases:
+        cases += f" of {header['planned']:,}"
+    return f"{cases} ({', '.join(selection(header))})"
+
+
+def selection(header: Mapping[str, Any]) -> list[str]:
+    source = "vectors" if header["filters"].get("vectors") else f"{header['tier']} tier"
+    parts = [source, f"seed {header['seed']}"]
+    if shard := header.get("shard"):
+        parts.append(f"shard {shard[0]} of {shard[1]}")
+    if shards := header.get("shards"):
+        parts.append(count(shards, "shard"))
+    return parts
+
+
+def baseline_of(header: Mapping[str, Any]) -> str:
+    return f"the baseline of {header['baseline']['started']} (seed {header['baseline']['seed']})"
+
+
+def version_changes(header: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+    """Owner, package, before and after."""
+    changes = (header.get("baseline") or {}).get("versions", [])
+    return [
+        (each["owner"], each["package"], each["before"] or "absent", each["after"] or "absent")
+        for each in changes
+    ]
+
+
+def stale_entries(header: Mapping[str, Any]) -> Iterator[str]:
+    """Known divergences whose minimal input no longer does what they say."""
+    for entry in header.get("known", []):
+        who = f"{entry['name']} on {entry['place']}"
+        if entry["status"] == "fixed":
+            yield f"Fixed: the minimal input of {who} now passes. End the entry's version range."
+        elif entry["status"] == "changed":
+            yield f"Changed: the minimal input of {who} no longer fails as the entry says."
+
+
+def _failing(entries: Sequence[Entry]) -> str:
+    failing = [entry for entry in entries if entry.kind == findings.FAILING]
+    new = [entry for entry in failing if entry.change == findings.NEW]
+    old = [entry for entry in failing if entry.change == findings.STILL_FAILING]
+
+    def where(chosen: Sequence[Entry]) -> str:
+        return f"in {some(sorted({entry.backend for entry in chosen}))}"
+
+    if not failing:
+        return ""
+    if len(new) + len(old) < len(failing):
+        return f"{count(len(failing), 'finding')} {where(failing)}"
+    if not new:
+        return f"{count(len(old), 'finding')} still failing {where(old)}, and none new"
+    besides = f", and {len(old):,} still failing" if old else ""
+    return f"{count(len(new), 'new finding')} {where(new)}{besides}"
+
+
+def _clean(run: SavedRun, entries: Sequence[Entry]) -> str:
+    kinds = Counter(entry.change if entry.example is None else entry.kind for entry in entries)
+    labels = (findings.FIXED, findings.NOT_RERUN, findings.IMPRECISE, findings.KNOWN)
+    others = [f"{count(kinds[label], 'finding')} {label}" for label in labels if kinds[label]]
+    passed = f"{count(totals(run)['pass'], 'check')} passed"
+    if not others:
+        return f"{passed}, with no finding"
+    return f"{passed}, with {some(others, len(others))}"
