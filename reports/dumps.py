@@ -38,6 +38,8 @@ class Exhibit:
     arrays: str = dump.ARRAYS
     #: The result that holds the worst element, and its index.
     worst: tuple[str, tuple[int, ...]] | None = None
+    #: That element's `got` and `expected`, with all their digits.
+    figures: dict[str, str] = field(default_factory=dict)
     picture: dict[str, Any] | None = None
     others: list[dict[str, str]] = field(default_factory=list)
 
@@ -97,6 +99,7 @@ def exhibit(run: SavedRun, folder: str) -> Exhibit | None:
             log=cut(str(stored["log"]), _LOG),
             arrays=str(stored["arrays"]),
             worst=(str(worst["result"]), tuple(map(int, worst["index"]))) if worst else None,
+            figures={name: _line(worst[name]) for name in ("got", "expected")} if worst else {},
             picture=_picture(picture) if picture else None,
             others=[
                 {name: _line(row[name]) for name in ("place", "verdict", "value", "detail")}

@@ -6,15 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from diffharness.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.records import Record
 from diffharness.results import Finding, SavedRun
 
 #: What a finding is in this run. One that only the baseline has is absent.
 FAILING, IMPRECISE, KNOWN, ABSENT = "failing", "imprecise", "known", "absent"
-
-#: How it compares with the baseline, in the words of `run.json`.
-NEW, STILL_FAILING, NOT_RERUN = "new", "still failing", "not re-run"
-FIXED, NOW_KNOWN = "fixed", "now known"
 
 _URGENCY = (NEW, STILL_FAILING, FAILING, NOT_RERUN, IMPRECISE, FIXED, NOW_KNOWN, KNOWN)
 
@@ -52,9 +49,7 @@ class Entry:
     @property
     def status(self) -> str:
         """One label. Only what fails the run is called new or still failing."""
-        if self.kind in (FAILING, ABSENT) or self.change == NOW_KNOWN:
-            return self.change or self.kind
-        return self.kind
+        return self.change if self.change and self.kind != IMPRECISE else self.kind
 
 
 def entries(run: SavedRun) -> list[Entry]:
@@ -77,10 +72,10 @@ def entries(run: SavedRun) -> list[Entry]:
 
 
 def by_cause(chosen: Iterable[Entry]) -> list[list[Entry]]:
-    """Findings of unknown cause are together only if they are of one backend."""
-    groups: dict[Cause | str, list[Entry]] = {}
+    """Findings of unknown cause are together only if they share a backend and a symptom."""
+    groups: dict[Cause | tuple[str, str], list[Entry]] = {}
     for entry in chosen:
-        groups.setdefault(entry.cause or entry.place, []).append(entry)
+        groups.setdefault(entry.cause or (entry.place, entry.symptom), []).append(entry)
     return list(groups.values())
 
 

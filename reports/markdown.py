@@ -11,6 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from diffharness.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.dump_text import printable
 from diffharness.outdir import OutDir
 from diffharness.records import FAILURES
@@ -31,9 +32,10 @@ _MOST_EXAMPLE_LINES = 12
 _LINE = 300
 _MOST_CHARACTERS = 250_000
 
-#: Words, figures and inner underscores, which no dialect takes for markup.
+#: Words, figures, and dots and underscores inside names, which no dialect takes for markup.
 _PLAIN = re.compile(
-    r"(?:[A-Za-z0-9 ,;'%=()/+-]|[.:](?= |$)|(?<=\d)[.:](?=\d)|(?<=[^\W_])_(?=[^\W_]))*"
+    r"(?:[A-Za-z0-9 ,;'%=()/+-]|[.:](?= |$)|(?<=\d):(?=\d)"
+    r"|(?<!www)\.(?=\w)|(?<=[^\W_])_(?=[^\W_]))*"
 )
 
 
@@ -44,13 +46,13 @@ def render(run: SavedRun) -> str:
         of_status[entry.status].append(entry)
     blocks = [
         *_verdict(run, Outcome.of(run, entries)),
-        *_causes(run, "New", of_status[findings.NEW]),
+        *_causes(run, "New", of_status[NEW]),
         *_versions(run),
-        *_causes(run, "Still failing", of_status[findings.STILL_FAILING]),
+        *_causes(run, "Still failing", of_status[STILL_FAILING]),
         *_causes(run, "Failing", of_status[findings.FAILING]),
-        *_keys("Fixed", of_status[findings.FIXED]),
-        *_keys("Not re-run", of_status[findings.NOT_RERUN]),
-        *_keys("Now known", of_status[findings.NOW_KNOWN]),
+        *_keys("Fixed", of_status[FIXED]),
+        *_keys("Not re-run", of_status[NOT_RERUN]),
+        *_keys("Now known", of_status[NOW_KNOWN]),
         *_keys("Imprecise", of_status[findings.IMPRECISE]),
         *_known(run, entries),
         *_backends(run),
@@ -65,7 +67,7 @@ def render(run: SavedRun) -> str:
 
 
 def _verdict(run: SavedRun, verdict: Outcome) -> Iterator[str]:
-    yield f"## diffharness: {verdict.state.upper()}"
+    yield "## diffharness"
     yield f"**{_prose(verdict.sentence)}**"
     if verdict.problems:
         yield _list(map(_prose, verdict.problems))
@@ -103,7 +105,7 @@ def _causes(run: SavedRun, title: str, chosen: Sequence[Entry]) -> Iterator[str]
 def _keys(title: str, chosen: Sequence[Entry]) -> Iterator[str]:
     if chosen:
         yield f"### {title} ({len(chosen):,})"
-        yield _list(_code(entry.key) for entry in chosen)
+        yield _list(_code(each.key) + (" (new)" if each.change == NEW else "") for each in chosen)
 
 
 def _versions(run: SavedRun) -> Iterator[str]:

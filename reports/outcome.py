@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from diffharness.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.results import SavedRun
 
 from . import findings
@@ -38,8 +39,11 @@ class Outcome:
         ]
         failing = _failing(entries)
         if not header["complete"]:
-            why = "a shard is missing or unfinished" if header.get("problems") else "stopped early"
-            problems.insert(0, "The run did not finish, so what it did not reach is unchecked.")
+            # A run also writes its reports as it goes, and states its time only at its end.
+            why = "stopped early" if "seconds" in header else "killed or still running"
+            if header.get("problems"):
+                why = "a shard is missing or unfinished"
+            problems.insert(0, "What the run did not reach is unchecked, so this is not a pass.")
             return Outcome(INCOMPLETE, f"{why}, with {failing or 'no finding'} so far", problems)
         if failing or missing:
             gone = f"{some(missing)} ran in the baseline and not now" if missing else ""
@@ -100,8 +104,8 @@ def stale_entries(header: Mapping[str, Any]) -> Iterator[str]:
 
 def _failing(entries: Sequence[Entry]) -> str:
     failing = [entry for entry in entries if entry.kind == findings.FAILING]
-    new = [entry for entry in failing if entry.change == findings.NEW]
-    old = [entry for entry in failing if entry.change == findings.STILL_FAILING]
+    new = [entry for entry in failing if entry.change == NEW]
+    old = [entry for entry in failing if entry.change == STILL_FAILING]
 
     def where(chosen: Sequence[Entry]) -> str:
         return f"in {some(sorted({entry.backend for entry in chosen}))}"
@@ -117,10 +121,10 @@ def _failing(entries: Sequence[Entry]) -> str:
 
 
 def _clean(run: SavedRun, entries: Sequence[Entry]) -> str:
-    kinds = Counter(entry.change if entry.example is None else entry.kind for entry in entries)
-    labels = (findings.FIXED, findings.NOT_RERUN, findings.IMPRECISE, findings.KNOWN)
-    others = [f"{count(kinds[label], 'finding')} {label}" for label in labels if kinds[label]]
+    kinds = Counter(entry.status for entry in entries)
+    labels = (FIXED, NOT_RERUN, NOW_KNOWN, findings.IMPRECISE, findings.KNOWN)
+    others = [f"{kinds[label]:,} {label}" for label in labels if kinds[label]]
     passed = f"{count(totals(run)['pass'], 'check')} passed"
     if not others:
         return f"{passed}, with no finding"
-    return f"{passed}, with {some(others, len(others))}"
+    return f"{passed}; of {count(len(entries), 'finding')}, {some(others, len(others))}"

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from diffharness.baseline import NEW
 from diffharness.dump_text import printable
 from diffharness.records import FAILURES
 from diffharness.results import SavedRun
@@ -101,13 +102,18 @@ def _causes(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
 def _baseline(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
     if not run.header.get("baseline"):
         return
-    changed = [entry for entry in entries if entry.status == entry.change]
-    counts = Counter(entry.status for entry in changed)
+    # An imprecise finding does not fail, so it is news only once.
+    changed = [
+        (entry.status if entry.status == entry.change else f"{NEW} and {entry.status}", entry)
+        for entry in entries
+        if entry.change in (entry.status, NEW)
+    ]
+    counts = Counter(label for label, _ in changed)
     summary = ", ".join(f"{number:,} {change}" for change, number in counts.items())
     yield f"Since {outcome.baseline_of(run.header)}: {summary or 'nothing new, nothing fixed'}"
     width = max(map(len, counts), default=0)
-    for entry in changed:
-        yield f"  {entry.status:{width}}  {entry.key}"
+    for label, entry in changed:
+        yield f"  {label:{width}}  {entry.key}"
         if entry.kind == findings.ABSENT and (command := dumps.replay(run, entry.dump)):
             yield f"  {'':{width}}  {command}"
     for owner, package, before, after in outcome.version_changes(run.header):

@@ -39,7 +39,7 @@ run.findings.forEach((finding, number) => {
   finding.place = `${finding.backend}/${finding.device}`;
 });
 
-const figure = (number) => number.toLocaleString("en-US");
+const figure = new Intl.NumberFormat("en-US").format;
 const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const unique = (values) => [...new Set(values)];
@@ -126,14 +126,15 @@ function table(heads, rows) {
     h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell)))))));
 }
 
-/** The first few items, and a button for more: a long list costs nothing until it is asked for. */
-function paged(container, items, first, step, draw, noun) {
+/** The first few items, and a button for more: a long list costs nothing until it is asked for.
+ * The items go in `holder`, which is `container` or within it. */
+function paged(container, items, first, step, draw, noun, holder = container) {
   let shown = 0;
   const more = h("button.more", { type: "button", onclick: () => add(step)[0].querySelector("a")?.focus() });
   function add(number) {
     const added = items.slice(shown, (shown += number)).map((item) => draw(item));
     more.remove();
-    container.append(...added);
+    holder.append(...added);
     const left = items.length - shown;
     if (left > 0) {
       more.textContent = left > step ? `Show ${step} more of ${count(left, noun)}` : `Show ${count(left, `more ${noun}`)}`;

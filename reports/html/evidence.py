@@ -20,7 +20,7 @@ _MAX_SCRIPT_BYTES = 64_000
 
 def document(run: SavedRun, folder: str) -> dict[str, Any]:
     problems: list[str] = []
-    page: dict[str, Any] = {"problems": problems, "inputs": [], "results": []}
+    page: dict[str, Any] = {"problems": problems, "inputs": [], "results": [], "found": []}
     exhibit = None
 
     @contextlib.contextmanager
@@ -50,6 +50,13 @@ def document(run: SavedRun, folder: str) -> dict[str, Any]:
     ):
         page["results"] = Arrays(archive).results(shown.worst)
         page["inputs"] = Arrays(archive).inputs(shown.picture)
+    if shown.shrunk:
+        with (
+            noting(),
+            dumps.reading(dump.ARRAYS),
+            zipfile.ZipFile(dumps.file_of(run, folder, dump.ARRAYS)) as archive,
+        ):
+            page["found"] = Arrays(archive).results(None)
     with noting():
         text, is_whole = _text(run, folder, dump.TEXT, _MAX_TEXT_BYTES)
         page["text"] = text if is_whole else f"{text}\n… cut here; {dump.TEXT} has the rest."

@@ -12,7 +12,8 @@ function findingPage(finding, chosen, neighbours, back) {
       step(neighbours[0], "prev", "Previous"), step(neighbours[1], "next", "Next"),
       copyButton(location.href, "the link to this finding", "Copy link")),
     h("h1", { tabindex: -1 }, `${finding.op} ${finding.check} in ${finding.dtype}`, h("span.muted", ` on ${finding.place}`)),
-    h("p.tags", badge(finding.status), finding.verdict && h("span", `${finding.verdict} in ${count(finding.checks, "case")}`),
+    h("p.tags", badge(finding.status), newTag(finding),
+      finding.verdict && h("span", finding.verdict !== finding.status && finding.verdict, ` in ${count(finding.checks, "case")}`),
       h("code.muted", finding.key)),
     summary(finding, dump, replay),
     !page && notice("halt", "This finding’s cases and dumps were left out to keep the report small. results.jsonl and failures/ have them."),
@@ -22,7 +23,9 @@ function findingPage(finding, chosen, neighbours, back) {
     page?.dumps.length > 1 && h("nav.tabs", { "aria-label": "Dumps" }, h("span.muted", "Dump from"),
       page.dumps.map(({ label }, i) =>
         h("a", { href: address({ finding: finding.key, dump: i }), "aria-current": i === index && "true" }, label))),
-    dump && [inputSection(dump), resultSection(finding, dump), othersSection(finding, dump)],
+    dump && h(`div.evidence${dump.picture && dump.results.length ? ".paired" : ""}`,
+      inputSection(dump), h("div", resultSection(finding, dump), othersSection(finding, dump))),
+    dump?.found.length && section("found", "Before shrinking", ["The whole case, ", h("code", dump.case)], dump.found.map(resultCard)),
     page && [axesSection(page.axes), filesSection(tab, dump), casesSection(finding, page.cases)],
     relatedSection(finding));
 }
@@ -56,12 +59,12 @@ function peerSentence(others) {
 
 function inputSection(dump) {
   if (!dump.inputs.length && !dump.call.length) return null;
-  const lead = dump.shrunk ? [dump.out_of_time ? "Shrunk until time ran out, from " : "Shrunk from ", h("code", dump.case)]
-    : dump.case && ["As found in ", h("code", dump.case)];
-  return section("input", dump.shrunk ? "The shrunk input" : "The input", lead,
-    h(`div.card.inputs${dump.picture ? ".pictured" : ""}`,
+  return section("input", dump.shrunk ? "The shrunk input" : "The input", null,
+    h("div.card.inputs",
       dump.inputs.length && h("div.figures", dump.inputs.map((input) => inputFigure(input, dump.picture))),
-      dump.call.length && h("pre.call", dump.call.join("\n"))));
+      dump.call.length && h("pre.call", dump.call.join("\n")),
+      dump.out_of_time && h("p.muted.small", "Shrinking ran out of time, so a smaller input may fail too."),
+      dump.case && !dump.found.length && h("p.muted.small", dump.shrunk ? "Shrunk from " : "As found in ", h("code", dump.case))));
 }
 
 function resultSection(finding, dump) {
@@ -75,14 +78,14 @@ function resultSection(finding, dump) {
 function othersSection(finding, dump) {
   if (!dump.others.length) return null;
   const [result] = dump.results;
-  const plane = result?.planes[0];
-  const atWorst = (name) => spelled(plane[name].split(",")[plane.worst[0] * plane.columns + plane.worst[1]]);
-  const row = (name, verdict, value, detail) => [name, verdict && badge(verdict), ...(plane ? [h("code", value)] : []), h("span.muted", detail)];
+  const plane = dump.worst && result?.planes[0];
+  const bound = plane?.bound.split(",")[plane.worst[0] * plane.columns + plane.worst[1]];
+  const row = (name, verdict, value, detail) => [name, verdict && badge(verdict), ...(plane ? [h("code", spelled(value))] : []), h("span.muted", detail)];
   return section("others", "Other backends on this input", null, h("div.card",
     table(["Backend", "Verdict", ...(plane ? [h("code", indexOf(result, plane, ...plane.worst))] : []), "Note"], [
-      ...(plane ? [row("expected", null, atWorst("expected"), `within ${atWorst("bound")}`)] : []),
-      row(h("b", finding.place), finding.verdict, plane && atWorst("got"), "this finding"),
-      ...dump.others.map((other) => row(other.place, other.verdict, spelled(other.value), other.detail)),
+      ...(plane ? [row("expected", null, dump.figures.expected, `within ${spelled(bound)}`)] : []),
+      row(h("b", finding.place), finding.verdict, dump.figures.got, "this finding"),
+      ...dump.others.map((other) => row(other.place, other.verdict, other.value, other.detail)),
     ])));
 }
 

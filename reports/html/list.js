@@ -10,10 +10,10 @@ const FILTERS = {
 
 const linkTo = (finding) => address({ finding: finding.key });
 
-/** Findings of unknown cause are together only if they are of one backend. */
+/** Findings of unknown cause are together only if they share a backend and a symptom. */
 function causeKey(finding) {
   if (finding.kind === "absent") return JSON.stringify([finding.status]);
-  return JSON.stringify([finding.kind === "known", finding.cause ?? finding.place]);
+  return JSON.stringify([finding.kind === "known", finding.cause ?? [finding.place, finding.symptom]]);
 }
 
 const byCause = (findings) => [...groupBy(findings, causeKey).values()];
@@ -38,10 +38,13 @@ function matching(filters) {
   });
 }
 
+/** One that is new and does not fail the run says so beside its status. */
+const newTag = (finding) => finding.change === "new" && finding.status !== "new" && h("em", " (new)");
+
 function findingRow(finding) {
   return h("a.row", { href: linkTo(finding), "data-number": finding.number },
     h("span.state", badge(finding.status)),
-    h("span.what", h("b", finding.op), ` ${finding.check} · ${finding.dtype} · ${finding.symptom}`,
+    h("span.what", h("b", finding.op), ` ${finding.check} · ${finding.dtype} · ${finding.symptom}`, newTag(finding),
       h("span.detail", finding.detail)),
     h("span.where", finding.place),
     h("span.number", finding.checks && count(finding.checks, "case")));
@@ -50,7 +53,8 @@ function findingRow(finding) {
 function causeCard(findings) {
   const [first] = findings;
   return h("div.card.cause",
-    h("header", h("h3", causeText(first)),
+    h("header", h("h3", causeText(first),
+      !first.cause && first.kind !== "absent" && h("span.muted", ` · ${first.place} · ${first.symptom}`)),
       first.kind === "known" && h("p.muted", "Known divergence ", h("code", first.cause.name)),
       first.cause?.remedy && h("p.muted", `Remedy: ${first.cause.remedy}`)),
     paged(h("div.rows"), findings, 6, 100, findingRow, "finding"));

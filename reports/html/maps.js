@@ -8,7 +8,7 @@ function rounded(text) {
   const value = numberOf(text);
   if (!Number.isFinite(value)) return spelled(text);
   const plain = !value || (Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5);
-  return plain ? String(Number(value.toPrecision(4))) : value.toExponential(1).replace("e+", "e");
+  return plain ? String(Number(value.toPrecision(4))) : value.toExponential(2).replace(/\.?0*e\+?/, "e");
 }
 
 const mix = (colour, share) => `color-mix(in oklab, var(--${colour}) ${Math.round(100 * share)}%, var(--zero))`;
@@ -76,12 +76,16 @@ class Cursor {
   }
 }
 
+/** Browsers lay out type badly at a fraction of a unit, so it is set large and scaled down. */
+const lettering = (selector, x, y, size, text) => svg(selector, { transform: `translate(${x} ${y}) scale(${size / 10})` }, text);
+
 /** Drawn in cells: the window's first is the unit square. `view` is [x, y, width, height]. */
 function heatMap(label, texts, scale, cursor, { view, tallest = 300, drawn = [] } = {}) {
   const { rows, columns } = cursor.plane;
   view ??= [0, 0, columns, rows];
-  const side = Math.max(view[2], view[3]);
-  const roomy = side <= 8 || (side <= 13 && tallest > 300);
+  const side = Math.max(rows, columns);
+  const roomy = side <= (drawn.length ? 9 : 6);
+  const unit = Math.min(tallest / view[3], 420 / view[2], drawn.length ? 150 : 96);
   const cells = [];
   const marks = [];
   texts.forEach((text, i) => {
@@ -90,15 +94,14 @@ function heatMap(label, texts, scale, cursor, { view, tallest = 300, drawn = [] 
     cells.push(svg("rect.cell", { x, y, width: 1, height: 1, "data-cell": `${y},${x}`, style: { fill: colour } }));
     const tone = strong ? ".strong" : "";
     if (roomy || text in SPECIAL) {
-      // Browsers lay out type badly at a fraction of a unit, so it is set large and scaled down.
-      const transform = `translate(${x + 0.5} ${y + (drawn.length && roomy ? 0.24 : 0.5)}) scale(${Math.min(0.024, 0.0065 * side) * (roomy ? 1 : 1.6)})`;
-      marks.push(svg(`text${tone}`, { transform }, rounded(text)));
+      const short = rounded(text);
+      const size = Math.min(15 / unit, 1.4 / Math.max(short.length, roomy ? 5 : 0));
+      marks.push(lettering(`text${tone}`, x + 0.5, y + (drawn.length && roomy ? 0.14 + size / 4 : 0.5), size, short));
     } else if (wrong) marks.push(svg("circle.wrong", { cx: x + 0.5, cy: y + 0.5, r: 0.13 }));
   });
   const mark = svg("rect.cursor", { width: 1, height: 1 });
   cursor.marks.push(mark);
   const point = ({ target }) => target.dataset.cell && cursor.move(...target.dataset.cell.split(",").map(Number));
-  const unit = Math.min(tallest / view[3], drawn.length ? 150 : 96);
   return svg(`svg.map${side > 13 ? ".dense" : ""}`, {
     viewBox: view.join(" "), tabindex: 0, role: "img", "aria-label": `${label}. The arrow keys move over its cells.`,
     style: { "max-width": `${unit * view[2]}px` },
@@ -166,7 +169,11 @@ function drawing(input, { boxes, bins, points, focus }) {
   const [y, height] = extent(0, input.rows, input.top, input.shape.at(-2));
   const [x, width] = extent(1, input.columns, input.left, input.shape.at(-1));
   const side = Math.max(width, height);
-  const pad = 0.04 * side;
+  const tallest = side > 3 ? 340 : 240;
+  const pad = 12 / Math.min(tallest / height, 420 / width, 150);
+  const gutter = pad * (1 + 0.55 * String(Math.max(input.top + input.rows, 9)).length);
+  // The numbers of rows and columns, at most about a dozen of each.
+  const ticks = (start, length) => Array.from({ length }, (_, i) => i).filter((i) => (start + i) % Math.ceil(side / 12) === 0);
   // A path, since a rectangle of no width or height is not drawn, and an empty box must be.
   const outline = (kind) => (mark) => {
     const [y0, x0, y1, x1] = shift(mark);
@@ -175,9 +182,11 @@ function drawing(input, { boxes, bins, points, focus }) {
   };
   const dot = ([row, column]) => `M${column} ${row}h0`;
   return {
-    view: [x - pad, y - pad, width + 2 * pad, height + 2 * pad],
-    tallest: side > 3 ? 380 : 220,
+    view: [x - gutter, y - 1.6 * pad, width + gutter + pad, height + 2.2 * pad],
+    tallest,
     drawn: [
+      ticks(input.top, input.rows).map((i) => lettering("text.tick", x - gutter / 2, i + 0.5, pad, String(input.top + i))),
+      ticks(input.left, input.columns).map((i) => lettering("text.tick", i + 0.5, y - 0.9 * pad, pad, String(input.left + i))),
       bins.map(outline("bin")), boxes.map(outline("box")), focus && outline("focus")(focus),
       points.length && svg(`path.point${points.length > 200 ? ".many" : ""}`, { d: points.map(shift).map(dot).join("") }),
     ],

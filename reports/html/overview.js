@@ -46,7 +46,7 @@ function brief(findings) {
   const alone = findings.every((finding) => finding.backend === first.backend);
   const checks = sum(findings.map((finding) => finding.checks));
   return h("div.brief",
-    h("div.who", h("b", listed((f) => f.place)), alone && h("span.muted", packages(versionsOf(first.backend)))),
+    h("div.who", h("b", listed((f) => f.place)), alone && Object.entries(versionsOf(first.backend)).map((pair) => h("span.muted", pair.join(" ")))),
     h("div.why",
       h("a", { href: linkTo(first) }, first.cause ? causeText(first) : `Cause unknown: ${first.detail ?? first.symptom}`),
       h("span.muted", `${listed((f) => f.op)} · ${listed((f) => f.check)} · ${listed((f) => f.dtype)} · `,

@@ -1,5 +1,7 @@
 // The two pictures of a whole run: the grid of what ran, and how close the passes come.
 
+const MOST_ROWS = 16;
+
 function gridSection() {
   const ofPlace = groupBy(run.cells, (cell) => cell.place);
   const missing = run.baseline?.missing ?? [];
@@ -25,10 +27,13 @@ function placeTable(cells, ops) {
   const named = absent.length > 8 ? `${absent.slice(0, 8).join(", ")} and ${figure(absent.length - 8)} more` : absent.join(", ");
   const row = (op) => h("tr", h("th", { scope: "row" }, op),
     run.dtypes.map((dtype) => h("td", tile(ofOp.get(op).find((cell) => cell.dtype === dtype)))));
+  const body = h("tbody");
+  const grid = h("div.scroll", h("table.grid",
+    h("thead", h("tr", h("td"), run.dtypes.map((dtype) => h("th", { scope: "col" }, dtype)))), body));
+  // The cells come failing first, and a table too long to show whole keeps that order.
+  const order = ofOp.size > MOST_ROWS ? [...ofOp.keys()] : [...ofOp.keys()].sort();
   return [
-    h("div.scroll", h("table.grid",
-      h("thead", h("tr", h("td"), run.dtypes.map((dtype) => h("th", { scope: "col" }, dtype)))),
-      h("tbody", [...ofOp.keys()].sort().map(row)))),
+    paged(grid, order, MOST_ROWS, 100, row, "op", body),
     named && h("p.absent", `Not run: ${named}`),
   ];
 }
