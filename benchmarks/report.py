@@ -72,20 +72,25 @@ def measure(*arguments: str | Path, status: int) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
-def open_times(report: Path, plain: Path) -> tuple[float, float, str]:
-    """The best of three, until the page is painted, for each file; and what the report left out."""
+def open_times(report: Path, plain: Path) -> tuple[str, str, str]:
+    """The best of five, until the page is painted, for each file; and what the report left out."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        times: dict[Path, list[float]] = {plain: [], report: []}
-        for path in [plain, report] * 3:
+        times: dict[Path, list[tuple[float, float]]] = {plain: [], report: []}
+        for path in [plain, report] * 5:
             page = browser.new_page()
+            session = page.context.new_cdp_session(page)
+            session.send("Performance.enable")
             began = time.perf_counter()
             page.goto(path.resolve().as_uri())
             page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-            times[path].append(time.perf_counter() - began)
+            wall, metrics = time.perf_counter() - began, session.send("Performance.getMetrics")
+            cpu = next(m["value"] for m in metrics["metrics"] if m["name"] == "ProcessTime")
+            times[path].append((wall, cpu))
             left_out = "; ".join(page.locator("#left-out li").all_inner_texts())
             page.close()
-        return min(times[report]), min(times[plain]), left_out
+    ours, bare = ("{:.2f} s ({:.2f} CPU s)".format(*min(times[path])) for path in (report, plain))
+    return ours, bare, left_out
 
 
 def main() -> None:
@@ -107,7 +112,7 @@ def main() -> None:
             for name in ("results.jsonl", "report.html", "junit.xml", "summary.md"):
                 print(f"  {name}: {(out / name).stat().st_size / 1e6:.3f} MB")
             print(f"  build: {building:.1f} CPU s and {memory:.0f} MB; json.loads: {parsing:.1f} s")
-            print(f"  open: {opening:.2f} s; a page of one line: {bare:.2f} s")
+            print(f"  open: {opening}; a page of one line: {bare}")
             print(f"  left out: {left_out}", flush=True)
             if keep:
                 keep.mkdir(parents=True, exist_ok=True)

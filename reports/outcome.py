@@ -35,7 +35,7 @@ class Outcome:
         missing = (header.get("baseline") or {}).get("missing", [])
         problems = [
             *header.get("problems", []),
-            *(f"{place} ran in the baseline and did not run now." for place in missing),
+            *(f"{place} is missing, so nothing that it computes was checked." for place in missing),
         ]
         failing = _failing(entries)
         if not header["complete"]:
@@ -127,4 +127,7 @@ def _clean(run: SavedRun, entries: Sequence[Entry]) -> str:
     passed = f"{count(totals(run)['pass'], 'check')} passed"
     if not others:
         return f"{passed}, with no finding"
+    if len(kinds) == 1:
+        is_or_are = "is" if len(entries) == 1 else "are"
+        return f"{passed}, and {count(len(entries), 'finding')} {is_or_are} {entries[0].status}"
     return f"{passed}; of {count(len(entries), 'finding')}, {some(others, len(others))}"

@@ -23,6 +23,11 @@ PASS, WRONG = record(), record("mismatch")
             {},
             "Passed: 1 check passed; of 2 findings, 1 imprecise and 1 known.",
         ),
+        (
+            [PASS],
+            {"baseline": baseline({WRONG.finding: "fixed"})},
+            "Passed: 1 check passed, and 1 finding is fixed.",
+        ),
         ([PASS, WRONG], {}, "Failed: 1 finding in mine."),
         ([record("imprecise")], {"strict": True}, "Failed: 1 finding in mine."),
         (

@@ -43,9 +43,12 @@ const figure = new Intl.NumberFormat("en-US").format;
 const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const unique = (values) => [...new Set(values)];
+const few = (names, most) =>
+  names.slice(0, most).join(", ") + (names.length > most ? ` and ${figure(names.length - most)} more` : "");
 const when = (iso) => iso.replace(/T(\d\d:\d\d).*\+00:00$/, " $1 UTC");
 const packages = (versions) => Object.entries(versions).map((pair) => pair.join(" ")).join(", ");
 const versionsOf = (label) => run.backends.find((each) => each.label === label)?.versions ?? {};
+const upgradesOf = (label) => (run.baseline?.versions ?? []).filter(([owner]) => owner === label);
 /** A first word with a digit or an underscore is a name, and keeps its case. */
 const capital = (text) => text.replace(/^[a-z](?=[a-z-]*(?:[ ,:]|$))/, (letter) => letter.toUpperCase());
 
@@ -84,8 +87,8 @@ const TONES = {
 const toneOf = (word) => (Object.hasOwn(TONES, word) ? TONES[word] : "idle");
 const icon = (tone) => svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ICONS[tone] }));
 
-function badge(word) {
-  return h(`span.badge.${toneOf(word)}${word === "new" ? ".solid" : ""}`, icon(toneOf(word)), word);
+function badge(word, label = word) {
+  return h(`span.badge.${toneOf(word)}${word === "new" ? ".solid" : ""}`, icon(toneOf(word)), label);
 }
 
 async function copy(text) {

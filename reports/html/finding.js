@@ -23,7 +23,7 @@ function findingPage(finding, chosen, neighbours, back) {
     page?.dumps.length > 1 && h("nav.tabs", { "aria-label": "Dumps" }, h("span.muted", "Dump from"),
       page.dumps.map(({ label }, i) =>
         h("a", { href: address({ finding: finding.key, dump: i }), "aria-current": i === index && "true" }, label))),
-    dump && h(`div.evidence${dump.picture && dump.results.length ? ".paired" : ""}`,
+    dump && h(`div.evidence${dump.picture && (dump.results.length || dump.log) ? ".paired" : ""}`,
       inputSection(dump), h("div", resultSection(finding, dump), othersSection(finding, dump))),
     dump?.found.length && section("found", "Before shrinking", ["The whole case, ", h("code", dump.case)], dump.found.map(resultCard)),
     page && [axesSection(page.axes), filesSection(tab, dump), casesSection(finding, page.cases)],
@@ -32,15 +32,14 @@ function findingPage(finding, chosen, neighbours, back) {
 
 function summary(finding, dump, replay) {
   const known = Object.entries(finding.known ?? {});
-  const upgrades = (run.baseline?.versions ?? []).filter(([owner]) => owner === finding.backend);
   const versions = packages(versionsOf(finding.backend));
   const rows = [
-    [finding.kind === "absent" ? "State" : "Cause", h("b", `${causeText(finding)}.`)],
+    [finding.kind === "absent" ? "State" : "Cause", h("b", finding.cause || finding.kind === "absent" ? `${causeText(finding)}.` : "Unknown.")],
     ["Remedy", finding.cause?.remedy && `${capital(finding.cause.remedy)}.`],
     ["Symptom", (dump?.detail || finding.detail) && h("code.symptom", dump?.detail || finding.detail)],
     ["Fails", dump?.clues.length && `${capital(dump.clues.join("; "))}.`],
     ["Backend", [finding.place, versions && ` with ${versions}`, ". ", dump && peerSentence(dump.others),
-      upgrades.map(([, name, before, after]) => h("b", ` Since the baseline, ${name} went from ${before} to ${after}.`))]],
+      upgradesOf(finding.backend).map(([, name, before, after]) => h("b", ` Since the baseline, ${name} went from ${before} to ${after}.`))]],
     ["Fresh worker", dump?.fresh_worker && dump.fresh_worker !== "fails the same way" && `${capital(dump.fresh_worker)}.`],
     [finding.kind === "known" ? "Known as" : "Also known", known.length && known.map(([name, n]) => `${name} (${count(n, "case")})`).join(", ")],
     ["Replay", replay && command(replay)],

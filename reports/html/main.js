@@ -29,7 +29,7 @@ function bar() {
   const { state } = run.verdict;
   const jump = (at, text) => h("a", { href: address({ at }) }, text);
   return h("header.top", h("div",
-    h("a.brand", { href: address({ at: "verdict" }) }, "diffharness"), badge(state),
+    h("a.brand", { href: address({ at: "verdict" }) }, "diffharness"), badge(state, state === "nothing shown" ? state : `run ${state}`),
     h("span.muted.stamp", [when(run.started), ...run.selection].join(" · ")),
     h("nav", { "aria-label": "Sections" }, jump("grid", "Grid"), jump("findings", "Findings"), jump("about", "Coverage")),
     h("button", { type: "button", onclick: switchTheme }, "Theme"),

@@ -39,14 +39,15 @@ function attention() {
 
 function brief(findings) {
   const [first] = findings;
-  const listed = (of) => {
-    const names = unique(findings.map(of));
-    return names.slice(0, 4).join(", ") + (names.length > 4 ? ` and ${figure(names.length - 4)} more` : "");
-  };
+  const listed = (of) => few(unique(findings.map(of)), 4);
   const alone = findings.every((finding) => finding.backend === first.backend);
   const checks = sum(findings.map((finding) => finding.checks));
+  const version = ([name, now]) => {
+    const upgrade = upgradesOf(first.backend).find((each) => each[1] === name);
+    return h("span.muted", `${name} `, upgrade ? h("b.changed", `${upgrade[2]} → ${now}`) : now);
+  };
   return h("div.brief",
-    h("div.who", h("b", listed((f) => f.place)), alone && Object.entries(versionsOf(first.backend)).map((pair) => h("span.muted", pair.join(" ")))),
+    h("div.who", h("b", listed((f) => f.place)), alone && Object.entries(versionsOf(first.backend)).map(version)),
     h("div.why",
       h("a", { href: linkTo(first) }, first.cause ? causeText(first) : `Cause unknown: ${first.detail ?? first.symptom}`),
       h("span.muted", `${listed((f) => f.op)} · ${listed((f) => f.check)} · ${listed((f) => f.dtype)} · `,

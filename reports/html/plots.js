@@ -15,7 +15,10 @@ function gridSection() {
       : gone.includes(place) ? notice("fail", "Not run, though it ran in the baseline.")
         : h("p.absent", "Not run"));
   const key = [["pass", "passed"], ["fail", "failed"], ["warn", "imprecise"], ["known", "known"], ["idle", "nothing shown"]];
-  return section("grid", "What ran", "A cell counts the checks with its worst verdict. Select one to see its findings.",
+  const limits = Object.entries(run.filters).filter(([, values]) => values.length);
+  const lead = ["A cell counts the checks with its worst verdict, and leads to their findings. ",
+    limits.length && `The run was limited to ${limits.map(([name, values]) => `the ${name} ${few(values, 6)}`).join("; ")}.`];
+  return section("grid", "What ran", lead,
     paged(h("div.places"), places, 12, 24, card, "backend"),
     h("p.legend", key.map(([tone, word]) => h("span", h(`span.swatch.${tone}`, icon(tone)), word)),
       h("span", h("span.swatch.unrun"), "not run")));
@@ -24,7 +27,6 @@ function gridSection() {
 function placeTable(cells, ops) {
   const ofOp = groupBy(cells, (cell) => cell.op);
   const absent = run.wholeGrid ? ops.filter((op) => !ofOp.has(op)) : [];
-  const named = absent.length > 8 ? `${absent.slice(0, 8).join(", ")} and ${figure(absent.length - 8)} more` : absent.join(", ");
   const row = (op) => h("tr", h("th", { scope: "row" }, op),
     run.dtypes.map((dtype) => h("td", tile(ofOp.get(op).find((cell) => cell.dtype === dtype)))));
   const body = h("tbody");
@@ -34,7 +36,7 @@ function placeTable(cells, ops) {
   const order = ofOp.size > MOST_ROWS ? [...ofOp.keys()] : [...ofOp.keys()].sort();
   return [
     paged(grid, order, MOST_ROWS, 100, row, "op", body),
-    named && h("p.absent", `Not run: ${named}`),
+    absent.length && h("p.absent", `Not run: ${few(absent, 8)}`),
   ];
 }
 
