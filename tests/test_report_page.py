@@ -205,3 +205,23 @@ def test_every_json_file_and_block_is_strict(shell, browse):
             *(shell.out / "results.jsonl").read_text().splitlines(),
         ]
         assert len([strict_json(text) for text in texts]) >= 8
+
+
+def test_a_pytest_suite_writes_the_reports(shell, browse):
+    (shell.folder / "test_a_module_with_a_rather_long_name.py").write_text(
+        "import numpy as np, diffharness\n"
+        "def zeros(x, rois, output_size, **arguments):\n"
+        "    return np.zeros((len(rois), x.shape[1], *np.broadcast_to(output_size, 2)), x.dtype)\n"
+        "test_zeros = diffharness.suite(\n"
+        "    'roi_pool', zeros, framework='numpy', backward=False, dtypes=['float32'],\n"
+        "    select=['*-tiny-batched-inside-normal'],\n"
+        ")\n"
+    )
+    shell("-p", "no:cacheprovider", module="pytest", status=1)
+    assert junit(shell.out).get("failures") == "1"
+    page = browse(shell.out, viewport={"width": 360, "height": 700})
+    expect(page.locator("h1")).to_contain_text("rather_long_name.test_zeros")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator(".brief a").click()
+    expect(page.locator("#results .readout")).to_contain_text("got 0 ")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -5,8 +5,10 @@ const SVG = "http://www.w3.org/2000/svg";
 function fill(element, properties, children) {
   for (const [name, value] of Object.entries(properties)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") for (const pair of Object.entries(value)) element.style.setProperty(...pair);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (name === "style")
+      for (const pair of Object.entries(value)) element.style.setProperty(...pair);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...present(children));
   return element;
@@ -25,7 +27,8 @@ function build(create, selector, rest) {
 
 /** h("a.button", {href}, "text", child): the properties are optional. */
 const h = (selector, ...rest) => build((tag) => document.createElement(tag), selector, rest);
-const svg = (selector, ...rest) => build((tag) => document.createElementNS(SVG, tag), selector, rest);
+const svg = (selector, ...rest) =>
+  build((tag) => document.createElementNS(SVG, tag), selector, rest);
 const replace = (element, ...children) => element.replaceChildren(...present(children));
 
 function block(name) {
@@ -44,13 +47,18 @@ const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const unique = (values) => [...new Set(values)];
 const few = (names, most) =>
-  names.slice(0, most).join(", ") + (names.length > most ? ` and ${figure(names.length - most)} more` : "");
+  names.slice(0, most).join(", ") +
+  (names.length > most ? ` and ${figure(names.length - most)} more` : "");
 const when = (iso) => iso.replace(/T(\d\d:\d\d).*\+00:00$/, " $1 UTC");
-const packages = (versions) => Object.entries(versions).map((pair) => pair.join(" ")).join(", ");
+const packages = (versions) =>
+  Object.entries(versions)
+    .map((pair) => pair.join(" "))
+    .join(", ");
 const versionsOf = (label) => run.backends.find((each) => each.label === label)?.versions ?? {};
 const upgradesOf = (label) => (run.baseline?.versions ?? []).filter(([owner]) => owner === label);
 /** A first word with a digit or an underscore is a name, and keeps its case. */
-const capital = (text) => text.replace(/^[a-z](?=[a-z-]*(?:[ ,:]|$))/, (letter) => letter.toUpperCase());
+const capital = (text) =>
+  text.replace(/^[a-z](?=[a-z-]*(?:[ ,:]|$))/, (letter) => letter.toUpperCase());
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -78,17 +86,33 @@ const ICONS = {
   halt: "M8 3.5v5.5m0 3v.2",
 };
 const TONES = {
-  new: "fail", "still failing": "fail", failing: "fail", failed: "fail",
-  mismatch: "fail", error: "fail", crash: "fail",
-  fixed: "pass", pass: "pass", passed: "pass",
-  imprecise: "warn", known: "known", "now known": "known",
-  incomplete: "halt", "nothing shown": "halt", "not re-run": "halt",
+  new: "fail",
+  "still failing": "fail",
+  failing: "fail",
+  failed: "fail",
+  mismatch: "fail",
+  error: "fail",
+  crash: "fail",
+  fixed: "pass",
+  pass: "pass",
+  passed: "pass",
+  imprecise: "warn",
+  known: "known",
+  "now known": "known",
+  incomplete: "halt",
+  "nothing shown": "halt",
+  "not re-run": "halt",
 };
 const toneOf = (word) => (Object.hasOwn(TONES, word) ? TONES[word] : "idle");
-const icon = (tone) => svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ICONS[tone] }));
+const icon = (tone) =>
+  svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ICONS[tone] }));
 
 function badge(word, label = word) {
-  return h(`span.badge.${toneOf(word)}${word === "new" ? ".solid" : ""}`, icon(toneOf(word)), label);
+  return h(
+    `span.badge.${toneOf(word)}${word === "new" ? ".solid" : ""}`,
+    icon(toneOf(word)),
+    label,
+  );
 }
 
 async function copy(text) {
@@ -108,7 +132,11 @@ async function copy(text) {
 }
 
 function copyButton(text, what, label = "Copy") {
-  const button = h("button.copy", { type: "button", "aria-label": `Copy ${what}`, "aria-live": "polite" }, label);
+  const button = h(
+    "button.copy",
+    { type: "button", "aria-label": `Copy ${what}`, "aria-live": "polite" },
+    label,
+  );
   button.addEventListener("click", async () => {
     button.textContent = (await copy(text)) ? "Copied" : "Select and copy it";
     setTimeout(() => (button.textContent = label), 1600);
@@ -124,23 +152,49 @@ function section(id, title, lead, ...children) {
 }
 
 function table(heads, rows) {
-  return h("div.scroll", h("table.plain",
-    heads && h("thead", h("tr", heads.map((head) => h("th", { scope: "col" }, head)))),
-    h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell)))))));
+  return h(
+    "div.scroll",
+    h(
+      "table.plain",
+      heads &&
+        h(
+          "thead",
+          h(
+            "tr",
+            heads.map((head) => h("th", { scope: "col" }, head)),
+          ),
+        ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h(
+            "tr",
+            row.map((cell) => h("td", cell)),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 /** The first few items, and a button for more: a long list costs nothing until it is asked for.
  * The items go in `holder`, which is `container` or within it. */
 function paged(container, items, first, step, draw, noun, holder = container) {
   let shown = 0;
-  const more = h("button.more", { type: "button", onclick: () => add(step)[0].querySelector("a")?.focus() });
+  const more = h("button.more", {
+    type: "button",
+    onclick: () => add(step)[0].querySelector("a")?.focus(),
+  });
   function add(number) {
     const added = items.slice(shown, (shown += number)).map((item) => draw(item));
     more.remove();
     holder.append(...added);
     const left = items.length - shown;
     if (left > 0) {
-      more.textContent = left > step ? `Show ${step} more of ${count(left, noun)}` : `Show ${count(left, `more ${noun}`)}`;
+      more.textContent =
+        left > step
+          ? `Show ${step} more of ${count(left, noun)}`
+          : `Show ${count(left, `more ${noun}`)}`;
       container.append(more);
     }
     return added;

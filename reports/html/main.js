@@ -15,25 +15,46 @@ const KEYS = [
   ["t", "Light or dark"],
   ["?", "These keys"],
 ];
-const help = h("dialog.card", { "aria-label": "Keys" }, h("h2", "Keys"),
-  table(null, KEYS.map(([key, what]) => [h("kbd", key), what])),
-  h("form", { method: "dialog" }, h("button", "Close")));
+const help = h(
+  "dialog.card",
+  { "aria-label": "Keys" },
+  h("h2", "Keys"),
+  table(
+    null,
+    KEYS.map(([key, what]) => [h("kbd", key), what]),
+  ),
+  h("form", { method: "dialog" }, h("button", "Close")),
+);
 
 function switchTheme() {
   const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = dark ? "light" : "dark";
 }
 
 function bar() {
   const { state } = run.verdict;
   const jump = (at, text) => h("a", { href: address({ at }) }, text);
-  return h("header.top", h("div",
-    h("a.brand", { href: address({ at: "verdict" }) }, "diffharness"), badge(state, state === "nothing shown" ? state : `run ${state}`),
-    h("span.muted.stamp", [when(run.started), ...run.selection].join(" · ")),
-    h("nav", { "aria-label": "Sections" }, jump("grid", "Grid"), jump("findings", "Findings"), jump("about", "Coverage")),
-    h("button", { type: "button", onclick: switchTheme }, "Theme"),
-    h("button.keys", { type: "button", onclick: () => help.showModal() }, "Keys")));
+  return h(
+    "header.top",
+    h(
+      "div",
+      h("a.brand", { href: address({ at: "verdict" }) }, "diffharness"),
+      badge(state, state === "nothing shown" ? state : `run ${state}`),
+      h("span.muted.stamp", [when(run.started), ...run.selection].join(" · ")),
+      h(
+        "nav",
+        { "aria-label": "Sections" },
+        jump("grid", "Grid"),
+        jump("findings", "Findings"),
+        jump("about", "Coverage"),
+      ),
+      h("button", { type: "button", onclick: switchTheme }, "Theme"),
+      h("button.keys", { type: "button", onclick: () => help.showModal() }, "Keys"),
+    ),
+  );
 }
 
 function show(page) {
@@ -71,7 +92,11 @@ function showFinding(key, dump) {
   const order = list.shown.includes(finding) ? list.shown : run.findings;
   const place = order.indexOf(finding);
   const scroll = finding && finding === view.finding ? scrollY : 0;
-  show(finding ? findingPage(finding, dump, [order[place - 1], order[place + 1]], back) : unknownPage(key, back));
+  show(
+    finding
+      ? findingPage(finding, dump, [order[place - 1], order[place + 1]], back)
+      : unknownPage(key, back),
+  );
   view.finding = finding;
   document.title = key;
   view.page.querySelector("h1").focus({ preventScroll: true });
@@ -79,7 +104,8 @@ function showFinding(key, dump) {
 }
 
 function stepThrough(by) {
-  if (view.page !== home) return view.page.querySelector(`[rel=${by > 0 ? "next" : "prev"}]`)?.click();
+  if (view.page !== home)
+    return view.page.querySelector(`[rel=${by > 0 ? "next" : "prev"}]`)?.click();
   const stops = [...list.element.querySelectorAll("a.row, button.more")];
   const at = stops.indexOf(document.activeElement);
   stops[at < 0 ? 0 : at + by]?.focus();
@@ -91,21 +117,26 @@ function search() {
   list.fields.q.focus();
 }
 
-const ACTIONS = new Map(Object.entries({
-  "/": search,
-  j: () => stepThrough(1),
-  k: () => stepThrough(-1),
-  c: () => view.page.querySelector(".command .copy")?.click(),
-  t: switchTheme,
-  "?": () => help.showModal(),
-  Escape: () => view.page.querySelector(".back")?.click(),
-}));
+const ACTIONS = new Map(
+  Object.entries({
+    "/": search,
+    j: () => stepThrough(1),
+    k: () => stepThrough(-1),
+    c: () => view.page.querySelector(".command .copy")?.click(),
+    t: switchTheme,
+    "?": () => help.showModal(),
+    Escape: () => view.page.querySelector(".back")?.click(),
+  }),
+);
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
   const typing = event.target.matches("input, select, textarea");
-  const action = !typing ? ACTIONS.get(event.key)
-    : event.target === list.fields.q && ["Enter", "ArrowDown"].includes(event.key) && (() => stepThrough(1));
+  const action = !typing
+    ? ACTIONS.get(event.key)
+    : event.target === list.fields.q &&
+      ["Enter", "ArrowDown"].includes(event.key) &&
+      (() => stepThrough(1));
   if (!action) return;
   event.preventDefault();
   action();

@@ -8,15 +8,21 @@ function rounded(text) {
   const value = numberOf(text);
   if (!Number.isFinite(value)) return spelled(text);
   const plain = !value || (Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5);
-  return plain ? String(Number(value.toPrecision(4))) : value.toExponential(2).replace(/\.?0*e\+?/, "e");
+  return plain
+    ? String(Number(value.toPrecision(4)))
+    : value.toExponential(2).replace(/\.?0*e\+?/, "e");
 }
 
-const mix = (colour, share) => `color-mix(in oklab, var(--${colour}) ${Math.round(100 * share)}%, var(--zero))`;
+const mix = (colour, share) =>
+  `color-mix(in oklab, var(--${colour}) ${Math.round(100 * share)}%, var(--zero))`;
 const ramp = (...stops) => `linear-gradient(to right, ${stops.join(", ")})`;
 
 /** Purple below zero and green above, which no common colour blindness confuses. */
 function valueScale(texts, strength = 1) {
-  const reach = Math.max(0, ...texts.map((text) => Math.abs(numberOf(text))).filter(Number.isFinite));
+  const reach = Math.max(
+    0,
+    ...texts.map((text) => Math.abs(numberOf(text))).filter(Number.isFinite),
+  );
   return {
     paint(value) {
       if (!Number.isFinite(value)) return { fill: "var(--special)", strong: true };
@@ -32,14 +38,27 @@ function valueScale(texts, strength = 1) {
 const RATIO_SCALE = {
   paint(ratio) {
     if (ratio <= 1) return { fill: mix("within", 0.3 * ratio) };
-    return { fill: mix("beyond", 0.72 + 0.28 * Math.min(1, Math.log10(ratio) / 4)), strong: true, wrong: true };
+    return {
+      fill: mix("beyond", 0.72 + 0.28 * Math.min(1, Math.log10(ratio) / 4)),
+      strong: true,
+      wrong: true,
+    };
   },
   labels: ["0", "1", "≥ 10⁴"],
-  gradient: ramp("var(--zero)", `${mix("within", 0.3)} 50%`, `${mix("beyond", 0.72)} 50%`, mix("beyond", 1)),
+  gradient: ramp(
+    "var(--zero)",
+    `${mix("within", 0.3)} 50%`,
+    `${mix("beyond", 0.72)} 50%`,
+    mix("beyond", 1),
+  ),
 };
 
-const scaleKey = (scale) => h("div.scale", { "aria-hidden": "true", style: { "--ramp": scale.gradient } },
-  scale.labels.map((label) => h("span", label)));
+const scaleKey = (scale) =>
+  h(
+    "div.scale",
+    { "aria-hidden": "true", style: { "--ramp": scale.gradient } },
+    scale.labels.map((label) => h("span", label)),
+  );
 
 /** An element's index in its array, from its place in a window. */
 function indexOf(array, plane, row, column) {
@@ -50,14 +69,25 @@ function indexOf(array, plane, row, column) {
 function windowOf(array, plane) {
   const [height, width] = [1, 1, ...array.shape].slice(-2);
   const span = (start, length, whole) => (length < whole ? `${start}:${start + length}` : ":");
-  const index = [...plane.lead, span(plane.top, plane.rows, height), span(plane.left, plane.columns, width)];
-  return array.shape.length ? `${array.name}[${index.slice(-array.shape.length).join(", ")}]` : array.name;
+  const index = [
+    ...plane.lead,
+    span(plane.top, plane.rows, height),
+    span(plane.left, plane.columns, width),
+  ];
+  return array.shape.length
+    ? `${array.name}[${index.slice(-array.shape.length).join(", ")}]`
+    : array.name;
 }
 
 /** One cursor over several maps of the same window. */
 class Cursor {
   constructor(plane, describe) {
-    Object.assign(this, { plane, describe, marks: [], readout: h("p.readout", { "aria-live": "polite" }) });
+    Object.assign(this, {
+      plane,
+      describe,
+      marks: [],
+      readout: h("p.readout", { "aria-live": "polite" }),
+    });
   }
 
   move(row, column) {
@@ -65,11 +95,16 @@ class Cursor {
     this.at = [clamp(row, this.plane.rows), clamp(column, this.plane.columns)];
     for (const mark of this.marks) fill(mark, { y: this.at[0], x: this.at[1] }, []);
     const pairs = this.describe(...this.at, this.at[0] * this.plane.columns + this.at[1]);
-    replace(this.readout, pairs.map(([name, value]) => h("span", name && `${name} `, h("b", value), " ")));
+    replace(
+      this.readout,
+      pairs.map(([name, value]) => h("span", name && `${name} `, h("b", value), " ")),
+    );
   }
 
   key(event) {
-    const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+    const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[
+      event.key
+    ];
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();
     this.move(this.at[0] + step[0], this.at[1] + step[1]);
@@ -77,7 +112,8 @@ class Cursor {
 }
 
 /** Browsers lay out type badly at a fraction of a unit, so it is set large and scaled down. */
-const lettering = (selector, x, y, size, text) => svg(selector, { transform: `translate(${x} ${y}) scale(${size / 10})` }, text);
+const lettering = (selector, x, y, size, text) =>
+  svg(selector, { transform: `translate(${x} ${y}) scale(${size / 10})` }, text);
 
 /** Drawn in cells: the window's first is the unit square. `view` is [x, y, width, height]. */
 function heatMap(label, texts, scale, cursor, { view, tallest = 300, drawn = [] } = {}) {
@@ -91,22 +127,50 @@ function heatMap(label, texts, scale, cursor, { view, tallest = 300, drawn = [] 
   texts.forEach((text, i) => {
     const [y, x] = [Math.floor(i / columns), i % columns];
     const { fill: colour, strong, wrong } = scale.paint(numberOf(text));
-    cells.push(svg("rect.cell", { x, y, width: 1, height: 1, "data-cell": `${y},${x}`, style: { fill: colour } }));
+    cells.push(
+      svg("rect.cell", {
+        x,
+        y,
+        width: 1,
+        height: 1,
+        "data-cell": `${y},${x}`,
+        style: { fill: colour },
+      }),
+    );
     const tone = strong ? ".strong" : "";
     if (roomy || text in SPECIAL) {
       const short = rounded(text);
       const size = Math.min(15 / unit, 1.4 / Math.max(short.length, roomy ? 5 : 0));
-      marks.push(lettering(`text${tone}`, x + 0.5, y + (drawn.length && roomy ? 0.14 + size / 4 : 0.5), size, short));
+      marks.push(
+        lettering(
+          `text${tone}`,
+          x + 0.5,
+          y + (drawn.length && roomy ? 0.14 + size / 4 : 0.5),
+          size,
+          short,
+        ),
+      );
     } else if (wrong) marks.push(svg("circle.wrong", { cx: x + 0.5, cy: y + 0.5, r: 0.13 }));
   });
   const mark = svg("rect.cursor", { width: 1, height: 1 });
   cursor.marks.push(mark);
-  const point = ({ target }) => target.dataset.cell && cursor.move(...target.dataset.cell.split(",").map(Number));
-  return svg(`svg.map${side > 13 ? ".dense" : ""}`, {
-    viewBox: view.join(" "), tabindex: 0, role: "img", "aria-label": `${label}. The arrow keys move over its cells.`,
-    style: { "max-width": `${unit * view[2]}px` },
-    onpointerover: point, onpointerdown: point, onkeydown: (event) => cursor.key(event),
-  }, cells, svg("g.marks", marks, mark, drawn));
+  const point = ({ target }) =>
+    target.dataset.cell && cursor.move(...target.dataset.cell.split(",").map(Number));
+  return svg(
+    `svg.map${side > 13 ? ".dense" : ""}`,
+    {
+      viewBox: view.join(" "),
+      tabindex: 0,
+      role: "img",
+      "aria-label": `${label}. The arrow keys move over its cells.`,
+      style: { "max-width": `${unit * view[2]}px` },
+      onpointerover: point,
+      onpointerdown: point,
+      onkeydown: (event) => cursor.key(event),
+    },
+    cells,
+    svg("g.marks", marks, mark, drawn),
+  );
 }
 
 function resultCard(result) {
@@ -117,43 +181,103 @@ function resultCard(result) {
   const choose = (event) => show(result.planes[event.target.selectedIndex]);
   const planes = result.shape.slice(0, -2).reduce((a, b) => a * b, 1);
   if (result.planes.length) show(result.planes[0]);
-  return h("div.card.result",
-    h("header",
-      h("h3", h("code", result.name), h("span.muted", ` ${result.shape.join("×") || "scalar"}, ${figure(result.wrong)} of ${figure(size)} wrong`)),
+  return h(
+    "div.card.result",
+    h(
+      "header",
+      h(
+        "h3",
+        h("code", result.name),
+        h(
+          "span.muted",
+          ` ${result.shape.join("×") || "scalar"}, ${figure(result.wrong)} of ${figure(size)} wrong`,
+        ),
+      ),
       result.planes.length > 1
-        ? h("select", { "aria-label": `Plane of ${result.name}`, onchange: choose },
-          result.planes.map((plane) => h("option", windowOf(result, plane), isWrong(plane) ? " wrong" : " right")))
-        : result.planes.map((plane) => h("code.muted", windowOf(result, plane)))),
+        ? h(
+            "select",
+            { "aria-label": `Plane of ${result.name}`, onchange: choose },
+            result.planes.map((plane) =>
+              h("option", windowOf(result, plane), isWrong(plane) ? " wrong" : " right"),
+            ),
+          )
+        : result.planes.map((plane) => h("code.muted", windowOf(result, plane))),
+    ),
     body,
-    size && planes > result.planes.length && h("p.muted.small", `The worst ${result.planes.length} of ${figure(planes)} planes. The dump has all.`));
+    size &&
+      planes > result.planes.length &&
+      h(
+        "p.muted.small",
+        `The worst ${result.planes.length} of ${figure(planes)} planes. The dump has all.`,
+      ),
+  );
 }
 
 function resultMaps(result, plane) {
-  const [expected, got, bound, ratio] = ["expected", "got", "bound", "ratio"].map((name) => plane[name].split(","));
+  const [expected, got, bound, ratio] = ["expected", "got", "bound", "ratio"].map((name) =>
+    plane[name].split(","),
+  );
   const cursor = new Cursor(plane, (row, column, i) => [
-    ["", indexOf(result, plane, row, column)], ["expected", spelled(expected[i])], ["got", spelled(got[i])],
-    ["bound", spelled(bound[i])], ["error over bound", spelled(ratio[i])],
+    ["", indexOf(result, plane, row, column)],
+    ["expected", spelled(expected[i])],
+    ["got", spelled(got[i])],
+    ["bound", spelled(bound[i])],
+    ["error over bound", spelled(ratio[i])],
   ]);
   const values = valueScale([...expected, ...got]);
-  const maps = [["Expected", expected, values], ["Got", got, values], ["Error over bound", ratio, RATIO_SCALE]].map(
-    ([title, texts, scale]) => h("figure", h("figcaption", title), heatMap(`${title}, of ${result.name}`, texts, scale, cursor), scaleKey(scale)));
+  const maps = [
+    ["Expected", expected, values],
+    ["Got", got, values],
+    ["Error over bound", ratio, RATIO_SCALE],
+  ].map(([title, texts, scale]) =>
+    h(
+      "figure",
+      h("figcaption", title),
+      heatMap(`${title}, of ${result.name}`, texts, scale, cursor),
+      scaleKey(scale),
+    ),
+  );
   cursor.move(...plane.worst);
   return [h("div.maps", maps), cursor.readout];
 }
 
 function inputFigure(input, picture) {
   const values = input.values.split(",");
-  const cursor = new Cursor(input, (row, column, i) => [["", indexOf(input, input, row, column)], ["is", spelled(values[i])]]);
+  const cursor = new Cursor(input, (row, column, i) => [
+    ["", indexOf(input, input, row, column)],
+    ["is", spelled(values[i])],
+  ]);
   const scale = valueScale(values, picture ? 0.45 : 1);
-  const map = heatMap(`The input ${input.name}`, values, scale, cursor, picture ? drawing(input, picture) : { tallest: 200 });
+  const map = heatMap(
+    `The input ${input.name}`,
+    values,
+    scale,
+    cursor,
+    picture ? drawing(input, picture) : { tallest: 200 },
+  );
   const [y0, x0, y1, x1] = picture?.focus ?? [0, 0, 0, 0];
   cursor.move(Math.floor((y0 + y1) / 2) - input.top, Math.floor((x0 + x1) / 2) - input.left);
-  const key = picture && [["box", "box", picture.boxes.length], ["bin", "bins", picture.bins.length],
-    ["point", "samples", picture.points.length], ["focus", "worst element", picture.focus]];
-  return h("figure.input", h("figcaption", h("code", windowOf(input, input)), h("span.muted", ` of ${input.shape.join("×") || "a scalar"}`)),
+  const key = picture && [
+    ["box", "box", picture.boxes.length],
+    ["bin", "bins", picture.bins.length],
+    ["point", "samples", picture.points.length],
+    ["focus", "worst element", picture.focus],
+  ];
+  return h(
+    "figure.input",
+    h(
+      "figcaption",
+      h("code", windowOf(input, input)),
+      h("span.muted", ` of ${input.shape.join("×") || "a scalar"}`),
+    ),
     h("div.canvas", map),
-    key && h("p.legend", key.map(([kind, word, has]) => has && h("span", h(`span.key.${kind}`), word))),
-    cursor.readout);
+    key &&
+      h(
+        "p.legend",
+        key.map(([kind, word, has]) => has && h("span", h(`span.key.${kind}`), word)),
+      ),
+    cursor.readout,
+  );
 }
 
 /** The boxes, bins and samples, in a view that reaches past the map as far as they do, within reason. */
@@ -161,9 +285,13 @@ function drawing(input, { boxes, bins, points, focus }) {
   const shift = (mark) => mark.map((value, i) => value - (i % 2 ? input.left : input.top));
   const reached = [...boxes, ...bins].map(shift);
   const extent = (axis, length, start, whole) => {
-    const [ends, slack] = [reached.flatMap((mark) => [mark[axis], mark[axis + 2]]), Math.max(2, length / 2)];
+    const [ends, slack] = [
+      reached.flatMap((mark) => [mark[axis], mark[axis + 2]]),
+      Math.max(2, length / 2),
+    ];
     const low = start ? 0 : Math.max(-slack, Math.min(0, ...ends));
-    const high = start + length < whole ? length : Math.min(length + slack, Math.max(length, ...ends));
+    const high =
+      start + length < whole ? length : Math.min(length + slack, Math.max(length, ...ends));
     return [low, high - low];
   };
   const [y, height] = extent(0, input.rows, input.top, input.shape.at(-2));
@@ -173,7 +301,8 @@ function drawing(input, { boxes, bins, points, focus }) {
   const pad = 12 / Math.min(tallest / height, 420 / width, 150);
   const gutter = pad * (1 + 0.55 * String(Math.max(input.top + input.rows, 9)).length);
   // The numbers of rows and columns, at most about a dozen of each.
-  const ticks = (start, length) => Array.from({ length }, (_, i) => i).filter((i) => (start + i) % Math.ceil(side / 12) === 0);
+  const ticks = (start, length) =>
+    Array.from({ length }, (_, i) => i).filter((i) => (start + i) % Math.ceil(side / 12) === 0);
   // A path, since a rectangle of no width or height is not drawn, and an empty box must be.
   const outline = (kind) => (mark) => {
     const [y0, x0, y1, x1] = shift(mark);
@@ -185,10 +314,19 @@ function drawing(input, { boxes, bins, points, focus }) {
     view: [x - gutter, y - 1.6 * pad, width + gutter + pad, height + 2.2 * pad],
     tallest,
     drawn: [
-      ticks(input.top, input.rows).map((i) => lettering("text.tick", x - gutter / 2, i + 0.5, pad, String(input.top + i))),
-      ticks(input.left, input.columns).map((i) => lettering("text.tick", i + 0.5, y - 0.9 * pad, pad, String(input.left + i))),
-      bins.map(outline("bin")), boxes.map(outline("box")), focus && outline("focus")(focus),
-      points.length && svg(`path.point${points.length > 200 ? ".many" : ""}`, { d: points.map(shift).map(dot).join("") }),
+      ticks(input.top, input.rows).map((i) =>
+        lettering("text.tick", x - gutter / 2, i + 0.5, pad, String(input.top + i)),
+      ),
+      ticks(input.left, input.columns).map((i) =>
+        lettering("text.tick", i + 0.5, y - 0.9 * pad, pad, String(input.left + i)),
+      ),
+      bins.map(outline("bin")),
+      boxes.map(outline("box")),
+      focus && outline("focus")(focus),
+      points.length &&
+        svg(`path.point${points.length > 200 ? ".many" : ""}`, {
+          d: points.map(shift).map(dot).join(""),
+        }),
     ],
   };
 }

@@ -1,7 +1,17 @@
 // The first page, in the order in which it is read: verdict, changes, grid, findings, the rest.
 
 function overview(list) {
-  return h("main", verdict(), attention(), changes(), gridSection(), list.element, marginSection(), about(), leftOut());
+  return h(
+    "main",
+    verdict(),
+    attention(),
+    changes(),
+    gridSection(),
+    list.element,
+    marginSection(),
+    about(),
+    leftOut(),
+  );
 }
 
 function verdict() {
@@ -15,14 +25,31 @@ function verdict() {
     if (!number) return always.includes(status) && h("div.stat", inside);
     return h(`a.stat.${toneOf(status)}`, { href: address({ status, at: "findings" }) }, inside);
   };
-  return h(`section.verdict.${toneOf(state)}`, { id: "verdict" },
-    h("div.headline", h("span.emblem", icon(toneOf(state))),
-      h("div", h("h1", h("strong", `${capital(state)}:`), ` ${reason}.`),
-        h("p.muted", `${count(checks, "check")} in ${run.extent}.`,
-          run.baseline && ` Compared with the baseline of ${when(run.baseline.started)} (seed ${run.baseline.seed}).`))),
+  return h(
+    `section.verdict.${toneOf(state)}`,
+    { id: "verdict" },
+    h(
+      "div.headline",
+      h("span.emblem", icon(toneOf(state))),
+      h(
+        "div",
+        h("h1", h("strong", `${capital(state)}:`), ` ${reason}.`),
+        h(
+          "p.muted",
+          `${count(checks, "check")} in ${run.extent}.`,
+          run.baseline &&
+            ` Compared with the baseline of ${when(run.baseline.started)} (seed ${run.baseline.seed}).`,
+        ),
+      ),
+    ),
     problems.map((text) => notice(toneOf(state), text)),
     run.stale.map((text) => notice("known", text)),
-    h("div.stats", order.map(stat), h("div.stat.total", h("b", figure(run.totals.pass ?? 0)), h("span", "checks passed"))));
+    h(
+      "div.stats",
+      order.map(stat),
+      h("div.stat.total", h("b", figure(run.totals.pass ?? 0)), h("span", "checks passed")),
+    ),
+  );
 }
 
 /** Each cause that fails the run: who, why, and the command. */
@@ -31,9 +58,20 @@ function attention() {
   return Object.entries(titles).map(([status, title]) => {
     const groups = byCause(run.findings.filter((finding) => finding.status === status));
     const all = address({ status, at: "findings" });
-    return groups.length && section(status.replace(" ", "-"), title, null,
-      h("div.card.briefs", groups.slice(0, 4).map(brief),
-        groups.length > 4 && h("a.more", { href: all }, `See all ${count(run.counts[status], "finding")}`)));
+    return (
+      groups.length &&
+      section(
+        status.replace(" ", "-"),
+        title,
+        null,
+        h(
+          "div.card.briefs",
+          groups.slice(0, 4).map(brief),
+          groups.length > 4 &&
+            h("a.more", { href: all }, `See all ${count(run.counts[status], "finding")}`),
+        ),
+      )
+    );
   });
 }
 
@@ -46,13 +84,36 @@ function brief(findings) {
     const upgrade = upgradesOf(first.backend).find((each) => each[1] === name);
     return h("span.muted", `${name} `, upgrade ? h("b.changed", `${upgrade[2]} → ${now}`) : now);
   };
-  return h("div.brief",
-    h("div.who", h("b", listed((f) => f.place)), alone && Object.entries(versionsOf(first.backend)).map(version)),
-    h("div.why",
-      h("a", { href: linkTo(first) }, first.cause ? causeText(first) : `Cause unknown: ${first.detail ?? first.symptom}`),
-      h("span.muted", `${listed((f) => f.op)} · ${listed((f) => f.check)} · ${listed((f) => f.dtype)} · `,
-        `${count(findings.length, "finding")}, ${count(checks, "check")}`)),
-    first.replay && fill(copyButton(first.replay, `the replay command of ${first.key}`, "Copy replay"), { title: first.replay }, []));
+  return h(
+    "div.brief",
+    h(
+      "div.who",
+      h(
+        "b",
+        listed((f) => f.place),
+      ),
+      alone && Object.entries(versionsOf(first.backend)).map(version),
+    ),
+    h(
+      "div.why",
+      h(
+        "a",
+        { href: linkTo(first) },
+        first.cause ? causeText(first) : `Cause unknown: ${first.detail ?? first.symptom}`,
+      ),
+      h(
+        "span.muted",
+        `${listed((f) => f.op)} · ${listed((f) => f.check)} · ${listed((f) => f.dtype)} · `,
+        `${count(findings.length, "finding")}, ${count(checks, "check")}`,
+      ),
+    ),
+    first.replay &&
+      fill(
+        copyButton(first.replay, `the replay command of ${first.key}`, "Copy replay"),
+        { title: first.replay },
+        [],
+      ),
+  );
 }
 
 function changes() {
@@ -60,33 +121,84 @@ function changes() {
   const titles = { fixed: "Fixed", "not re-run": "Not re-run", "now known": "Now known" };
   const lists = Object.entries(titles).map(([status, title]) => {
     const findings = run.findings.filter((finding) => finding.status === status);
-    return findings.length && section(status.replace(" ", "-"), title, null,
-      paged(h("div.card.rows"), findings, 4, 100, findingRow, "finding"));
+    return (
+      findings.length &&
+      section(
+        status.replace(" ", "-"),
+        title,
+        null,
+        paged(h("div.card.rows"), findings, 4, 100, findingRow, "finding"),
+      )
+    );
   });
   const { versions } = run.baseline;
-  return [lists, section("upgrades", "Versions that changed", !versions.length && "None since the baseline.",
-    versions.length && h("div.card", table(["Of", "Package", "Before", "Now"],
-      versions.map(([owner, name, before, after]) => [owner, name, h("code", before), h("code", h("b", after))]))))];
+  return [
+    lists,
+    section(
+      "upgrades",
+      "Versions that changed",
+      !versions.length && "None since the baseline.",
+      versions.length &&
+        h(
+          "div.card",
+          table(
+            ["Of", "Package", "Before", "Now"],
+            versions.map(([owner, name, before, after]) => [
+              owner,
+              name,
+              h("code", before),
+              h("code", h("b", after)),
+            ]),
+          ),
+        ),
+    ),
+  ];
 }
 
 function meter([reached, possible]) {
   const share = `${Math.floor((100 * reached) / possible)}%`;
-  return h("span.meter", { title: `${figure(reached)} of ${figure(possible)}` }, h("span", h("i", { style: { width: share } })), share);
+  return h(
+    "span.meter",
+    { title: `${figure(reached)} of ${figure(possible)}` },
+    h("span", h("i", { style: { width: share } })),
+    share,
+  );
 }
 
 function coverageCard() {
   const { coverage } = run;
-  const row = (name, reach) => [name, meter(reach.values), reach.pairs[1] ? meter(reach.pairs) : "none to reach"];
+  const row = (name, reach) => [
+    name,
+    meter(reach.values),
+    reach.pairs[1] ? meter(reach.pairs) : "none to reach",
+  ];
   const reasons = Object.entries(run.reasons).map(([name, { top, more }]) =>
-    h("details", h("summary", `${figure(run.totals[name])} ${name}: why`),
-      table(null, top.map(([reason, number]) => [reason, figure(number)])),
-      more && h("p.muted", `And ${count(more, "other reason")}.`)));
-  return h("div.card", h("h3", "Coverage"),
-    !coverage ? h("p.muted", "The run did not live to state its coverage.")
-      : !coverage.values[1] ? h("p.muted", "These cases are not from the matrix, so there is no share to state.")
-        : table(["Reached by", "Axis values", "Their pairs"],
-          [row("the run", coverage), ...Object.entries(coverage.backends).map(([place, reach]) => row(place, reach))]),
-    reasons);
+    h(
+      "details",
+      h("summary", `${figure(run.totals[name])} ${name}: why`),
+      table(
+        null,
+        top.map(([reason, number]) => [reason, figure(number)]),
+      ),
+      more && h("p.muted", `And ${count(more, "other reason")}.`),
+    ),
+  );
+  return h(
+    "div.card",
+    h("h3", "Coverage"),
+    !coverage
+      ? h("p.muted", "The run did not live to state its coverage.")
+      : !coverage.values[1]
+        ? h("p.muted", "These cases are not from the matrix, so there is no share to state.")
+        : table(
+            ["Reached by", "Axis values", "Their pairs"],
+            [
+              row("the run", coverage),
+              ...Object.entries(coverage.backends).map(([place, reach]) => row(place, reach)),
+            ],
+          ),
+    reasons,
+  );
 }
 
 function about() {
@@ -95,17 +207,38 @@ function about() {
   const facts = [
     ...run.backends.map((each) => [each.label, packages(each.versions) || "no versions given"]),
     ["harness", packages(run.versions)],
-    machine && ["machine", `${machine.system} ${machine.architecture}, ${count(machine.cpus ?? 1, "CPU")}`],
-    run.seconds != null && ["took", `${figure(run.seconds)} s${run.budget ? `, on a budget of ${figure(run.budget)} s` : ""}`],
+    machine && [
+      "machine",
+      `${machine.system} ${machine.architecture}, ${count(machine.cpus ?? 1, "CPU")}`,
+    ],
+    run.seconds != null && [
+      "took",
+      `${figure(run.seconds)} s${run.budget ? `, on a budget of ${figure(run.budget)} s` : ""}`,
+    ],
     run.strict && ["strict", "imprecise results fail the run"],
     ...filters.map(([name, values]) => [`only ${name}`, values.join(", ")]),
   ];
-  return section("about", "Coverage and versions", null,
-    h("div.pair", coverageCard(), h("div.card.facts", h("h3", "Versions and settings"), table(null, facts.filter(Boolean)))));
+  return section(
+    "about",
+    "Coverage and versions",
+    null,
+    h(
+      "div.pair",
+      coverageCard(),
+      h("div.card.facts", h("h3", "Versions and settings"), table(null, facts.filter(Boolean))),
+    ),
+  );
 }
 
 function leftOut() {
-  return section("left-out", "Left out of this file",
+  return section(
+    "left-out",
+    "Left out of this file",
     "Checks that passed are counted, not listed. results.jsonl has every check, and failures/ every dump.",
-    run.leftOut.length && h("ul", run.leftOut.map((text) => h("li", text))));
+    run.leftOut.length &&
+      h(
+        "ul",
+        run.leftOut.map((text) => h("li", text)),
+      ),
+  );
 }

@@ -17,7 +17,7 @@ from diffharness.dtypes import Array, widen
 from diffharness.expect.base import over
 
 #: The most rows and columns drawn of a result, and of an input.
-_RESULT_SIDE, _INPUT_SIDE = 24, 40
+_RESULT_SIDE, _INPUT_SIDE = 24, 64
 #: Small planes are added, the worst first, up to either limit.
 _MOST_ELEMENTS, _MOST_PLANES = 600, 24
 _MOST_ARRAYS = 4
