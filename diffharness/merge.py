@@ -26,11 +26,10 @@ _SHARED = ("seed", "tier", "filters", "strict", "versions", "backends", "causes"
 def rebuild(path: Path) -> tuple[SavedRun, str]:
     """The run in this folder, and what its reports have for the terminal."""
     run = SavedRun.read(path)
-    with OutDir(path).locked():
+    with OutDir(path).locked(), documents.reading(f"the run in {path}"):
         header = dict(run.header)
         if not header["complete"]:  # a killed run has not labelled what it found
-            with documents.reading(f"the baseline of {path}"):
-                baseline.label(OutDir(path), header, final=False)
+            baseline.label(OutDir(path), header, final=False)
         if "shard" in header and (problems := _problems([run])):
             header |= {"problems": problems, "complete": False}
         run.header = header

@@ -158,6 +158,7 @@ def test_a_budget_is_spread_over_ops_and_families_and_differs_by_seed():
         ("results.jsonl", lambda text: text[:-5], "it has 1 results, and the run wrote 2"),
         ("run.json", lambda text: text.replace('"version": 1', '"version": 2'), "upgrade"),
         ("run.json", lambda text: text.replace('"seed"', '"deed"'), "'seed' is missing"),
+        ("run.json", lambda text: text.replace('"known": []', '"known": 3'), "known is damaged"),
         ("run.json", lambda text: text[:50], "not valid JSON"),
     ],
 )

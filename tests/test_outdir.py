@@ -23,7 +23,8 @@ def test_the_last_run_goes_and_the_users_files_stay(shell):
     shell(*FAILING, status=1)
     assert saved(shell.out)[0]["dump"] == f"{folder}-2"
     shell(*PASSING)
-    assert files(shell.out) == theirs | {"run.json", "results.jsonl", ".diffharness-files"}
+    ours = {"run.json", "results.jsonl", "report.html", "junit.xml", "summary.md"}
+    assert files(shell.out) == theirs | ours | {".diffharness-files"}
     assert {(shell.out / name).read_text() for name in theirs} == {"mine"}
 
 
@@ -56,3 +57,19 @@ def test_nothing_outside_the_folder_is_removed(shell):
 def test_spaces_and_other_letters_in_the_path(shell):
     text = shell(*FAILING, "--out", "mes résultats", status=1)
     assert "diffharness replay 'mes résultats/failures/" in text
+
+
+def test_someone_elses_file_with_the_name_of_a_report_stays(shell):
+    shell(*PASSING)
+    (shell.out / "junit.xml").write_text("<testsuites/>")
+    assert "junit.xml is not diffharness's" in shell(*PASSING)
+    assert (shell.out / "junit.xml").read_text() == "<testsuites/>"
+
+
+def test_a_run_copied_without_its_hidden_files_still_gets_its_reports(shell):
+    shell(*PASSING)
+    (shell.out / ".diffharness-files").unlink()
+    (shell.out / "summary.md").unlink()
+    for _ in range(2):
+        shell("report", shell.out)
+    assert "Passed" in (shell.out / "summary.md").read_text()

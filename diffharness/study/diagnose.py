@@ -222,7 +222,8 @@ class Diagnoser:
         if all(flaw(r) == entry.model for r in failing) and all(map(predicts_a_pass, passing)):
             if any(blamed(record) is not entry for record in failing):
                 entry = [each for each in entries if each.model == entry.model][-1]
-            return Diagnosis(f"like:{entry.name}", f"as in {entry.backend}, {entry.cause}")
+            whose = "" if entry.backend == self._backend.adapter else f"as in {entry.backend}, "
+            return Diagnosis(f"like:{entry.name}", whose + entry.cause)
         return None
 
     def _by_lapse(self, first: Record, cell: Sequence[Record]) -> Diagnosis | None:
