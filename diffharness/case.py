@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -50,7 +51,7 @@ class Case:
         """The case without the checks that come after this one."""
         return replace(self, grad_outputs=None) if check == "forward" else self
 
-    @property
+    @functools.cached_property
     def bytes(self) -> int:
         values = [*self.call.inputs.values(), self.grad_outputs]
         return sum(array.nbytes for value in values for array in arrays_in(value))

@@ -34,7 +34,7 @@ def base_bytes(array: Array) -> tuple[Array, int] | None:
         base = base.base
     if not (base.flags.c_contiguous or base.flags.f_contiguous):
         return None
-    offset = array.ctypes.data - base.ctypes.data if array.size else 0
+    offset = array.ctypes.data - base.ctypes.data if array.size and base is not array else 0
     return base.ravel(order="K").view(np.uint8), offset
 
 
@@ -92,14 +92,15 @@ def decode(node: Any, get: Get) -> Any:
 
 
 def _encode_array(array: Array, put: Put) -> dict[str, Any]:
-    if array.dtype != dtypes.by_name(array.dtype.name):
+    name = dtypes.name_of(array.dtype)
+    if array.dtype != dtypes.by_name(name):
         raise TypeError(f"cannot encode the byte order of {array.dtype.str}")
     found = base_bytes(array)
     if found is None:  # a framework's own strided memory
         return _encode_array(array.copy(), put)
     return {
         "type": "array",
-        "dtype": array.dtype.name,
+        "dtype": name,
         "shape": list(array.shape),
         "strides": list(array.strides),
         "offset": found[1],

@@ -36,7 +36,7 @@ def test_torchvision_fits_as_it_is():
         "roi_align", torchvision.ops.roi_align, framework="torch", dtypes=dtypes
     )
     assert (result.ok, bool(result), list(result.findings)) == (True, True, [])
-    assert str(result).startswith("roi_align as roi_align: PASSED")
+    assert str(result).startswith("roi_align: PASSED")
 
 
 def test_a_missing_backward_is_said_to_be_missing():

@@ -6,7 +6,7 @@ implementation can find to be the largest; the gradient may be shared among them
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from diffharness.expect import UNDERFLOW, Bounded, Expectation
 from diffharness.precision import Precision
 
 from . import subgradient
-from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS, Chunk, Regions
+from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS, Chunk, Prepared, Regions
 
 #: A sample is a sum of four terms.
 _SAMPLE_ROUNDINGS = 4 + TERM_ROUNDINGS
@@ -38,6 +38,7 @@ class Maximum:
         self.x, self._precision = x, precision
         self._empty_bin = float(conventions["empty_bin"])
         self._skips_invalid = conventions.get("invalid_samples") == "skip"
+        self._prepared: Prepared[_Samples] = Prepared()
 
     def forward(self, regions: Regions) -> Bounded:
         shape = (len(regions), self.x.shape[1], regions.y.bins, regions.x.bins)
@@ -68,11 +69,12 @@ class Maximum:
         )
         return subgradient.expectation(routes, grad.ravel(), self.x.shape, self._precision, empty)
 
-    def _chunks(self, regions: Regions) -> Iterator[tuple[Chunk, _Samples]]:
+    def _chunks(self, regions: Regions) -> Iterable[tuple[Chunk, _Samples]]:
         _, channels, _, width = self.x.shape
         bins_y, bins_x = regions.y.bins, regions.x.bins
-        for chunk in regions.chunks(lambda y, x: channels * bins_y * y * max(bins_x * x, width)):
-            yield chunk, self._samples(chunk)
+        return self._prepared.of(
+            regions, lambda y, x: channels * bins_y * y * max(bins_x * x, width), self._samples
+        )
 
     def _samples(self, chunk: Chunk) -> _Samples:
         y, x, precision = chunk.y, chunk.x, self._precision

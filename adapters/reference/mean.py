@@ -16,7 +16,7 @@ from diffharness.expect import UNDERFLOW, Bounded
 from diffharness.precision import Precision
 
 from .axis import Taps
-from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS, Chunk, Regions
+from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS, Chunk, Prepared, Regions
 
 Product = Callable[[Array, Array, Array], Array]
 
@@ -49,6 +49,7 @@ class _Matrices:
 class Mean:
     def __init__(self, x: Array, precision: Precision, position_sensitive: bool) -> None:
         self.x, self._precision, self._position_sensitive = x, precision, position_sensitive
+        self._matrices: Prepared[tuple[_Matrices, _Matrices]] = Prepared()
 
     def forward(self, regions: Regions) -> Bounded:
         bins = (regions.y.bins, regions.x.bins)
@@ -75,8 +76,12 @@ class Mean:
 
     def _chunks(self, regions: Regions) -> Iterator[tuple[Chunk, _Matrices, _Matrices]]:
         bins_y, bins_x = regions.y.bins, regions.x.bins
-        for chunk in regions.chunks(lambda y, x: self.x[0].size + bins_y * y + bins_x * x):
-            yield chunk, _Matrices.of(chunk.y), _Matrices.of(chunk.x)
+        prepared = self._matrices.of(
+            regions,
+            lambda y, x: self.x[0].size + bins_y * y + bins_x * x,
+            lambda chunk: (_Matrices.of(chunk.y), _Matrices.of(chunk.x)),
+        )
+        return ((chunk, y, x) for chunk, (y, x) in prepared)
 
     def _sums(self, product: Product, y: _Matrices, values: Array, x: _Matrices) -> Array:
         """The value; the most that the weights' slack moves it; the sum of the absolute terms;

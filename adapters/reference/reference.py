@@ -51,7 +51,7 @@ class RoiReference:
             return self._reduction.backward(self._regions[rows], grad)
 
         if not in_doubt.any():
-            return [build([])]
+            return [self._reduction.backward(self._regions, grad)]
         reach = np.zeros(self._reduction.x.shape, bool)
         regions = self._regions[in_doubt[self._roi]]
         y, x = regions.y, regions.x

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from diffharness.dtypes import Array
 
 from .axis import Axis, Taps
+
+T = TypeVar("T")
 
 _CHUNK_ELEMENTS = 2**19
 
@@ -32,7 +35,7 @@ class Chunk:
     x: Taps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Regions:
     """Rows that each name an image and one option of each axis."""
 
@@ -68,3 +71,22 @@ class Regions:
     def _chunk(self, rows: Array) -> Chunk:
         y, x = self.y.taps(self.y_option[rows]), self.x.taps(self.x_option[rows])
         return Chunk(rows, int(self.image[rows[0]]), y, x)
+
+
+class Prepared(Generic[T]):
+    """What a reduction makes of each chunk. For a small call, the forward's serves the backward."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Regions, list[tuple[Chunk, T]]] | None = None
+
+    def of(
+        self, regions: Regions, cost: Callable[[int, int], int], prepare: Callable[[Chunk], T]
+    ) -> Iterable[tuple[Chunk, T]]:
+        if self._kept and self._kept[0] is regions:
+            return self._kept[1]
+        each = ((chunk, prepare(chunk)) for chunk in regions.chunks(cost))
+        most = (int(axis.samples.max(initial=1)) for axis in (regions.y, regions.x))
+        if self._kept or len(regions) * cost(*most) > _CHUNK_ELEMENTS:
+            return each
+        self._kept = regions, list(each)
+        return self._kept[1]

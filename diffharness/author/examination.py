@@ -130,7 +130,7 @@ class Examination:
             )
         )
         counts = Counter("known" if r.known else str(r.verdict) for r in self._wanted())
-        subject = f"{self._backend.adapter} as {self._options.op}"
+        subject = " as ".join(dict.fromkeys([self._backend.adapter, self._options.op]))
         return Result(subject, findings, dict(counts), list(self._notes()))
 
     def _wanted(self) -> list[Record]:

@@ -57,7 +57,7 @@ def values(array: Array) -> str:
     if not array.size:
         return f"np.zeros({shape})"
     data = array.tobytes()
-    if array.size > 4 and data == data[: array.itemsize] * array.size:
+    if array.size > 8 and data == data[: array.itemsize] * array.size:
         return f"np.full({shape}, {nested(np.asarray(array.flat[0]))})"
     if array.size > 16 and np.array_equal(array.ravel(), np.arange(1, array.size + 1)):
         return f"np.arange(1, {array.size + 1}).reshape({shape})"
