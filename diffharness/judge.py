@@ -119,8 +119,11 @@ class Judge:
         call = self._case.call
         return self._op.outputs(call) if check == "forward" else self._op.gradients(call)
 
-    def weigh(self, check: str, arrays: Sequence[Array]) -> Judgement:
-        """Judges the values alone, given as float64 arrays of the right shapes."""
+    def weigh(self, check: str, arrays: Sequence[Array], lapses_up_to: float = 1) -> Judgement:
+        """Judges the values alone, given as float64 arrays of the right shapes.
+
+        Lapses are costly to try. They are, if at most that share of the elements is wrong.
+        """
         evidence = [
             Evidence(result.name, got, expectation.compare(got), expectation)
             for result, got, expectation in zip(
@@ -129,7 +132,8 @@ class Judge:
         ]
         if all(each.comparison.ok for each in evidence):
             return Judgement(Verdict.PASS, evidence=evidence)
-        return self._explain(check, evidence)
+        share = max(each.wrong.mean() for each in evidence if each.wrong.size)
+        return self._explain(check, evidence, share <= lapses_up_to)
 
     @functools.cached_property
     def _reference(self) -> Reference:
@@ -145,13 +149,13 @@ class Judge:
         assert self._case.grad_outputs is not None
         return reference.backward(self._case.grad_outputs)
 
-    def _explain(self, check: str, evidence: Sequence[Evidence]) -> Judgement:
+    def _explain(self, check: str, evidence: Sequence[Evidence], may_lapse: bool) -> Judgement:
         failed = [each for each in evidence if not each.comparison.ok]
         if all(each.comparison.undecided for each in failed):
             return Judgement(Verdict.INCONCLUSIVE, failed[0].comparison.undecided)
         detail = _summary(max(failed, key=lambda each: each.comparison.worst))
         wrong = np.concatenate([each.got[each.wrong] for each in failed])
-        for lapse in self._lapses if not np.isnan(wrong).any() else ():
+        for lapse in self._lapses if may_lapse and not np.isnan(wrong).any() else ():
             pairs = zip(self._expect(lapse.reference, check), evidence, strict=True)
             if all(expectation.compare(each.got).ok for expectation, each in pairs):
                 return Judgement(Verdict.IMPRECISE, detail, lapse.symptom, lapse.cause, evidence)

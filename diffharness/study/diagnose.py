@@ -37,6 +37,10 @@ _RIGHT = Hypothesis("right", "")
 #: A factor is fitted to the worst of so many failing cases.
 _SURVEYED = 40
 
+#: A hypothesis that leaves more of a result wrong is not saved by a rounded bin edge.
+_LAPSED_SHARE = 0.2
+_EARLY = 6
+
 _KEPT_RESULTS = 1024
 _KEPT_BYTES = 2**17
 
@@ -141,6 +145,9 @@ class Diagnoser:
         candidates = hypotheses.candidates(op, seen.case, first.check, self._conventions, evidence)
         if first.symptom == "value" and len(failing) > len(passing):
             candidates = itertools.chain(candidates, hypotheses.loosest(seen.case))
+        if first.verdict == Verdict.IMPRECISE and first.symptom != _HALF:
+            # The judge has an exact account. Only a fault named beside it can be a better one.
+            candidates = iter(())
         for hypothesis in itertools.chain(list(self._named), candidates):
             if self._explains(hypothesis, failing, passing):
                 if hypothesis not in self._named and hypothesis.name != "precision":
@@ -152,7 +159,10 @@ class Diagnoser:
         self, hypothesis: Hypothesis, failing: Sequence[Record], passing: Sequence[Record]
     ) -> bool:
         predicted = False
-        for record in itertools.chain(_spread(failing), _spread(passing)):
+        # A failure of the large cases alone is slow to judge, so a few small passes go before it.
+        is_large = bool(passing) and failing[0].axes.get("family") != passing[0].axes.get("family")
+        early = list(itertools.islice(_spread(passing), _EARLY * is_large))
+        for record in itertools.chain(early, _spread(failing), _spread(passing)):
             seen = self._see(record)
             try:
                 if (case := hypothesis.rewrite(seen.case)) is None:
@@ -190,7 +200,7 @@ class Diagnoser:
         arrays = [array for array in restored if array is not None]
         if [array.shape for array in arrays] != [result.shape for result in judge.results(check)]:
             return None
-        return judge.weigh(check, arrays)
+        return judge.weigh(check, arrays, 1 if hypothesis is _RIGHT else _LAPSED_SHARE)
 
     def _by_model(self, failing: Sequence[Record], passing: Sequence[Record]) -> Diagnosis | None:
         """Kernels are copied from one another, and so are their faults."""
