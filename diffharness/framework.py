@@ -43,6 +43,12 @@ class Framework(Protocol):
         It is zero for an input that the results do not depend on.
         """
 
+    def gradient(self, function: Function, count: int, wrt: Sequence[int]) -> Function:
+        """The backward pass as a function in the framework, which can be differentiated again.
+
+        It takes the `count` inputs and then the upstream gradients.
+        """
+
 
 def results_of(returned: Any, kind: type | tuple[type, ...], name: str) -> list[Any]:
     """What a function returned, as a list of the framework's arrays."""

@@ -43,6 +43,12 @@ class Jax:
         device: str,
     ) -> list[Array]:
         with _placed([list(inputs), list(grad_outputs)], device) as (arrays, upstream):
+            grads = self.gradient(function, len(arrays), wrt)(*arrays, *upstream)
+            return [np.array(grad) for grad in grads]
+
+    def gradient(self, function: Function, count: int, wrt: Sequence[int]) -> Function:
+        def backward(*arguments: Any) -> Any:
+            arrays, upstream = arguments[:count], arguments[count:]
 
             def floating(*varied: Any) -> list[Any]:
                 given = dict(zip(wrt, varied, strict=True))
@@ -52,8 +58,9 @@ class Jax:
             results, pull = jax.vjp(floating, *(arrays[index] for index in wrt))
             check_count(results, upstream)
             # As in torch. A result of the wrong dtype is the forward check's finding.
-            upstream = [grad.astype(y.dtype) for grad, y in zip(upstream, results, strict=True)]
-            return [np.array(grad) for grad in pull(upstream)]
+            return pull([grad.astype(y.dtype) for grad, y in zip(upstream, results, strict=True)])
+
+        return backward
 
 
 def _results(returned: Any) -> list[Any]:

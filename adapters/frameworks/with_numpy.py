@@ -36,3 +36,6 @@ class Numpy:
         device: str,
     ) -> list[Array]:
         raise TypeError("NumPy cannot differentiate a function: give backward=")
+
+    def gradient(self, function: Function, count: int, wrt: Sequence[int]) -> Function:
+        raise TypeError("NumPy cannot differentiate a function: give backward=")

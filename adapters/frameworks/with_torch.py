@@ -53,6 +53,27 @@ class Torch:
             )
             return [_to_numpy(grad) for grad in grads]
 
+    def gradient(self, function: Function, count: int, wrt: Sequence[int]) -> Function:
+        def backward(*arguments: torch.Tensor) -> Sequence[torch.Tensor]:
+            with torch.inference_mode(False), torch.enable_grad():
+                tensors = [each.clone() if each.is_inference() else each for each in arguments]
+                inputs, upstream = tensors[:count], tensors[count:]
+                varied = [inputs[index].requires_grad_() for index in wrt]
+                results = [each for each in _results(function(*inputs)) if each.is_floating_point()]
+                check_count(results, upstream)
+                reached = [index for index, result in enumerate(results) if result.requires_grad]
+                if not reached:
+                    return [torch.zeros_like(each) for each in varied]
+                return torch.autograd.grad(
+                    [results[index] for index in reached],
+                    varied,
+                    [upstream[index] for index in reached],
+                    create_graph=True,
+                    materialize_grads=True,
+                )
+
+        return backward
+
 
 def _results(returned: Any) -> list[Any]:
     return results_of(returned, torch.Tensor, "torch.Tensor")
