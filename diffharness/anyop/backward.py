@@ -17,7 +17,7 @@ from . import directions, elements
 from .differences import Differences
 from .directions import Projection
 from .estimate import JUMP, Estimate, Response
-from .probe import Operand, coarsest, finite, norm, signs
+from .probe import Operand, coarsest, finite, norm, signs, typical
 from .verdicts import ReferenceFault, Ruling, Sighting, mismatch
 
 #: Random directions at each of the two step lengths. One shows a single wrong element; errors
@@ -55,20 +55,22 @@ class Gradient:
         """On a kink, a gradient lies between those nearby, or between them and zero."""
         spread, centre = self.own.free, finite(self.own.value)
         low, high = np.minimum(centre + spread.least, 0), np.maximum(centre + spread.most, 0)
-        # Jiggles do not show every side of a kink, and a tie may be split in any way.
-        slack = (high - low) / 2 + float(self.free.bound.min())
-        repeated = self.operand.group_sizes[self.operand.groups] > 1
-        slack = slack + np.where(repeated & (self.own.tied.reach < spread.reach / 4), np.inf, 0)
-        judged = ~spread.edge & np.isfinite(got) & (high > low)
+        # Jiggles do not show every side of a kink, nor every place in a crowd of near ties.
+        slack = (high - low) / 2 + 2 * typical(high - low) + float(self.free.bound.min())
+        # Kinks that an input meets exactly lie at small round values.
+        values = self.operand.values
+        judged = (np.abs(values) <= 8) & (values * 4 == np.rint(values * 4))
+        judged = judged & ~spread.edge & np.isfinite(got) & (high > low)
         parts = {"gradients nearby": np.where(judged, slack, np.inf)}
         legal = Bounded(centre, parts, Precision.of(self.dtype), span=(low, high))
         evidence = Evidence(self.name, got, legal.compare(finite(got)))
         return Sighting(evidence, cause="the gradient on a kink is not between those beside it")
 
-    def tie_allowance(self, step: Array, tied: Estimate) -> dict[str, float]:
-        # What a tie breaks may also be cancellation, of which a rounding does a third.
+    def tie_allowance(self, step: Array, tied: Estimate, stepped: bool) -> dict[str, float]:
         parts = directions.allowance(step, tied, random=False)
-        return {**parts, "near ties": norm(step * self.own.free.reach) / 3}
+        if not stepped:  # equal elements may be cancelling, and then their rounding counts
+            parts["cancellation"] = float(np.sum(np.abs(step) * self.own.free.reach))
+        return parts
 
 
 class AgainstGradient:
@@ -90,7 +92,8 @@ class AgainstGradient:
         lengths = (operand.movable & np.isfinite(reference.value)).astype(float)
         step = directions.among_ties(operand, self._estimate, tied, lengths, rng)
         expected = float(np.sum(step * finite(reference.value)))
-        self._tied = Projection(_TIES, step, expected, gradient.tie_allowance(step, tied))
+        parts = gradient.tie_allowance(step, tied, reference.stepped)
+        self._tied = Projection(_TIES, step, expected, parts)
 
     def sight(self, got: Array) -> list[Sighting]:
         gradient, expected = self._gradient, self._estimate.value
@@ -144,7 +147,8 @@ class AgainstDifferences:
                 projection, cause = self._explain(step, projection, got)
             sightings.append(elements.along(gradient.name, gradient.number, got, projection, cause))
             if not sightings[-1].evidence.comparison.ok:
-                return sightings
+                excuse = elements.RUNNING_SUM if self._as_running_sum(got) else None
+                return [*sightings[:-1], dataclasses.replace(sightings[-1], excuse=excuse)]
         # Zero is the point of the case if no step moves the outputs at all.
         if not got.any() and any(_flat(projection) for _, projection in self._projections):
             sightings.append(elements.exact(gradient.name, got))
@@ -156,7 +160,7 @@ class AgainstDifferences:
             return None
         direction = slope.step / length
         if kind == _TIES:
-            parts = self._gradient.tie_allowance(direction, self._tied)
+            parts = self._gradient.tie_allowance(direction, self._tied, self._gradient.own.stepped)
         else:
             parts = directions.allowance(direction, self._gradient.free, random=kind == _RANDOM)
         parts |= {name: part / length for name, part in slope.parts.items()}
@@ -170,8 +174,21 @@ class AgainstDifferences:
         """
         others = [self._project(projection.kind, step * share) for share in (0.83, 0.61)]
         misses = [each.of(got) - each.expected for each in (projection, *others) if each]
-        parts = {**projection.parts, "change with the step": 2 * (max(misses) - min(misses))}
+        change = 2 * (max(misses) - min(misses)) if all(others) else math.inf
+        parts = {**projection.parts, "change with the step": change}
         return dataclasses.replace(projection, parts=parts)
+
+    def _as_running_sum(self, got: Array) -> bool:
+        """Whether the errors are scattered as those of a long sum in a half type are."""
+        every, excess = [each for _, each in self._projections], self._gradient.free.excess
+        for each in every:
+            if abs(each.of(got) - each.expected) > each.bound + norm(each.direction * excess):
+                return False
+        gain = min(every, key=lambda each: each.resolution)
+        factor = gain.of(got) / gain.expected if gain.expected else math.inf
+        rest = np.array([e.of(got) - factor * e.expected for e in every if e.kind == _RANDOM])
+        scatter = norm(rest) / math.sqrt(max(rest.size, 1))
+        return bool(excess.any()) and elements.no_gain(gain, got, scatter)
 
     def _explain(
         self, step: Array, projection: Projection, got: Array

@@ -52,14 +52,14 @@ class Differences:
         return lengths
 
     def along(self, index: int, step: Array) -> Slope | None:
-        """The five-point stencil, or None if it leaves the function's domain."""
+        """The five-point stencil, or None if it leaves the domain or is too coarse to tell."""
         probe = self._oracle.probe
         points = [probe.moved(index, multiple * step) for multiple in (1, -1, 2, -2)]
         results = [probe.at({index: point}) for point in points]
         if any(result is None for result in results):
             return None
         total = curved = kinked = 0.0
-        rough = []
+        rough, lengths = [], []
         for number, weight in self._upstream.items():
             centre = probe.values[number]
             a, b, c, d = (
@@ -73,8 +73,12 @@ class Differences:
             total += float((8 * (a - b) - (c - d)).sum()) / 12
             curved, kinked = curved + float(third.sum()), kinked + float(fourth.sum())
             rough.append(np.ravel(np.abs(third) + np.abs(fourth)))
+            lengths.append(norm(a - b) / 2)
         errors = np.concatenate(rough)
         if not np.isfinite(total) or not np.isfinite(errors).all():
+            return None
+        # A function that turns within the step is not resolved by it, and nor is its roughness.
+        if norm(errors) > max(norm(np.array(lengths)) / 2, 2 * self._rounding):
             return None
         # Errors of one sign show in the signed sums; the others add up as a random walk.
         roughness = min(float(errors.sum()), 4 * norm(errors) + abs(curved) + abs(kinked))

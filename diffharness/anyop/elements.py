@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 import numpy as np
@@ -9,12 +10,16 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import Array
 from ..expect import Comparison
-from ..expect.base import over
 from ..judge import Evidence
+from ..precision import Precision
 from .directions import Projection, aligned, allowance, evened
 from .estimate import SUM_LIMIT, Estimate, Response
 from .probe import finite, norm
 from .verdicts import Sighting
+
+
+RUNNING_SUM = "half-arithmetic", "a long running sum that is kept in a half type"
+_OVERFLOW = "half-arithmetic", "an intermediate that overflows float16, where the result would not"
 
 
 def floating(name: str, got: Array, estimate: Estimate, **more: Array) -> list[Sighting]:
@@ -25,14 +30,27 @@ def floating(name: str, got: Array, estimate: Estimate, **more: Array) -> list[S
     parts = allowance(direction, estimate, random=False)
     gain = Projection("the reference", direction, float(np.sum(direction * value)), parts)
 
-    excuse = None
-    if not comparison.ok and abs(gain.of(got) - gain.expected) < SUM_LIMIT * abs(gain.expected):
-        if estimate.compare(got, excess=estimate.excess, **more).ok:
-            excuse = "half-arithmetic", "a long running sum kept in a half type"
-    resolution = float(over(comparison.bound, np.abs(value)).min(initial=math.inf))
-    cause = None if comparison.ok else scale_error(got, value, estimate.bound)
-    each = Sighting(Evidence(name, got, comparison), resolution, None, excuse, cause)
-    return [each, along(name, None, got, gain, scale_error(got, value, estimate.bound))]
+    evidence, total = Evidence(name, got, comparison), along(name, None, got, gain)
+    each = Sighting(
+        evidence, float((comparison.bound / np.abs(value))[value != 0].min(initial=math.inf))
+    )
+    if comparison.ok and total.evidence.comparison.ok:
+        return [each, total]
+
+    excuse, cause = None, scale_error(got, value, estimate.bound)
+    if estimate.excess.any() and estimate.compare(got, excess=estimate.excess, **more).ok:
+        factor = gain.of(got) / gain.expected if gain.expected else math.inf
+        scatter = norm(finite(got - factor * value)) / math.sqrt(got.size)
+        excuse = RUNNING_SUM if no_gain(gain, got, scatter * norm(direction)) else None
+    elif estimate.dtype == "float16" and total.evidence.comparison.ok:
+        large = np.abs(value) > math.sqrt(Precision.of("float16").largest)
+        excuse = _OVERFLOW if (large & ~np.isfinite(got))[evidence.wrong].all() else None
+    return [dataclasses.replace(seen, excuse=excuse, cause=cause) for seen in (each, total)]
+
+
+def no_gain(gain: Projection, got: Array, scatter: float) -> bool:
+    """Whether an error of scale is small, or no more than errors of this scatter come to."""
+    return abs(gain.of(got) - gain.expected) < max(SUM_LIMIT * abs(gain.expected), 4 * scatter)
 
 
 def along(
@@ -45,8 +63,8 @@ def along(
 
 def scale_error(got: Array, expected: Array, bound: Array) -> str | None:
     """The factor between the two, if it is all that is wrong."""
-    length, got = norm(expected), finite(got)
-    if not length or expected.size < 2:
+    length = norm(expected)
+    if not length or expected.size < 2 or not np.isfinite(got).all():
         return None
     factor = float(np.sum(got / length * (expected / length)))
     if (np.abs(got - factor * expected) <= max(abs(factor), 1) * bound).all():

@@ -75,6 +75,8 @@ class Response:
     working: str
     #: The function's own rounding error, if it was measured in float64.
     noise: float = 0.0
+    #: Whether jiggles move it by jumps, as they do the gradient of a tie.
+    stepped: bool = False
 
     def estimate(self, dtype: str, *, tied: bool = False, smooth: bool = False) -> Estimate:
         """The bound for a result stored as `dtype`.
@@ -147,7 +149,12 @@ def survey_forward(probe: Probe, in_float64: bool, rng: np.random.Generator) -> 
     limit = max([1.0, *(operand.size for operand in operands.values())])
     jiggles = survey.jiggle(probe, rng)
     cancelled = [np.minimum(16 * peak, limit) for peak in survey.tails(probe, operands)]
-    return _survey(probe, jiggles, cancelled, growths, noises)
+    measured = zip(probe.values, jiggles.free, jiggles.tied, cancelled, growths, strict=True)
+    responses = [
+        Response(*each, _working(probe), noise=noise)
+        for each, noise in zip(measured, noises, strict=True)
+    ]
+    return Survey(responses, jiggles.straight)
 
 
 def survey_backward(probe: Probe, count: int, forward: Survey, rng: np.random.Generator) -> Survey:
@@ -158,27 +165,27 @@ def survey_backward(probe: Probe, count: int, forward: Survey, rng: np.random.Ge
     terms = survey.count_terms(probe, upstream, rng)
     growths = [max(_growth(probe, n), forward.growth) for n in terms]
     jiggles = survey.jiggle(probe, rng, upstream)
+
     # What cancels in a tail is the upstream gradient, or what it comes to nearer the origin.
     limit = max(typical(probe.operands[index].values) for index in upstream)
-    peaks = survey.tails(probe, inputs)
-    cancelled = [
-        np.minimum(16 * peak, np.maximum(limit, np.minimum(peak, 64 * limit))) for peak in peaks
+    nothing = 2.0**-44 * limit * min(1.0, *(probe.operands[index].size for index in inputs))
+    cancelled = []
+    for peak, value in zip(survey.tails(probe, inputs), probe.values, strict=True):
+        size = np.minimum(16 * peak, np.clip(peak, limit, 64 * limit))
+        # So it does where the output depends on an input in two ways that cancel.
+        cancelled.append(np.maximum(size, 4 * limit * (np.abs(value) <= nothing).all()))
+
+    measured = zip(probe.values, jiggles.free, jiggles.tied, cancelled, growths, strict=True)
+    stepped = survey.steps_only(probe, jiggles, rng, upstream)
+    responses = [
+        Response(*each, _working(probe), stepped=flag)
+        for each, flag in zip(measured, stepped, strict=True)
     ]
-    return _survey(probe, jiggles, cancelled, growths, [0.0] * len(peaks))
+    return Survey(responses, jiggles.straight)
 
 
-def _survey(
-    probe: Probe,
-    jiggles: survey.Jiggles,
-    cancelled: Sequence[Array],
-    growths: Sequence[float],
-    noises: Sequence[float],
-) -> Survey:
-    working = coarsest("float64", *(operand.dtype for operand in probe.operands.values()))
-    measured = zip(
-        probe.values, jiggles.free, jiggles.tied, cancelled, growths, noises, strict=True
-    )
-    return Survey([Response(*each[:5], working, each[5]) for each in measured], jiggles.straight)
+def _working(probe: Probe) -> str:
+    return coarsest("float64", *(operand.dtype for operand in probe.operands.values()))
 
 
 def _growth(probe: Probe, terms: float) -> float:

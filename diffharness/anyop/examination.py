@@ -256,4 +256,5 @@ class Examination:
         for index, grad in enumerate(stands_for or upstream, len(inputs)):
             operands[index] = Operand.of(grad, coarsest(grad.dtype.name, forward.oracle.dtype))
         probe = Probe(subject.backward, [*inputs, *upstream], operands)
+        oracle.hold_refused(probe, list(forward.oracle.probe.operands))
         return survey_backward(probe, len(inputs), forward.survey, self._rng)

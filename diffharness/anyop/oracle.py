@@ -68,7 +68,10 @@ def _resolves_float64(probe: Probe, index: int, rng: np.random.Generator) -> boo
     for near, far, value in zip(short, long, probe.values, strict=True):
         # Below this, float64 itself would not resolve the short step to a hundredth.
         seen = np.isfinite(far) & (np.abs(far) > 2.0**-28 * (np.abs(value) + typical(value)))
-        wrong = seen & (np.abs(near * 2.0**14 - far) > np.abs(far) / 50)
+        seen = seen & (np.abs(far) > 2.0**-44 * operand.size)
+        # A small result may carry the float64 noise of larger numbers that cancelled in it.
+        slack = np.abs(far) / 50 + 2.0**-34 * operand.size
+        wrong = seen & ((near == 0) | (np.abs(near * 2.0**14 - far) > slack))
         # A step across a jump shows the same in the few results that have one.
         if wrong.sum() > max(seen.sum() / 2, value.size / 1000):
             return False
@@ -88,6 +91,16 @@ def _hold_jumps(probe: Probe, index: int, dtype: str) -> None:
         kinds = (sizes == 0, sizes == 1, round_ & (sizes != 0) & (sizes != 1))
         held = [kind for kind in kinds if _jumps(probe, index, kind, dtype)]
         operand.movable = operand.movable & ~np.any(held or [round_], axis=0)
+
+
+def hold_refused(probe: Probe, indices: Sequence[int]) -> None:
+    """Keeps round values still if the function raises beside them, as for a probability over 1."""
+    for index in indices:
+        operand = probe.operands[index]
+        round_ = operand.values * 4 == np.rint(operand.values * 4)
+        step = np.where(round_, 4 * roundoff(operand.dtype) * operand.unit, 0.0)
+        if any([probe.after({index: sign * step}) is None for sign in (1, -1)]):
+            operand.movable = operand.movable & ~round_
 
 
 def _jumps(probe: Probe, index: int, chosen: Array, dtype: str) -> bool:

@@ -59,15 +59,10 @@ class Jiggles:
 def jiggle(probe: Probe, rng: np.random.Generator, upstream: Collection[int] = ()) -> Jiggles:
     """Moves every floating argument by a few roundoffs. An upstream gradient has no ties."""
     free, tied = ([Spread(value.shape) for value in probe.values] for _ in range(2))
-    straight = True
+    # In float64 a jiggle is no larger than the function's own rounding, and shows no bend.
+    straight = all(operand.dtype != "float64" for operand in probe.operands.values())
     for keep_ties in (False, True) * PAIRS:
-        steps = {}
-        for index, operand in probe.operands.items():
-            if index in upstream:
-                draws = signs(rng, operand.values.shape) * (operand.values != 0)
-            else:
-                draws = operand.tied_signs(rng) if keep_ties else signs(rng, operand.values.shape)
-            steps[index] = JIGGLE * roundoff(operand.dtype) * operand.unit * draws
+        steps = _jiggle(probe, rng, upstream, keep_ties)
         there = probe.changes(steps)
         back = probe.changes({index: -step for index, step in steps.items()})
         for number, pair in enumerate(zip(there, back, strict=True)):
@@ -77,6 +72,29 @@ def jiggle(probe: Probe, rng: np.random.Generator, upstream: Collection[int] = (
                     tied[number].add(change)
             straight = straight and _opposite(*pair, probe.values[number])
     return Jiggles(free, tied, straight)
+
+
+def _jiggle(
+    probe: Probe, rng: np.random.Generator, upstream: Collection[int], keep_ties: bool
+) -> dict[int, Array]:
+    steps = {}
+    for index, operand in probe.operands.items():
+        if index in upstream:
+            draws = signs(rng, operand.values.shape) * (operand.values != 0)
+        else:
+            draws = operand.tied_signs(rng) if keep_ties else signs(rng, operand.values.shape)
+        steps[index] = JIGGLE * roundoff(operand.dtype) * operand.unit * draws
+    return steps
+
+
+def steps_only(
+    probe: Probe, jiggles: Jiggles, rng: np.random.Generator, upstream: Collection[int]
+) -> list[bool]:
+    """For each result, whether it moves by jumps: a far larger jiggle does no more to it."""
+    drawn = _jiggle(probe, rng, upstream, keep_ties=False)
+    steps = {index: 16 * step for index, step in drawn.items() if index not in upstream}
+    pairs = zip(probe.changes(steps), jiggles.free, strict=True)
+    return [norm(finite(change)) < 2 * norm(spread.reach) for change, spread in pairs]
 
 
 def _opposite(there: Array, back: Array, value: Array) -> bool:
@@ -133,11 +151,12 @@ def own_noise(probe: Probe, rng: np.random.Generator) -> list[float]:
         for i, each in probe.operands.items()
     }
     points = [probe.changes({i: n * step for i, step in ray.items()}) for n in (1, 2, 3, 5, 8)]
+    least = 2.0**-36 * max((each.size for each in probe.operands.values()), default=0.0)
     noises = []
     for a, b, c, d, e in zip(*points, strict=True):
         bends = np.stack([a - 2 * b + c, a - 2 * c + d, b - 2 * d + e])
-        # A curve that starts at a zero, or a ray across a jump, bends as far as it moves.
-        bends = finite(np.where(np.abs(bends) < np.abs(e - a) / 16, bends, 0.0))
+        # A ray across a jump bends as far as it moves, and further than noise could.
+        bends = np.where(np.abs(bends) < np.maximum(np.abs(e - a) / 16, least), bends, 0.0)
         noises.append(
             min(typical(bends), norm(bends) / math.sqrt(max(bends.size, 1))) / math.sqrt(6)
         )
