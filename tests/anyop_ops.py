@@ -21,10 +21,14 @@ class Op:
     numpy: object
     torch: object
     jax: object
+    #: Makes the inputs out of normal draws, where the op needs others.
+    prepare: object = None
 
     def inputs(self, dtype, seed):
         rng = np.random.default_rng(seed)
-        return [rng.standard_normal(shape).astype(dtypes.by_name(dtype)) for shape in self.shapes]
+        arrays = [rng.standard_normal(shape) for shape in self.shapes]
+        arrays = self.prepare(*arrays) if self.prepare else arrays
+        return [x.astype(dtypes.by_name(dtype)) if x.dtype == float else x for x in arrays]
 
     @functools.cache  # noqa: B019
     def function(self, framework, fault=None, gain=1.0):
@@ -113,7 +117,7 @@ SEVEN = {
     "logsumexp": Op(
         ((4, 500),), logsumexp, lambda x: torch.logsumexp(x, -1), lambda x: jax.nn.logsumexp(x, -1)
     ),
-    "matmul": Op(((2, 4096), (4096, 3)), np.matmul, torch.matmul, jnp.matmul),
+    "matmul": Op(((4, 4096), (4096, 4)), np.matmul, torch.matmul, jnp.matmul),
     "conv2d": Op(
         ((2, 4, 9, 10), (5, 4, 3, 3)),
         conv2d,
@@ -127,4 +131,57 @@ SEVEN = {
         lambda x: jnp.cumsum(x, -1),
     ),
     "gelu": Op(((8, 50),), gelu, F.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
+}
+
+
+def attention(q, k, v):
+    return softmax(q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])) @ v
+
+
+def cosine(a, b, xp=np):
+    return (a * b).sum(-1) / (xp.linalg.norm(a, axis=-1) * xp.linalg.norm(b, axis=-1))
+
+
+def jax_attention(q, k, v):
+    return jax.nn.softmax(q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])) @ v
+
+
+#: Ops that were chosen after it was written.
+TEN = {
+    "attention": Op(((2, 12, 16),) * 3, attention, F.scaled_dot_product_attention, jax_attention),
+    "rms_norm": Op(
+        ((16, 48), (48,)),
+        lambda x, w: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w,
+        lambda x, w: F.rms_norm(x, w.shape, w, 1e-6),
+        lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w,
+    ),
+    "silu": Op(((8, 50),), lambda x: x / (1 + np.exp(-x)), F.silu, jax.nn.silu),
+    "softplus": Op(((8, 50),), lambda x: np.log1p(np.exp(x)), F.softplus, jax.nn.softplus),
+    "max_pool2d": Op(
+        ((2, 3, 8, 12),),
+        lambda x: x.reshape(2, 3, 4, 2, 6, 2).max((3, 5)),
+        lambda x: F.max_pool2d(x, 2),
+        lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, *[(1, 1, 2, 2)] * 2, "VALID"),
+    ),
+    "var": Op(
+        ((6, 200),), lambda x: x.var(-1, ddof=1), lambda x: x.var(-1), lambda x: x.var(-1, ddof=1)
+    ),
+    "cumprod": Op(
+        ((8, 24),),
+        lambda x: np.cumprod(x, -1),
+        lambda x: torch.cumprod(x, -1),
+        lambda x: jnp.cumprod(x, -1),
+        lambda x: [1 + x / 5],
+    ),
+    "cosine_similarity": Op(
+        ((16, 64),) * 2, cosine, F.cosine_similarity, functools.partial(cosine, xp=jnp)
+    ),
+    "embedding": Op(
+        ((20, 16), (300,)),
+        lambda table, rows: table[rows],
+        lambda table, rows: F.embedding(rows, table),
+        lambda table, rows: jnp.take(table, rows, axis=0),
+        lambda table, draws: [table, np.minimum(np.abs(draws) * 8, 19).astype(np.int32)],
+    ),
+    "atan2": Op(((300,),) * 2, np.arctan2, torch.atan2, jnp.arctan2),
 }

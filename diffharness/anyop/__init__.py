@@ -1,0 +1,14 @@
+"""`compare` and `check_backward`: the checks for an op that is not in the catalogue.
+
+Nothing is known of the op, so its bounds are estimated from a fixed number of calls:
+
+- `oracle` runs the reference, or the function itself, as precisely as it can be run.
+- `survey` measures how the results respond to rounding, and `estimate` makes bounds of that.
+- `forward` and `backward` judge elements against these bounds (`elements`), and sums along
+  `directions`, which is all that `differences` can give of a gradient.
+- `examination` makes the calls in order, and `report` turns its rulings into a `Result`.
+"""
+
+from .api import check_backward, compare
+
+__all__ = ["check_backward", "compare"]

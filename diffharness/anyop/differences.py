@@ -1,4 +1,4 @@
-"""The change of the weighted outputs along a step, by differences, with an estimate of its error."""
+"""The change of the weighted outputs along a step, by differences, and the error of that."""
 
 from __future__ import annotations
 

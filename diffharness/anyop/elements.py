@@ -17,7 +17,6 @@ from .estimate import SUM_LIMIT, Estimate, Response
 from .probe import finite, norm
 from .verdicts import Sighting
 
-
 RUNNING_SUM = "half-arithmetic", "a long running sum that is kept in a half type"
 _OVERFLOW = "half-arithmetic", "an intermediate that overflows float16, where the result would not"
 

@@ -40,6 +40,15 @@ class Trial:
     ruling: Ruling
     #: Whether the expected values are differences.
     numeric: bool = False
+    #: 2 if the subject is the backward pass of the author's function.
+    order: int = 1
+
+    @property
+    def detail(self) -> str:
+        detail = self.ruling.judgement.detail
+        if self.order == 2:
+            return f"double backward, where the upstream gradients follow the inputs: {detail}"
+        return detail
 
 
 class Examination:
@@ -116,7 +125,7 @@ class Examination:
         return Trial(check, AS_GIVEN, self._subject, [*self._inputs, *upstream], ruling, numeric)
 
     def _call(self, call: Map, arrays: Sequence[Array]) -> Sequence[Array] | Ruling:
-        names = [f"inputs[{position}]" for position in self._subject.positions]
+        names = [f"x{position}" for position in self._subject.positions]
         names += [f"grad_outputs[{number}]" for number in range(len(arrays) - len(names))]
         outcome = observe(call, arrays, names)
         if isinstance(outcome, Raised):
@@ -174,6 +183,10 @@ class Examination:
             grad if where.all() else np.where(where, grad, np.zeros_like(grad))
             for grad, where in zip(upstream, usable, strict=True)
         ]
+        if any(grad.size for grad in upstream) and not any(grad.any() for grad in upstream):
+            reason = "no finite output has an upstream gradient, so zeros would pass"
+            nothing = Ruling(Judgement(Verdict.INCONCLUSIVE, reason))
+            return self.trial("backward", nothing, upstream), None
         names = [f"gx{subject.positions[index]}" for index in subject.wrt]
         varied = [inputs[index] for index in subject.wrt]
         results = self._call(subject.backward, [*inputs, *upstream])

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import Array
+from ..judge import Judgement
 from ..records import Verdict
 from . import elements
 from .estimate import INTERMEDIATES, LIBRARY, Estimate, survey_forward
@@ -54,6 +55,10 @@ class Forward:
             name: self._sight(number, name, got)
             for number, (name, got) in enumerate(zip(self.names, outputs, strict=True))
         }
+        values = [each for each in self.oracle.probe.values if each.size]
+        if values and all(np.isnan(each).all() for each in values):
+            reason = "the reference gives only NaN, as does the function"
+            return Ruling(Judgement(Verdict.INCONCLUSIVE, reason))
         return rule(sightings, self.remark)
 
     def admits(self, outputs: Sequence[Array]) -> bool:

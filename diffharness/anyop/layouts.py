@@ -7,9 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..dtypes import Array
-
-#: What lies between the elements of a sliced array, for a wrong stride to find.
-_GAP = 77
+from ..strides import GAP
 
 
 def others(arrays: Sequence[Array]) -> Iterator[tuple[str, list[Array]]]:
@@ -31,9 +29,7 @@ def _channels_last(array: Array) -> Array:
 
 
 def _sliced(array: Array) -> Array:
-    view = np.full((*array.shape[:-1], 2 * array.shape[-1] + 1), _GAP).astype(array.dtype)[
-        ..., 1::2
-    ]
+    view = np.full((*array.shape[:-1], 2 * array.shape[-1] + 1), GAP).astype(array.dtype)[..., 1::2]
     view[...] = array
     return view
 

@@ -47,7 +47,7 @@ def consult(probe: Probe, rng: np.random.Generator) -> Oracle:
     """Finds the precision of the function, and the inputs that cannot be moved."""
     operands = probe.operands
     dtype = coarsest("float64", *_float_names([*probe.arrays, *probe.results]))
-    if dtype == "float64" and not all([_resolves_float64(probe, index, rng) for index in operands]):
+    if dtype == "float64" and not all(_resolves_float64(probe, index, rng) for index in operands):
         dtype = "float32"
     for index, operand in operands.items():
         operand.dtype = coarsest(operand.dtype, dtype)
@@ -99,7 +99,7 @@ def hold_refused(probe: Probe, indices: Sequence[int]) -> None:
         operand = probe.operands[index]
         round_ = operand.values * 4 == np.rint(operand.values * 4)
         step = np.where(round_, 4 * roundoff(operand.dtype) * operand.unit, 0.0)
-        if any([probe.after({index: sign * step}) is None for sign in (1, -1)]):
+        if any(probe.after({index: sign * step}) is None for sign in (1, -1)):
             operand.movable = operand.movable & ~round_
 
 

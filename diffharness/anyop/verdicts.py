@@ -93,7 +93,7 @@ def rule(sightings: Mapping[str, Sequence[Sighting]], remark: str = "") -> Rulin
         reason = "zeros would pass" if min(finest.values()) >= 1 else "the bound swamps the values"
         return Ruling(Judgement(Verdict.INCONCLUSIVE, reason + remark, evidence=evidence))
     resolution = max(seen, default=0.0)
-    detail = f"would have seen a relative error of {resolution:.2g}" if resolution else "exact"
+    detail = f"would have seen a relative error of {resolution:.2g}" if resolution else "is exact"
     detail += f", but nothing in {', '.join(blind)}" if blind else ""
     return Ruling(Judgement(Verdict.PASS, detail + remark, evidence=evidence), resolution)
 

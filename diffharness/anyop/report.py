@@ -1,0 +1,209 @@
+"""From trials to a `Result`, and to the output folder that `check` and `run` write too."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import dump
+from ..adapter import Call
+from ..case import Case
+from ..judge import worst_index
+from ..outdir import OutDir
+from ..records import SHOWED_NOTHING, Record, Verdict
+from ..result import Finding, Result
+from ..results import SavedRun, Share, Writer
+from ..settings import Settings
+from ..shelf import Shelf
+from ..study import exhibit
+from . import text
+from .examination import AS_GIVEN, Trial
+from .function import is_float
+from .probe import coarsest
+from .repro import Invocation
+
+_MAX_DETAIL = 500
+
+
+class Report:
+    def __init__(self, op: str, framework: str, seed: int, out: Path | None) -> None:
+        self._op, self._framework, self._seed, self._out = op, framework, seed, out
+        self._trials: list[Trial] = []
+        self._records: list[Record] = []
+        self._findings: dict[str, Finding] = {}
+        self._shelf = Shelf(out)
+
+    def reserved(self) -> contextlib.AbstractContextManager[None]:
+        return OutDir(self._out).reserved() if self._out else contextlib.nullcontext()
+
+    def add(self, trials: Iterable[Trial], invocation: Invocation | None) -> None:
+        for trial in trials:
+            self._trials.append(trial)
+            judgement, case, device = (
+                trial.ruling.judgement,
+                self._case(trial),
+                trial.subject.device,
+            )
+            backend = "reference" if trial.ruling.against_reference else self._framework
+            key = folder = None
+            if judgement.symptom is not None:
+                place = [self._op, backend, device, case.dtype, trial.check, judgement.symptom]
+                key = "/".join(place)
+                folder, is_first, _ = self._shelf.claim(key, key)
+                if is_first:
+                    self._findings[key] = self._finding(trial, case, key, folder, invocation)
+                cases = [*self._findings[key].cases, case.id]
+                self._findings[key] = dataclasses.replace(self._findings[key], cases=cases)
+            self._records.append(
+                Record(
+                    case=case.id,
+                    op=self._op,
+                    backend=backend,
+                    device=device,
+                    dtype=case.dtype,
+                    check=trial.check,
+                    verdict=judgement.verdict,
+                    finding=key,
+                    known=None,
+                    axes=case.axes,
+                    worst=_finite(judgement.worst),
+                    detail=trial.detail[:_MAX_DETAIL],
+                    dump=folder,
+                    error=_finite(judgement.relative_error) if key else None,
+                )
+            )
+
+    def result(self, subject: str) -> Result:
+        counts = Counter(str(record.verdict) for record in self._records)
+        return Result(subject, list(self._findings.values()), dict(counts), list(self._notes()))
+
+    def save(self) -> None:
+        if self._out is None:
+            return
+        subject = self._trials[0].subject
+        described = {
+            "adapter": self._framework,
+            "versions": dict(subject.framework.versions()),
+            "devices": [subject.device],
+            "strict": False,
+        }
+        causes = {key: finding.cause for key, finding in self._findings.items() if finding.cause}
+        header = {
+            "backends": {record.backend: described for record in self._records},
+            "diagnoses": {k: {"name": c, "cause": c, "remedy": ""} for k, c in causes.items()},
+        }
+        # The writer takes the records of one case together.
+        order = list(dict.fromkeys(record.case for record in self._records))
+        records = sorted(self._records, key=lambda record: order.index(record.case))
+        writer = Writer(Settings(seed=self._seed, out=self._out), [], [], {})
+        writer.merge(Share(records, header, self._shelf.claims, self._shelf.files))
+        writer.finish(complete=True)
+        SavedRun.read(self._out).report()
+
+    def _case(self, trial: Trial) -> Case:
+        subject, count = trial.subject, len(trial.subject.positions)
+        arrays, upstream = trial.arrays[:count], trial.arrays[count:]
+        floats = [array.dtype.name for array in arrays if is_float(array)]
+        dtype = coarsest(*floats) if floats else arrays[0].dtype.name
+        inputs = {f"x{n}": array for n, array in zip(subject.positions, arrays, strict=True)}
+        call = Call(self._op, inputs, {f"x{n}": each for n, each in subject.constants.items()})
+        axes = {"dtype": dtype, "memory": trial.memory}
+        return Case(f"{self._op}-{dtype}-{trial.memory}", call, dtype, upstream or None, axes)
+
+    def _finding(
+        self, trial: Trial, case: Case, key: str, folder: str, invocation: Invocation | None
+    ) -> Finding:
+        judgement, path = trial.ruling.judgement, self._out and self._out / folder
+        assert judgement.symptom is not None
+        script = ""
+        if path and invocation:
+            given = self._trials[0]
+            script = invocation.script(given.subject, given.arrays, self._seed)
+        words = text.render(trial, case, key, self._seed, path / dump.REPRO if path else None)
+        if path:
+            files = {
+                dump.TEXT: words.encode(errors="backslashreplace"),
+                dump.REPRO: script.encode(errors="backslashreplace"),
+                dump.ARRAYS: _arrays(trial, case),
+                dump.EXHIBIT: dump.json_bytes(_exhibit(trial, case, key)),
+            }
+            for name, data in files.items():
+                self._shelf.write(f"{folder}/{name}", data)
+        return Finding(
+            key=key,
+            verdict=str(judgement.verdict),
+            device=trial.subject.device,
+            dtype=case.dtype,
+            check=trial.check,
+            symptom=judgement.symptom,
+            fails=judgement.verdict != Verdict.IMPRECISE,
+            cases=[],
+            detail=trial.detail,
+            cause=judgement.cause,
+            call=case.call,
+            grad_outputs=case.grad_outputs,
+            dump=words,
+            repro=script,
+            folder=path,
+            summary=exhibit.summary(case),
+        )
+
+    def _notes(self) -> Iterator[str]:
+        refused = {}
+        for trial in self._trials:
+            verdict, detail = trial.ruling.judgement.verdict, trial.ruling.judgement.detail
+            check = "double backward" if trial.order == 2 else trial.check
+            if trial.memory == AS_GIVEN and verdict == Verdict.PASS:
+                yield f"The {check} check {detail}."
+            elif trial.memory == AS_GIVEN and verdict in SHOWED_NOTHING:
+                yield f"The {check} check is {verdict}: {detail}."
+            elif verdict == Verdict.UNSUPPORTED:
+                refused[trial.memory] = detail.partition("\n")[0][:200]
+        yield from (f"Not checked: {detail}" for detail in refused.values())
+
+
+def _arrays(trial: Trial, case: Case) -> bytes:
+    more = {f"directions_{n}": direction for n, direction in trial.ruling.directions.items()}
+    call = dataclasses.replace(case.call, inputs={**case.call.inputs, **more})
+    return dump.plain_arrays(dataclasses.replace(case, call=call), trial.ruling.judgement)
+
+
+def _exhibit(trial: Trial, case: Case, key: str) -> dict[str, Any]:
+    """Nothing is shrunk or drawn, since nothing is known of the op."""
+    judgement, element = trial.ruling.judgement, None
+    if worst := max(judgement.evidence, key=lambda each: each.comparison.worst, default=None):
+        index, comparison = worst_index(worst), worst.comparison
+        figures = {"got": worst.got, "expected": comparison.expected, "bound": comparison.bound}
+        element = {
+            "result": worst.name,
+            "index": list(index),
+            **{name: repr(float(array[index])) for name, array in figures.items()},
+        }
+    return {
+        "format": exhibit.FORMAT,
+        "version": exhibit.FORMAT_VERSION,
+        "finding": key,
+        "case": case.id,
+        "shrunk": False,
+        "out_of_time": False,
+        "clues": [],
+        "unsteady": False,
+        "fresh_worker": "",
+        "call": exhibit.summary(case),
+        "detail": trial.detail,
+        "log": judgement.log,
+        "arrays": dump.ARRAYS,
+        "results": [each.name for each in judgement.evidence],
+        "worst": element,
+        "picture": None,
+        "others": [],
+    }
+
+
+def _finite(value: float | None) -> float | None:
+    return None if value is None else min(value, sys.float_info.max)
