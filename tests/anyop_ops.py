@@ -185,3 +185,32 @@ TEN = {
     ),
     "atan2": Op(((300,),) * 2, np.arctan2, torch.atan2, jnp.arctan2),
 }
+
+
+OPS = SEVEN | TEN
+
+
+def planted_gain(dtype, seed):
+    """10% off in the half types and 0.1% in the others, too large and too small in turn."""
+    return 1 + (-1) ** seed * (0.1 if dtype in dtypes.HALVES else 0.001)
+
+
+@functools.cache
+def tril_triu(k, gain=1.0, only=None):
+    """Both triangles, with a gradient times `gain`. With `only`, it has no other dtype."""
+    scaled = through("torch", lambda x: x, lambda grad: grad * gain)
+
+    def function(x):
+        if only is not None and x.dtype != only:
+            raise TypeError(f"no kernel for {x.dtype}")
+        x = scaled(x)
+        return torch.tril(x, k), torch.triu(x, k)
+
+    return function
+
+
+def like_chainer(seed):
+    """k, the input and the upstream gradients, drawn as in the test that raised the alarm."""
+    rng = np.random.default_rng(seed)
+    x, *grads = rng.uniform([[[0]], [[-1]], [[-1]]], 1, (3, 4, 3)).astype(np.float16)
+    return int(rng.integers(-2, 3)), x, grads

@@ -26,7 +26,7 @@ def subject_of(
     role: str = "fn",
 ) -> tuple[Subject, list[Array]]:
     """The function with what is not an array bound to it, and the arrays."""
-    for name, given in ((role, function), ("backward", backward or print)):
+    for name, given in ((role, function), ("backward", function if backward is None else backward)):
         if not callable(given):
             raise UsageError(
                 f"{name} is a {type(given).__name__}, which cannot be called. "

@@ -124,12 +124,12 @@ class AgainstDifferences:
         self._lengths = differences.lengths(gradient.index)
         usable = np.isfinite(own.value) & ~own.free.edge
         steps = []
-        for lengths in (each * usable for each in self._lengths):
+        for lengths, power in zip((each * usable for each in self._lengths), (0.5, 3), strict=True):
             even = directions.evened(lengths, free.bound)
             steps += [
                 (_RANDOM, even * signs(rng, even.shape) / 1.5) for _ in range(RANDOM_DIRECTIONS)
             ]
-            steps.append((_ALIGNED, even * directions.aligned(free)))
+            steps.append((_ALIGNED, even * directions.aligned(free, power)))
             steps.append((_TIES, directions.among_ties(operand, free, self._tied, lengths, rng)))
         measured = ((step, self._project(kind, step)) for kind, step in steps if step.any())
         self._projections = [(step, each) for step, each in measured if each is not None]

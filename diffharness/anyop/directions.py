@@ -12,7 +12,7 @@ from ..dtypes import Array
 from ..expect import Comparison
 from ..expect.base import over
 from .estimate import Estimate
-from .probe import Operand, finite, norm, typical
+from .probe import Operand, finite, norm, quantile, typical
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,17 @@ def evened(lengths: Array, bound: Array) -> Array:
     return np.minimum(lengths, usual / bound) if usual else lengths * (bound == bound.min())
 
 
-def aligned(estimate: Estimate) -> Array:
+def aligned(estimate: Estimate, power: float = 3) -> Array:
     """Along the result itself, which shows an error of scale best.
 
     Elements that may be all rounding error are left out: along itself, noise looks like a gain.
     """
     value = finite(estimate.value)
-    weights = np.clip(value / (typical(value) or 1.0), -1, 1)
-    return np.where(np.abs(value) > 1.5 * estimate.bound, weights, 0.0)
+    clear = np.abs(value) > 1.5 * estimate.bound
+    # With a high power, those that stand highest above their bounds count most. With a low one
+    # all count, which averages out the rounding of coarse differences.
+    height = np.where(clear, np.abs(value) / estimate.bound, 0.0)
+    return np.sign(value) * np.minimum(height / (quantile(height[clear], 0.9) or 1.0), 1) ** power
 
 
 def among_ties(

@@ -75,8 +75,21 @@ class Response:
     working: str
     #: The function's own rounding error, if it was measured in float64.
     noise: float = 0.0
+    #: How much a second call with the same values changed it, where it did.
+    unsteadiness: float = 0.0
     #: Whether jiggles move it by jumps, as they do the gradient of a tie.
     stepped: bool = False
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether another order of summation explains the change from call to call.
+
+        Jiggles would take a larger one for sensitivity, and allow for it.
+        """
+        size = max(typical(self.value), typical(self.cancelled))
+        rounding = 16 * (INTERMEDIATES + self.growth) * roundoff(self.working) * size
+        # Where all cancels, the result is no measure of the rounding; a jiggle then does more.
+        return self.unsteadiness <= max(rounding, typical(self.free.reach) / 16)
 
     def estimate(self, dtype: str, *, tied: bool = False, smooth: bool = False) -> Estimate:
         """The bound for a result stored as `dtype`.
@@ -178,8 +191,8 @@ def survey_backward(probe: Probe, count: int, forward: Survey, rng: np.random.Ge
     measured = zip(probe.values, jiggles.free, jiggles.tied, cancelled, growths, strict=True)
     stepped = survey.steps_only(probe, jiggles, rng, upstream)
     responses = [
-        Response(*each, _working(probe), stepped=flag)
-        for each, flag in zip(measured, stepped, strict=True)
+        Response(*each, _working(probe), unsteadiness=typical(change), stepped=flag)
+        for each, change, flag in zip(measured, probe.changes({}), stepped, strict=True)
     ]
     return Survey(responses, jiggles.straight)
 

@@ -199,6 +199,13 @@ class Examination:
         except Exception as error:  # on a second call with the same values
             return self.trial("backward", verdicts.error(raised(error)), upstream), None
 
+        for name, response in zip(names, own.responses, strict=True):
+            if not response.is_steady:
+                detail = f"{name} changes by {response.unsteadiness:.2g} between two equal calls"
+                cause = "chance or state: a buffer that is not cleared, unwritten memory or a race"
+                unsteady = verdicts.mismatch(detail, "unsteady", cause)
+                return self.trial("backward", unsteady, upstream), None
+
         defined = all(where.all() for where in usable)
         defined = defined and all(np.isfinite(x).all() for x in inputs if is_float(x))
         gradients = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -22,28 +23,32 @@ PAIRS = 4
 class Spread:
     """How the elements of one result moved under jiggles."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, value: Array) -> None:
+        shape = value.shape
+        # Squares are taken in this unit, where they neither overflow nor vanish.
+        self._unit = np.maximum(np.abs(finite(value)), typical(value) or 1.0)
         #: The least and the most that was added to each.
         self.least, self.most = np.full(shape, np.inf), np.full(shape, -np.inf)
         #: Those that a jiggle left undefined.
         self.edge = np.zeros(shape, bool)
-        self._length, self._count = np.zeros(shape), np.zeros(shape)
+        self._squares, self._count = np.zeros(shape), np.zeros(shape)
 
     def add(self, change: Array) -> None:
         defined = np.isfinite(change)
         change = np.where(defined, change, 0.0)
         self.least, self.most = np.minimum(self.least, change), np.maximum(self.most, change)
         self.edge = self.edge | ~defined
-        self._length, self._count = np.hypot(self._length, change), self._count + defined
+        self._squares += np.square(np.minimum(np.abs(change) / self._unit, 1e150))
+        self._count += defined
 
-    @property
+    @functools.cached_property
     def reach(self) -> Array:
         return np.maximum(self.most, -self.least)
 
     @property
     def sensitivity(self) -> Array:
         """The root mean square effect of an error of one roundoff in every input."""
-        return self._length / np.sqrt(np.maximum(self._count, 1)) / JIGGLE
+        return self._unit * np.sqrt(self._squares / np.maximum(self._count, 1)) / JIGGLE
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Jiggles:
 
 def jiggle(probe: Probe, rng: np.random.Generator, upstream: Collection[int] = ()) -> Jiggles:
     """Moves every floating argument by a few roundoffs. An upstream gradient has no ties."""
-    free, tied = ([Spread(value.shape) for value in probe.values] for _ in range(2))
+    free, tied = ([Spread(value) for value in probe.values] for _ in range(2))
     # In float64 a jiggle is no larger than the function's own rounding, and shows no bend.
     straight = all(operand.dtype != "float64" for operand in probe.operands.values())
     for keep_ties in (False, True) * PAIRS:
