@@ -59,7 +59,7 @@ def right(options):
                 for seed in range(options.seeds):
                     for _, ruling in rulings(op, op.function(framework), framework, dtype, seed):
                         verdicts[str(ruling.judgement.verdict)] += 1
-                        worst = max(worst, ruling.judgement.worst or 0)
+                        worst = max(worst, ruling.worst or 0)
             cells.append(f"{worst:.2f}")
         row(name, *cells, ", ".join(f"{count:,} {word}" for word, count in verdicts.items()))
 
@@ -76,10 +76,10 @@ def faults(options):
                 fn = op.function(framework, fault, planted_gain(dtype, seed // 2))
                 wanted = "forward" if fault == "forward" else "backward"
                 found = rulings(op, fn, framework, dtype, seed)
-                judgement = next(each.judgement for check, each in found if check == wanted)
+                ruling = next(each for check, each in found if check == wanted)
                 found.close()
-                caught.append(judgement.verdict == "mismatch")
-                least[column] = min(least.get(column, np.inf), judgement.worst)
+                caught.append(ruling.judgement.verdict == "mismatch")
+                least[column] = min(least.get(column, np.inf), ruling.worst)
         row(name, *(f"{each:.3g}" for each in least.values()), f"{sum(caught)} of {len(caught)}")
 
 

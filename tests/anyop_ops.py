@@ -39,7 +39,7 @@ class Op:
 
 
 def plant(function, framework, fault, gain):
-    """ "forward" and "backward" scale that pass alone; "element" zeroes one of the first gradient."""
+    """Scales the pass that `fault` names, or zeroes one "element" of the first gradient."""
     scale = lambda array: array * gain  # noqa: E731
     keep = lambda array: array  # noqa: E731
     if fault == "forward":

@@ -29,8 +29,9 @@ def failure(*arguments, framework="torch", **options):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("only", [None, torch.float16])
-def test_the_input_on_which_chainer_raised_a_false_alarm(only):
+# Differences in float16 itself resolve about 2% on twelve elements, and in float64 about 0.5%.
+@pytest.mark.parametrize(("only", "gain"), [(None, 1.02), (torch.float16, 1.05)])
+def test_the_input_on_which_chainer_raised_a_false_alarm(only, gain):
     numeric, backward = CHAINER["gradient_numeric"], CHAINER["gradient_backward"]
     assert abs(numeric - backward) > CHAINER["atol"] + CHAINER["rtol"] * abs(backward)
     x, grads = (
@@ -39,7 +40,7 @@ def test_the_input_on_which_chainer_raised_a_false_alarm(only):
     )
     for k, *arrays in [(CHAINER["k"], x, grads), *map(like_chainer, range(25))]:
         assert check_backward(tril_triu(k, 1.0, only), arrays[:1], arrays[1], framework="torch").ok
-        assert "mismatch" in failure(tril_triu(k, 1.02, only), arrays[:1], arrays[1])
+        assert "mismatch" in failure(tril_triu(k, gain, only), arrays[:1], arrays[1])
 
 
 def test_the_dump_has_chainers_labels_in_order():

@@ -218,6 +218,13 @@ def test_each_of_mixed_dtypes_is_held_to_its_own_precision():
     assert [each.check for each in result.findings] == ["forward", "backward"]
 
 
+def test_a_bias_of_zeros_does_not_hide_small_outputs():
+    inputs = [normal(30, scale=1e-3), np.zeros(30, np.float32)]
+    passes(compare(torch.add, np.add, inputs, framework="torch"))
+    result = compare(lambda x, b: x * 1.001 + b, np.add, inputs, framework="torch", wrt=[])
+    assert symptoms(result) == [("mismatch", "forward", "value")]
+
+
 def test_wrt_chooses_the_gradients():
     inputs, fn = [normal(9), 2.0, normal(9, seed=1)], lambda a, k, b: a * k * b.detach()
     reference = lambda a, k, b: a * k * b  # noqa: E731

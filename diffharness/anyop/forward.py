@@ -11,7 +11,7 @@ from ..dtypes import Array
 from ..judge import Judgement
 from ..records import Verdict
 from . import elements
-from .estimate import INTERMEDIATES, LIBRARY, Estimate, survey_forward
+from .estimate import LIBRARY, Estimate, survey_forward
 from .function import is_float
 from .oracle import Oracle
 from .probe import coarsest, finite, roundoff
@@ -45,10 +45,15 @@ class Forward:
         """The error of one of the oracle's own evaluations, for a sum over many of them."""
         response, estimate = self.survey.responses[number], self._estimates[number]
         share = roundoff(self.oracle.dtype) / roundoff(coarsest(response.working, estimate.dtype))
-        # A half type's arithmetic is float32, so its results are good to a rounding or two.
-        roundings = INTERMEDIATES / 2 if self.oracle.dtype in dtypes.HALVES else LIBRARY / 2
-        roundings += 0 if self.oracle.dtype in dtypes.HALVES else response.growth
-        return share * (roundings * estimate.level + estimate.parts["cancellation"])
+        roundings = LIBRARY / 2 + response.growth
+        if self.oracle.dtype in dtypes.HALVES:
+            # Its arithmetic is float32, and one rounding has a third of the level as its usual
+            # size: this is six times that. Anything more shows in the stencil's roughness.
+            roundings = 2.0
+        noise = share * (roundings * estimate.level + estimate.parts["cancellation"])
+        # A zero that no input reaches is not rounded.
+        unreached = (response.value == 0) & (response.free.reach == 0) & (response.cancelled == 0)
+        return np.where(unreached, 0.0, noise)
 
     def judge(self, outputs: Sequence[Array]) -> Ruling:
         sightings = {

@@ -71,7 +71,7 @@ class Report:
                     finding=key,
                     known=None,
                     axes=case.axes,
-                    worst=_finite(judgement.worst),
+                    worst=_finite(trial.ruling.worst),
                     detail=trial.detail[:_MAX_DETAIL],
                     dump=folder,
                     error=_finite(judgement.relative_error) if key else None,

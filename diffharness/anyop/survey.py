@@ -88,6 +88,8 @@ def _jiggle(
             draws = signs(rng, operand.values.shape) * (operand.values != 0)
         else:
             draws = operand.tied_signs(rng) if keep_ties else signs(rng, operand.values.shape)
+        if not operand.values.any():  # zeros have no rounding, and move only to show a kink
+            draws = draws * 2.0**-12
         steps[index] = JIGGLE * roundoff(operand.dtype) * operand.unit * draws
     return steps
 

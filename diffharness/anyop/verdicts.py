@@ -32,8 +32,8 @@ class Sighting:
 @dataclass(frozen=True)
 class Ruling:
     judgement: Judgement
-    #: The smallest error of scale that would have failed, in the result where that is largest.
-    resolution: float | None = None
+    #: The largest error over its bound in any test, shown or not.
+    worst: float | None = None
     #: Whether the fault is the reference's.
     against_reference: bool = False
     #: The failed directions, by the number of their input.
@@ -80,8 +80,9 @@ class ReferenceFault(Exception):
 def rule(sightings: Mapping[str, Sequence[Sighting]], remark: str = "") -> Ruling:
     """The verdict on all the results of one call, from the tests of each."""
     every = [each for tests in sightings.values() for each in tests]
+    worst = max((each.evidence.comparison.worst for each in every), default=None)
     if failed := [each for each in every if not each.evidence.comparison.ok]:
-        return _failure([each for each in failed if not each.excuse] or failed)
+        return _failure([each for each in failed if not each.excuse] or failed, worst)
     evidence = [each.evidence for each in every]
     finest = {
         name: min((each.resolution for each in tests), default=math.inf)
@@ -91,14 +92,14 @@ def rule(sightings: Mapping[str, Sequence[Sighting]], remark: str = "") -> Rulin
     seen = [resolution for name, resolution in finest.items() if name not in blind]
     if blind and not seen:
         reason = "zeros would pass" if min(finest.values()) >= 1 else "the bound swamps the values"
-        return Ruling(Judgement(Verdict.INCONCLUSIVE, reason + remark, evidence=evidence))
+        return Ruling(Judgement(Verdict.INCONCLUSIVE, reason + remark, evidence=evidence), worst)
     resolution = max(seen, default=0.0)
     detail = f"would have seen a relative error of {resolution:.2g}" if resolution else "is exact"
     detail += f", but nothing in {', '.join(blind)}" if blind else ""
-    return Ruling(Judgement(Verdict.PASS, detail + remark, evidence=evidence), resolution)
+    return Ruling(Judgement(Verdict.PASS, detail + remark, evidence=evidence), worst)
 
 
-def _failure(failed: Sequence[Sighting]) -> Ruling:
+def _failure(failed: Sequence[Sighting], worst: float | None) -> Ruling:
     """Shows one test of each result: of its elements if that failed, and else the worst."""
     ranked = sorted(failed, key=lambda s: (s.direction is not None, -s.evidence.comparison.worst))
     shown: dict[str, Sighting] = {}
@@ -113,7 +114,7 @@ def _failure(failed: Sequence[Sighting]) -> Ruling:
     pairs = (each.direction for each in shown.values() if each.direction)
     directions = {number: direction for number, direction in pairs if number is not None}
     judgement = Judgement(verdict, _summary(first), symptom, cause, evidence)
-    return Ruling(judgement, directions=directions)
+    return Ruling(judgement, worst, directions=directions)
 
 
 def _summary(sighting: Sighting) -> str:
