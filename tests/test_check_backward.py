@@ -103,6 +103,12 @@ def test_a_piecewise_constant_function_has_a_zero_gradient():
     assert "mismatch" in failure(lambda x: x + (x.floor() - x).detach(), [X])
 
 
+@pytest.mark.parametrize("dtype", dtypes.FLOATS)
+def test_a_missing_gradient_fails_however_small_the_right_one_is(dtype):
+    x = np.linspace(1, 2, 4096).astype(dtypes.by_name(dtype))
+    assert "all is zero" in failure(lambda x: x.detach().mean(), [x])
+
+
 def test_a_nan_gradient_fails_only_where_the_function_is_smooth():
     text = failure(lambda x: torch.where(x > 0, x.sqrt(), 0), [X])
     assert "/backward/nan" in text

@@ -206,7 +206,7 @@ class AgainstDifferences:
         return projection, self._find_element(step, got)
 
     def _find_element(self, step: Array, got: Array) -> str | None:
-        places, found = np.flatnonzero(step), None
+        places = np.flatnonzero(step)
         for _ in range(_HALVINGS):
             halves = []
             for half in np.array_split(places, min(2, places.size)):

@@ -170,7 +170,9 @@ def survey_forward(probe: Probe, in_float64: bool, rng: np.random.Generator) -> 
     return Survey(responses, jiggles.straight)
 
 
-def survey_backward(probe: Probe, count: int, forward: Survey, rng: np.random.Generator) -> Survey:
+def survey_backward(
+    probe: Probe, count: int, forward: Survey, rng: np.random.Generator, *, is_reference: bool
+) -> Survey:
     """Of a function of `count` inputs and then the upstream gradients."""
     inputs = [index for index in probe.operands if index < count]
     upstream = [index for index in probe.operands if index >= count]
@@ -185,8 +187,10 @@ def survey_backward(probe: Probe, count: int, forward: Survey, rng: np.random.Ge
     cancelled = []
     for peak, value in zip(survey.tails(probe, inputs), probe.values, strict=True):
         size = np.minimum(16 * peak, np.clip(peak, limit, 64 * limit))
-        # So it does where the output depends on an input in two ways that cancel.
-        cancelled.append(np.maximum(size, 4 * limit * (np.abs(value) <= nothing).all()))
+        # So it does where the output depends on an input in two ways that cancel. Only a
+        # reference can say so: zeros from the function under test may be its fault.
+        vanishes = is_reference and bool((np.abs(value) <= nothing).all())
+        cancelled.append(np.maximum(size, 4 * limit * vanishes))
 
     measured = zip(probe.values, jiggles.free, jiggles.tied, cancelled, growths, strict=True)
     stepped = survey.steps_only(probe, jiggles, rng, upstream)

@@ -277,4 +277,7 @@ class Examination:
             operands[index] = Operand.of(grad, coarsest(grad.dtype.name, forward.oracle.dtype))
         probe = Probe(subject.backward, [*inputs, *upstream], operands)
         oracle.hold_refused(probe, list(forward.oracle.probe.operands))
-        return survey_backward(probe, len(inputs), forward.survey, self._rng)
+        is_reference = subject is not self._subject
+        return survey_backward(
+            probe, len(inputs), forward.survey, self._rng, is_reference=is_reference
+        )

@@ -150,7 +150,7 @@ class Report:
             dump=words,
             repro=script,
             folder=path,
-            summary=exhibit.summary(case),
+            summary=_summary(case),
         )
 
     def _notes(self) -> Iterator[str]:
@@ -165,6 +165,11 @@ class Report:
             elif verdict == Verdict.UNSUPPORTED:
                 refused[trial.memory] = detail.partition("\n")[0][:200]
         yield from (f"Not checked: {detail}" for detail in refused.values())
+
+
+def _summary(case: Case) -> list[str]:
+    """The upstream gradients are left to the dump: they are seldom what matters."""
+    return exhibit.summary(case.up_to("forward"))
 
 
 def _arrays(trial: Trial, case: Case) -> bytes:
@@ -194,7 +199,7 @@ def _exhibit(trial: Trial, case: Case, key: str) -> dict[str, Any]:
         "clues": [],
         "unsteady": False,
         "fresh_worker": "",
-        "call": exhibit.summary(case),
+        "call": _summary(case),
         "detail": trial.detail,
         "log": judgement.log,
         "arrays": dump.ARRAYS,
