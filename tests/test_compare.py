@@ -327,6 +327,11 @@ def test_a_reference_in_float32_limits_the_check_and_says_so(reference):
     assert not compare(op.function("torch", "backward", 1.05), reference, [x], framework="torch").ok
 
 
+def test_a_running_sum_of_equal_terms_passes():
+    x = np.full(20_000, 0.1, np.float32)
+    passes(compare(np.cumsum, np.cumsum, [x], framework="numpy", wrt=[]))
+
+
 def test_a_long_running_sum_in_bfloat16_is_imprecise_and_a_gain_is_not():
     x = normal(64, 2048, dtype="bfloat16")
 

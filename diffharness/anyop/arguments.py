@@ -32,8 +32,7 @@ def subject_of(
                 f"{name} is a {type(given).__name__}, which cannot be called. "
                 "Give the function itself, not its result."
             )
-    registry.check_framework(framework)
-    bridge = registry.framework(framework)
+    bridge = registry.framework(str(framework))
     if device not in bridge.devices():
         raise UnknownName(f"{framework} device", device, bridge.devices())
     _check_list("inputs", inputs)

@@ -207,7 +207,9 @@ def _working(probe: Probe) -> str:
 
 def _growth(probe: Probe, terms: float) -> float:
     """Roundings of random terms add up as sqrt(n); those of equal terms all go the same way."""
-    kinds = [
-        each.group_sizes.size for each in probe.operands.values() if each.values.size >= terms / 2
-    ]
-    return max(math.sqrt(terms), terms / 8 / min(kinds, default=math.inf))
+    large = [each for each in probe.operands.values() if each.values.size >= terms / 2]
+    if not large:
+        return math.sqrt(terms)
+    # The count is a rough mean. Under a root that does no harm, but here it must not be too low.
+    most = min(4 * terms, max(each.values.size for each in large))
+    return max(math.sqrt(terms), most / 4 / max(each.group_sizes.size for each in large))
