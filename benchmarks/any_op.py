@@ -72,8 +72,8 @@ def faults(options):
         plans = [(d, d, fault) for d in dtypes.FLOATS for fault in ("forward", "backward")]
         for column, dtype, fault in [*plans, ("element", "float32", "element")]:
             for seed in range(options.seeds):
-                framework = list(OTHER)[seed // 4 % 2]
-                fn = op.function(framework, fault, planted_gain(dtype, seed // 2))
+                framework = list(OTHER)[seed // 2 % 2]
+                fn = op.function(framework, fault, planted_gain(dtype, seed // 2 + seed // 4))
                 wanted = "forward" if fault == "forward" else "backward"
                 found = rulings(op, fn, framework, dtype, seed)
                 ruling = next(each for check, each in found if check == wanted)
