@@ -196,6 +196,12 @@ def copy_of(run: Path, folder: str) -> dict[str, bytes]:
 def read(path: Path) -> Dump:
     folder = folder_of(path)
     with documents.reading(f"dump {folder}"):
+        if (
+            not (folder / CASE).is_file()
+            and not (folder / _BUFFERS).exists()
+            and (folder / REPRO).is_file()
+        ):
+            raise ValueError(f"it is a dump of compare(), which has no cases. Run its {REPRO}.")
         if not (folder / CASE).is_file():
             raise ValueError(f"there is no {CASE}. Name one of the folders in a run's failures/.")
     with documents.reading(f"dump {folder / _BUFFERS}"):

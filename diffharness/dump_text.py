@@ -81,54 +81,55 @@ def _failure(dump: Dump, case: Case, judgement: Judgement) -> Iterator[str]:
     yield from map(printable, judgement.detail.split("\n"))
     yield "arguments: " + ", ".join(f"{name}={value!r}" for name, value in call.arguments.items())
     for index, (name, value) in enumerate(call.inputs.items()):
-        yield from (f"inputs[{index}]:", *_input(name, value))
+        yield from (f"inputs[{index}]:", *input_lines(name, value))
     for index, grad in enumerate(case.grad_outputs or () if dump.check == "backward" else ()):
-        yield from (f"grad_outputs[{index}]:", *_input("upstream gradient", grad))
+        yield from (f"grad_outputs[{index}]:", *input_lines("upstream gradient", grad))
     for evidence in judgement.evidence:
         if not evidence.comparison.ok:
-            yield from _comparison(evidence, dump)
+            source = "published" if dump.symptom == "figures" else "reference"
+            yield from comparison_lines(evidence, dump.check, source, case.dtype)
     if judgement.log:
         yield from ("", *map(printable, judgement.log.rstrip().split("\n")))
 
 
-def _input(name: str, value: Any) -> Iterator[str]:
+def input_lines(name: str, value: Any) -> Iterator[str]:
     if isinstance(value, list):
         for index, part in enumerate(value):
-            yield from _input(f"{name}[{index}]", part)
+            yield from input_lines(f"{name}[{index}]", part)
         return
     strides = "" if value.flags.c_contiguous else f", strides {value.strides} in bytes"
     yield f"# {name}: {value.dtype.name}, shape {value.shape}{strides}"
-    yield _array(value if value.dtype.name != "bfloat16" else value.astype(np.float32))
+    yield array_text(value if value.dtype.name != "bfloat16" else value.astype(np.float32))
 
 
-def _array(array: Array, digits: int = 8) -> str:
+def array_text(array: Array, digits: int = 8) -> str:
     edge = 3 if array.ndim < 3 else 2
     return np.array2string(
         array, max_line_width=100, precision=digits, threshold=_SHOWN_ELEMENTS, edgeitems=edge
     )
 
 
-def _comparison(evidence: Evidence, dump: Dump) -> Iterator[str]:
+def comparison_lines(evidence: Evidence, check: str, source: str, dtype: str) -> Iterator[str]:
     comparison, got, index = evidence.comparison, evidence.got, worst_index(evidence)
-    noun = "gradients" if dump.check == "backward" else "outputs"
-    source = "published" if dump.symptom == "figures" else "reference"
-    digits = min(8, Precision.of(dump.case.dtype).stored_bits // 3 + 2)
+    noun = "gradients" if check == "backward" else "outputs"
+    digits = min(8, Precision.of(dtype).stored_bits // 3 + 2) if dtype in dtypes.FLOATS else 8
     with np.errstate(all="ignore"):
-        error = np.where(got == comparison.expected, 0, np.abs(got - comparison.expected))
+        same = (got == comparison.expected) | (np.isnan(got) & np.isnan(comparison.expected))
+        error = np.where(same, 0, np.abs(got - comparison.expected))
         relative = np.where(error == 0, 0, error / np.abs(comparison.expected))
     wrong = int(evidence.wrong.sum())
-    yield from (f"{noun} ({source}):", _array(comparison.expected, digits))
-    yield from (f"{noun} ({dump.check}):", _array(dtypes.widen(got), digits))
+    yield from (f"{noun} ({source}):", array_text(dtypes.widen(comparison.expected), digits))
+    yield from (f"{noun} ({check}):", array_text(dtypes.widen(got), digits))
     yield ""
     yield f"Mismatched elements: {wrong} / {got.size} ({100 * wrong / got.size:.3g}%)"
     yield f"Max absolute difference: {error.max():.6g}"
     yield f"Max relative difference: {relative.max():.6g}"
     yield f"worst element of {evidence.name}:"
     yield f"  shape: {comparison.expected.shape} {got.shape}"
-    yield f"  dtype: float64 {dump.case.dtype}"
+    yield f"  dtype: float64 {dtype}"
     yield f"  i: {index}"
     yield f"  {source}[i]: {float(comparison.expected[index])!r}"
-    yield f"  {dump.check}[i]: {float(got[index])!r}"
+    yield f"  {check}[i]: {float(got[index])!r}"
     yield f"  relative error[i]: {relative[index]:.6g}"
     yield f"  absolute error[i]: {error[index]:.6g}"
     yield f"  total tolerance: {comparison.bound[index]:.6g}"

@@ -6,7 +6,6 @@ and `check` are fronts.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,14 +14,12 @@ from .backend import Backend, Earlier
 from .case import Case
 from .judge import Judge, Judgement
 from .known import Divergence, Subject
-from .records import Record, Verdict
+from .records import MAX_DETAIL, Record, Verdict, capped
 
 CHECKS = ("forward", "backward", "rejects")
 
 #: Why a backward that is checked alone showed nothing.
 FORWARD_CRASHED = "the forward call crashed"
-
-_MAX_DETAIL = 500
 
 
 @dataclass(frozen=True)
@@ -58,10 +55,10 @@ class Judged:
             finding=self.finding,
             known=self.known.name if self.known else None,
             axes=self.case.axes,
-            worst=_finite(judgement.worst),
-            detail=judgement.detail[:_MAX_DETAIL],
+            worst=capped(judgement.worst),
+            detail=judgement.detail[:MAX_DETAIL],
             dump=dump,
-            error=_finite(judgement.relative_error) if self.finding else None,
+            error=capped(judgement.relative_error) if self.finding else None,
         )
 
 
@@ -159,7 +156,3 @@ def places(backends: Sequence[Backend], devices: Sequence[str]) -> Iterator[tupl
 
 def _subject(backend: Backend, device: str) -> Subject:
     return Subject(backend.adapter, next(iter(backend.versions.values()), ""), device)
-
-
-def _finite(value: float | None) -> float | None:
-    return None if value is None else min(value, sys.float_info.max)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -21,6 +22,13 @@ class Verdict(StrEnum):
 
 FAILURES = (Verdict.MISMATCH, Verdict.ERROR, Verdict.CRASH)
 SHOWED_NOTHING = (Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
+
+MAX_DETAIL = 500
+
+
+def capped(value: float | None) -> float | None:
+    """JSON has no infinity, so the largest float stands for it."""
+    return None if value is None else min(value, sys.float_info.max)
 
 
 @dataclass(frozen=True)

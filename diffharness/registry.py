@@ -66,6 +66,7 @@ def adapter(name: str) -> AdapterSpec:
     return adapters()[name]
 
 
+@functools.cache
 def framework_names() -> list[str]:
     return sorted(metadata.entry_points(group="diffharness.frameworks").names)
 

@@ -71,12 +71,14 @@ def replay(run: SavedRun, folder: str | None) -> str | None:
     """The command, if there is anything for it to read."""
     if folder is None:
         return None
-    try:
-        with reading(folder):
-            file_of(run, folder, dump.CASE)
-    except DamagedFile:
-        return None
-    return f"diffharness replay {quoted(run.path / folder)}"
+    for name, command in (
+        (dump.CASE, f"diffharness replay {quoted(run.path / folder)}"),
+        (dump.REPRO, f"python {quoted(run.path / folder / dump.REPRO)}"),  # all that `compare` has
+    ):
+        with contextlib.suppress(DamagedFile), reading(folder):
+            file_of(run, folder, name)
+            return command
+    return None
 
 
 def exhibit(run: SavedRun, folder: str) -> Exhibit | None:

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from .. import dump
 from ..adapter import Call
 from ..case import Case
-from ..judge import worst_index
 from ..outdir import OutDir
-from ..records import SHOWED_NOTHING, Record, Verdict
+from ..records import MAX_DETAIL, SHOWED_NOTHING, Record, Verdict, capped
 from ..result import Finding, Result
 from ..results import SavedRun, Share, Writer
 from ..settings import Settings
@@ -26,8 +23,6 @@ from .examination import AS_GIVEN, Trial
 from .function import is_float
 from .probe import coarsest
 from .repro import Invocation
-
-_MAX_DETAIL = 500
 
 
 class Report:
@@ -71,10 +66,10 @@ class Report:
                     finding=key,
                     known=None,
                     axes=case.axes,
-                    worst=_finite(trial.ruling.worst),
-                    detail=trial.detail[:_MAX_DETAIL],
+                    worst=capped(trial.ruling.worst),
+                    detail=trial.detail[:MAX_DETAIL],
                     dump=folder,
-                    error=_finite(judgement.relative_error) if key else None,
+                    error=capped(judgement.relative_error) if key else None,
                 )
             )
 
@@ -126,11 +121,12 @@ class Report:
             script = invocation.script(given.subject, given.arrays, self._seed)
         words = text.render(trial, case, key, self._seed, path / dump.REPRO if path else None)
         if path:
+            shown = exhibit.plain(key, case.up_to("forward"), judgement)
             files = {
                 dump.TEXT: words.encode(errors="backslashreplace"),
                 dump.REPRO: script.encode(errors="backslashreplace"),
                 dump.ARRAYS: _arrays(trial, case),
-                dump.EXHIBIT: dump.json_bytes(_exhibit(trial, case, key)),
+                dump.EXHIBIT: dump.json_bytes(shown | {"detail": trial.detail}),
             }
             for name, data in files.items():
                 self._shelf.write(f"{folder}/{name}", data)
@@ -176,39 +172,3 @@ def _arrays(trial: Trial, case: Case) -> bytes:
     more = {f"directions_{n}": direction for n, direction in trial.ruling.directions.items()}
     call = dataclasses.replace(case.call, inputs={**case.call.inputs, **more})
     return dump.plain_arrays(dataclasses.replace(case, call=call), trial.ruling.judgement)
-
-
-def _exhibit(trial: Trial, case: Case, key: str) -> dict[str, Any]:
-    """Nothing is shrunk or drawn, since nothing is known of the op."""
-    judgement, element = trial.ruling.judgement, None
-    if worst := max(judgement.evidence, key=lambda each: each.comparison.worst, default=None):
-        index, comparison = worst_index(worst), worst.comparison
-        figures = {"got": worst.got, "expected": comparison.expected, "bound": comparison.bound}
-        element = {
-            "result": worst.name,
-            "index": list(index),
-            **{name: repr(float(array[index])) for name, array in figures.items()},
-        }
-    return {
-        "format": exhibit.FORMAT,
-        "version": exhibit.FORMAT_VERSION,
-        "finding": key,
-        "case": case.id,
-        "shrunk": False,
-        "out_of_time": False,
-        "clues": [],
-        "unsteady": False,
-        "fresh_worker": "",
-        "call": _summary(case),
-        "detail": trial.detail,
-        "log": judgement.log,
-        "arrays": dump.ARRAYS,
-        "results": [each.name for each in judgement.evidence],
-        "worst": element,
-        "picture": None,
-        "others": [],
-    }
-
-
-def _finite(value: float | None) -> float | None:
-    return None if value is None else min(value, sys.float_info.max)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +11,6 @@ from ..dtypes import Array
 from ..framework import Function
 from ..study import literals
 from .function import Subject
-
-_IMPORTS = {
-    r"\bbase64\.": "import base64",
-    r"\brunpy\.": "import runpy",
-    r"\bsys\.": "import sys",
-    r"\bzlib\.": "import zlib",
-    r"\b(inf|nan)\b": "from math import inf, nan",
-    r"\bml_dtypes\.": "import ml_dtypes",
-    r"\bnp\.": "import numpy as np",
-}
 
 
 @dataclass(frozen=True)
@@ -54,8 +43,7 @@ class Invocation:
             "sys.exit(not result.ok)",
         ]
         body = "\n".join(lines)
-        imports = [line for pattern, line in _IMPORTS.items() if re.search(pattern, body)]
-        return "\n".join([*imports, "import diffharness", "", body, ""])
+        return "\n".join([*literals.imports(body), "import diffharness", "", body, ""])
 
 
 def _assignment(name: str, array: Array) -> list[str]:

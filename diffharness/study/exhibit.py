@@ -27,31 +27,40 @@ _SPELLED_OUT = 48
 
 
 def document(shown: Judged, reduced: Reduced, peers: Sequence[Any]) -> dict[str, Any]:
-    """Numbers are text, since JSON has no NaN."""
-    case, judgement, small = shown.case.up_to(shown.check), shown.judgement, reduced.smallest
-    worst, op = _worst(judgement), registry.op(case.call.op)
+    case, small = shown.case.up_to(shown.check), reduced.smallest
+    worst, op = _worst(shown.judgement), registry.op(case.call.op)
     picture = None
     if hasattr(op, "picture") and case.invalid is None:
         conventions = shown.backend.conventions(op.name, shown.device)
         picture = op.picture(case.call, conventions, shown.check, worst and worst_index(worst))
-    return {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
-        "finding": shown.finding,
-        "case": case.id,
+    return plain(f"{shown.finding}", case, shown.judgement) | {
         "shrunk": small is not None,
         "out_of_time": small is not None and not small.finished,
         "clues": list(small.clues) if small else [],
         "unsteady": reduced.unsteady,
         "fresh_worker": reduced.fresh,
+        "arrays": dump.SHRUNK_ARRAYS if small else dump.ARRAYS,
+        "picture": picture,
+        "others": list(peers),
+    }
+
+
+def plain(finding: str, case: Case, judgement: Judgement) -> dict[str, Any]:
+    """Of a failure that was neither shrunk nor drawn. Numbers are text, since JSON has no NaN."""
+    worst = _worst(judgement)
+    return {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "finding": finding,
+        "case": case.id,
         "call": summary(case),
         "detail": judgement.detail,
         "log": judgement.log,
-        "arrays": dump.SHRUNK_ARRAYS if small else dump.ARRAYS,
+        "arrays": dump.ARRAYS,
         "results": [each.name for each in judgement.evidence],
         "worst": worst and _element(worst),
-        "picture": picture,
-        "others": list(peers),
+        **{"shrunk": False, "out_of_time": False, "unsteady": False, "fresh_worker": ""},
+        **{"clues": [], "picture": None, "others": []},
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 import textwrap
 import zlib
 from typing import Any
@@ -15,6 +16,22 @@ from ..dtypes import Array
 from ..expect import Claim
 
 _SPELLED_OUT = 200
+
+
+_IMPORTS = {
+    r"\bbase64\.": "import base64",
+    r"\brunpy\.": "import runpy",
+    r"\bsys\.": "import sys",
+    r"\bzlib\.": "import zlib",
+    r"\b(inf|nan)\b": "from math import inf, nan",
+    r"\bml_dtypes\.": "import ml_dtypes",
+    r"\bnp\.": "import numpy as np",
+}
+
+
+def imports(source: str) -> list[str]:
+    """The lines that a script with this source needs before it."""
+    return [line for pattern, line in _IMPORTS.items() if re.search(pattern, source)]
 
 
 def number(value: float, dtype: Any = np.float64) -> str:

@@ -6,7 +6,6 @@ Text from outside enters it only through `repr`, or as an identifier.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,16 +70,6 @@ _DIALECTS = {
     ),
 }
 
-_IMPORTS = {
-    r"\bbase64\.": "import base64",
-    r"\brunpy\.": "import runpy",
-    r"\bsys\.": "import sys",
-    r"\bzlib\.": "import zlib",
-    r"\b(inf|nan)\b": "from math import inf, nan",
-    r"\bml_dtypes\.": "import ml_dtypes",
-    r"\bnp\.": "import numpy as np",
-}
-
 
 def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
     case = shown.case.up_to(shown.check)
@@ -93,8 +82,7 @@ def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
         blocks.append([*lines, *other.inputs(before), *other.call(before)])
     blocks += [list(writer.inputs(case)), list(writer.test(case, shown))]
     body = "\n\n".join("\n".join(block) for block in blocks)
-    imports = [line for pattern, line in _IMPORTS.items() if re.search(pattern, body)]
-    setup = [*imports, *filter(None, [writer.dialect.setup]), *writer.settings(case)]
+    setup = [*literals.imports(body), *filter(None, [writer.dialect.setup]), *writer.settings(case)]
     versions = ", ".join(map(" ".join, shown.backend.versions.items()))
     title = f"{shown.finding} ({versions}). Exits 0 once that is repaired."
     return "\n".join([f"# {title!r}".replace("'", ""), *setup, "", body, ""])

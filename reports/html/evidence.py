@@ -41,8 +41,9 @@ def document(run: SavedRun, folder: str) -> dict[str, Any]:
         if exhibit is None:
             problems.append(f"It has no {dump.EXHIBIT}: it is from release 0.1, or half written.")
     shown = exhibit or dumps.Exhibit()
-    with noting(), dumps.reading(dump.CASE):
-        dumps.file_of(run, folder, dump.CASE)
+    if dumps.replay(run, folder) is None:
+        with noting(), dumps.reading(dump.CASE):
+            dumps.file_of(run, folder, dump.CASE)
     with (
         noting(),
         dumps.reading(shown.arrays),
