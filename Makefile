@@ -18,7 +18,7 @@ nightly: $(INSTALLED)
 		$(if $(SHARD),--shard $(SHARD)) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --diffharness-out build/examples $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal --diffharness-out build/examples $(ARGS)
 
 EXAMPLES := $(filter-out examples/test_%,$(wildcard examples/*.py)) examples/plugin/running_sum
 lint: $(INSTALLED)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 from . import codec, documents, dump, vectors
 from .case import Case
 from .errors import DamagedFile
+from .op import check_names
 from .outdir import OutDir
 from .records import SHOWED_NOTHING, Record
 from .results import SavedRun, Writer, read_records
@@ -30,16 +31,20 @@ NOT_RERUN, NOW_KNOWN = "not re-run", "now known"
 class Baseline:
     """Read whole at once, since the new run may write to the same folder."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, retired: Collection[str] = ()) -> None:
         run = SavedRun.read(path)
         self._header = run.header
-        self._places = {place for (_, place, _), counts in run.cells.items() if counts}
+        places = {*_places(run.header), *run.header.get("baseline", {}).get("missing", [])}
+        check_names("backend of the baseline", retired, sorted({*map(_backend, places)}))
+        self._places = {place for place in places if _backend(place) not in retired}
         #: For each open finding: the files of its dumps, by folder, and the IDs of their cases.
         self._dumps: dict[str, dict[str, dict[str, bytes]]] = defaultdict(dict)
         self._ids: dict[str, list[str]] = defaultdict(list)
         #: The cases to run first, as documents.
         self.replays: dict[str, Any] = {}
         for key, folder, record in _open_findings(run):
+            if key.split("/")[1] in retired:
+                continue
             ids = self._ids[key]
             if folder not in self._dumps[key]:
                 self._dumps[key][folder] = dump.copy_of(path, folder)
@@ -54,13 +59,11 @@ class Baseline:
                 folders.append(out.claim(f"{key}/baseline-{number + 1}", f"baseline of {key}")[0])
                 writer.place(folders[-1], files)
             handed_on[key] = {"replays": self._ids[key], "folders": folders}
-        described = header["backends"].items()
-        places = {f"{label}/{device}" for label, each in described for device in each["devices"]}
         header["baseline"] = {
             "started": self._header["started"],
             "seed": self._header["seed"],
             "versions": list(_changes(self._header, header)),
-            "missing": sorted(self._places - places),
+            "missing": sorted(self._places - _places(header)),
             "open": handed_on,
         }
         label(out, header, final=False)
@@ -129,6 +132,15 @@ def _open_findings(run: SavedRun) -> Iterator[tuple[str, str, Record | None]]:
         for key, each in baseline.get("open", {}).items():
             if baseline["findings"].get(key) == NOT_RERUN and key not in run.findings:
                 yield from ((key, str(folder), None) for folder in each["folders"] or [""])
+
+
+def _places(header: Mapping[str, Any]) -> set[str]:
+    described = header["backends"].items()
+    return {f"{label}/{device}" for label, each in described for device in each["devices"]}
+
+
+def _backend(place: str) -> str:
+    return place.rpartition("/")[0]
 
 
 def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

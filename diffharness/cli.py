@@ -13,6 +13,7 @@ from pathlib import Path
 
 from . import __version__, dump, known_file, listing, merge, options
 from .author import commands
+from .baseline import Baseline
 from .errors import UsageError
 from .replay import replay
 from .results import SavedRun
@@ -53,7 +54,10 @@ def _run(arguments: argparse.Namespace) -> int:
     settings = dataclasses.replace(Settings.of(arguments), shard=shard)
     if arguments.budget is not None:
         check_seconds("budget", arguments.budget)
-    saved, text = run(settings, _jobs(arguments.jobs), arguments.budget, arguments.baseline)
+    if arguments.retire and not arguments.baseline:
+        raise UsageError("--retire takes a backend out of a baseline, so it needs --baseline.")
+    before = arguments.baseline and Baseline(arguments.baseline, arguments.retire or ())
+    saved, text = run(settings, _jobs(arguments.jobs), arguments.budget, before)
     print(text)
     if not saved.header["complete"]:
         return _INTERRUPTED
@@ -107,16 +111,18 @@ def _replay(arguments: argparse.Namespace) -> int:
 
 
 def _accept(arguments: argparse.Namespace) -> int:
-    entry = known_file.draft(dump.read(arguments.dump), arguments.name, arguments.cause)
+    stored = dump.read(arguments.dump)
+    entry = known_file.draft(stored, arguments.name, arguments.cause)
+    user = "`check --known`, or as known=" if stored.function else "`diffharness run --known`"
     if arguments.to is None:
         print(known_file.with_header(entry), end="")
         if not arguments.cause:
-            print("Fill in the cause, then pass the file to `run --known`.", file=sys.stderr)
+            print(f"Fill in the cause, then pass the file to {user}.", file=sys.stderr)
     elif not arguments.cause.strip():
         raise UsageError("--to needs --cause: a known divergence is one that was examined.")
     else:
         known_file.append(arguments.to, entry)
-        print(f"Added to {arguments.to}. Pass it to `diffharness run --known`.")
+        print(f"Added to {arguments.to}. Pass it to {user}.")
     return 0
 
 
@@ -141,6 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-n", dest="jobs", help=f"parallel jobs, or auto (default: up to {_DEFAULT_JOBS})")
     add("--shard", dest="part", metavar="I/N", help="run part I of N, for `report` to merge")
     add("--baseline", type=options.folder, metavar="DIR", help="an earlier run to compare with")
+    add("--retire", action="append", metavar="NAME", help="a backend of the baseline to forget")
 
     text = "write a saved run's reports again, or merge its shards"
     add = command("report", _report, text).add_argument

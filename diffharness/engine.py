@@ -74,15 +74,15 @@ class Engine:
         case: Case,
         backend: Backend,
         device: str,
-        keep: Callable[[Judged], str] | None = None,
+        keep: Callable[[Judged], str | None] | None = None,
         checks: Collection[str] = CHECKS,
     ) -> list[Record]:
-        """One record for each check. `keep` is given each finding, and says where its dump is."""
+        """One record for each check. `keep` is given each, and says where a finding's dump is."""
         earlier, records = backend.earlier, []
         for check, judgement in self.judge(case, backend, device, checks).items():
             entry = self.match(case, backend, device, check, judgement)
             judged = Judged(case, backend, device, check, judgement, entry, earlier)
-            records.append(judged.record(keep(judged) if keep and judged.finding else None))
+            records.append(judged.record(keep(judged) if keep else None))
         return records
 
     def judge(

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from . import wire, worker
@@ -34,6 +34,8 @@ class Returned:
     results: Sequence[Array]
     #: The inputs that the call wrote to.
     changed: Sequence[str]
+    #: The results of those `variants` of the call that gave other ones.
+    variants: Mapping[str, Sequence[Array]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -201,7 +203,7 @@ def _outcome(reply: Mapping[str, Any]) -> Outcome:
         return Crashed(reply["fault"], reply["message"], "")
     if "exception" in reply:
         return Raised(reply["exception"], reply["message"], reply["traceback"])
-    return Returned(reply["results"], reply["changed"])
+    return Returned(reply["results"], reply["changed"], reply["variants"])
 
 
 def _description(reply: Mapping[str, Any]) -> Description:

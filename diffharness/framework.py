@@ -30,6 +30,11 @@ class Framework(Protocol):
     def call(self, function: Function, inputs: Sequence[Any], device: str) -> list[Array]:
         """The results of `function(*inputs)`, which returns one array or a sequence of them."""
 
+    def track(
+        self, function: Function, inputs: Sequence[Any], wrt: Sequence[int], device: str
+    ) -> list[Array]:
+        """The results of the forward half of `pull_back`, which may run other code than `call`."""
+
     def pull_back(
         self,
         function: Function,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, variants
 from .case import Case
 from .dtypes import Array
 from .errors import Unsupported
@@ -63,6 +63,8 @@ class Judgement:
     evidence: Sequence[Evidence] = ()
     #: A traceback, or the last that a crashed worker printed.
     log: str = ""
+    #: The one of `variants` in which alone the call failed.
+    variant: str | None = None
 
     @property
     def worst(self) -> float | None:
@@ -109,6 +111,10 @@ class Judge:
         if judgement.verdict != Verdict.PASS:
             return judgement
         evidence = judgement.evidence
+        for name, results in outcome.variants.items():
+            if (other := self(check, Returned(results, ()))).symptom:
+                detail = f"{variants.WHEN[name, check]}: {other.detail}"
+                return replace(other, detail=detail, variant=name)
         if disagreement := self._against_figures(check, evidence):
             return disagreement
         if reason := self._blindness(check):

@@ -24,7 +24,7 @@ def find(function: Any, scope: Mapping[str, Any]) -> str:
             for part in name.split("."):
                 found = getattr(found, part, None)
             same = found is function or (inspect.isroutine(function) and found == function)
-            if same and (place := of_module(module)):
+            if same and not _runs_on_import(module) and (place := of_module(module)):
                 return f"{place}:{name}"
     return ""
 
@@ -45,6 +45,14 @@ def _guesses(function: Any, scope: Mapping[str, Any]) -> Iterator[tuple[ModuleTy
                 yield module, name
             elif value is owner and owner is not None:
                 yield module, f"{name}.{function.__name__}"
+
+
+def _runs_on_import(module: ModuleType) -> bool:
+    """A script without a main guard, whose import would make the whole check again."""
+    try:
+        return module.__name__ == "__main__" and "__main__" not in inspect.getsource(module)
+    except (OSError, TypeError):
+        return True
 
 
 def of_module(module: ModuleType) -> str:
@@ -91,7 +99,9 @@ def load(location: str) -> Any:
 def source(location: str, alias: str) -> list[str]:
     """Lines of a script that bind it to `alias`."""
     if not location:
-        return [f"{alias} = ...  # Put yours here. It had no name by which to import it."]
+        return [
+            f"{alias} = ...  # Put yours here: it was local, or in a script without a main guard."
+        ]
     place, name = split(location)
     first, dot, rest = name.partition(".")
     lines = []

@@ -44,15 +44,16 @@ def merge(paths: Sequence[Path], out: Path) -> tuple[SavedRun, str]:
     _check_one_run(runs)
     runs.sort(key=lambda run: _shard(run)[0])
     problems, first = _problems(runs), runs[0].header
+    with documents.reading(f"the shards of {runs[0].path}"):  # before anything is written
+        diagnoses, families = _agreed(runs), _families(first)
     with OutDir(out).reserved(), documents.reading(f"the shards of {runs[0].path}"):
-        writer = Writer(Settings(out=out), _families(first), [], {})
+        writer = Writer(Settings(out=out), families, [], {})
         header = writer.header
         header |= {name: value for name, value in first.items() if name not in ("shard", "records")}
         header |= {"complete": False, "shards": _shard(runs[0])[1], "problems": problems}
         for run in runs:
             _copy(run, writer)
             header["known"] = merged(header["known"], run.header["known"])
-        diagnoses = _agreed(runs)
         planned = [run.header.get("planned") for run in runs]
         header["planned"] = None if None in planned or problems else sum(filter(None, planned))
         header["started"] = min(run.header["started"] for run in runs)
@@ -126,7 +127,11 @@ def _copy(run: SavedRun, writer: Writer) -> None:
 
 
 def _place(writer: Writer, name: str, key: str, files: Mapping[str, bytes]) -> str | None:
-    if dump.CASE not in files or dump.TEXT not in files:
+    """A dump that is half written or damaged is left behind, and its records stay."""
+    try:
+        if not isinstance(json.loads(files[dump.CASE]), dict) or dump.TEXT not in files:
+            return None
+    except (KeyError, ValueError):
         return None
     folder, is_ours, _ = writer.out.claim(name, key)
     if is_ours:

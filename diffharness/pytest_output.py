@@ -53,7 +53,8 @@ class Output:
             self.summary, session.exitstatus = str(error), 2
 
     def _close(self, writer: Writer, session: pytest.Session) -> None:
-        complete, out = len(self._done) >= self._planned, self._settings.out
+        complete = len(self._done) >= self._planned and not writer.header.get("problems")
+        out = self._settings.out
         try:
             if self._has_matrix and complete:
                 with contextlib.closing(Lanes(self._settings)) as lanes:

@@ -74,6 +74,8 @@ def run(request: pytest.FixtureRequest) -> None:
         examination.run(device, dtype, [check])
     except UsageError as error:
         problem = f"diffharness: {error}"
+        header = {"problems": [f"{item.nodeid} could not run: {error}"]}
+        item.stash[SHARE] = Share([], header, {}, {}).to_json()
     else:
         item.stash[SHARE], result = examination.share().to_json(), examination.result()
         if not any(verdict not in SHOWED_NOTHING for verdict in result.counts):

@@ -132,7 +132,7 @@ class Writer:
             self.add([replace(each, dump=each.dump and moved[each.dump]) for each in records])
         before = json.dumps(self.header)
         for name, added in share.header.items():
-            self.header[name] = merged(self.header[name], added)
+            self.header[name] = merged(self.header.get(name), added)
         if json.dumps(self.header) != before:
             self.out.write_run(self.header)
 
@@ -185,6 +185,11 @@ def _read_header(path: Path) -> dict[str, Any]:
         for name, kind in _HEADER.items():
             if not isinstance(header[name], kind):
                 raise ValueError(f"{name} is damaged: it is not a {kind.__name__}")
+        for label, each in header["backends"].items():
+            if not isinstance(each["versions"], dict) or not isinstance(each["devices"], list):
+                raise ValueError(f"the backend {label} is damaged")
+        for name in ("baseline", "coverage", "diagnoses"):
+            documents.table_at(header, name)
         index, count = header.get("shard", (1, 1))
         if not 1 <= operator.index(index) <= operator.index(count) <= MAX_SHARDS:
             raise ValueError(f"shard is damaged: there is no shard {index}/{count}")

@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from rich import progress
 from rich.console import Console
@@ -32,14 +31,13 @@ _FIRST_REFRESH = 20.0
 
 
 def run(
-    settings: Settings, jobs: int, budget: float | None, earlier: Path | None = None
+    settings: Settings, jobs: int, budget: float | None, before: Baseline | None = None
 ) -> tuple[SavedRun, str]:
     """Runs to the end, to the budget, or to Ctrl-C; the saved run says whether it is complete.
 
-    With it comes what its reports have for the terminal. `earlier` is the baseline's folder.
+    With it comes what its reports have for the terminal.
     """
     # Whatever can be refused is refused before the last run's results are touched.
-    before = None if earlier is None else Baseline(earlier)
     settings = replace(settings, replays=before.replays if before else {})
     selection = Selection(settings)
     batches = selection.batches(evenly=budget is not None)

@@ -57,7 +57,7 @@ class Settings:
             raise UnknownName("tier", self.tier, TIERS)
         check_seconds("timeout", self.timeout)
         if self.shrink != 0:
-            check_seconds("time to shrink", self.shrink)
+            check_seconds("time to shrink, unless it is 0,", self.shrink)
 
     def wants(self, op: str, dtype: str) -> bool:
         return (not self.ops or op in self.ops) and (not self.dtypes or dtype in self.dtypes)

@@ -73,6 +73,10 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
             results = _checked(adapter.forward(call, device))
         else:
             results = _checked(adapter.backward(call, grad_outputs, device))
+        variants = {}
+        if hasattr(adapter, "variants"):
+            results = [result.copy() for result in results]  # or a later call could change them
+            variants = adapter.variants(call, grad_outputs, device, results)
     except Unsupported as error:  # under that name, for a subclass too
         return {**_raised(error), "exception": Unsupported.__name__}
     except DeviceFault as fault:
@@ -82,7 +86,7 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
             return {"fault": "device-fault", "message": str(error), "fatal": True}
         return _raised(error)
     changed = [name for name, array, before in watched if _state(array) != before]
-    return {"results": results, "changed": changed}
+    return {"results": results, "changed": changed, "variants": variants}
 
 
 def arrays_in(value: Any) -> Iterator[Array]:

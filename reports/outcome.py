@@ -42,7 +42,8 @@ class Outcome:
             # A run also writes its reports as it goes, and states its time only at its end.
             why = "stopped early" if "seconds" in header else "killed or still running"
             if header.get("problems"):
-                why = "a shard is missing or unfinished"
+                is_sharded = header.get("shards") or header.get("shard")
+                why = "a shard is missing or unfinished" if is_sharded else "a test could not run"
             problems.insert(0, "What the run did not reach is unchecked, so this is not a pass.")
             return Outcome(INCOMPLETE, f"{why}, with {failing or 'no finding'} so far", problems)
         if failing or missing:
@@ -51,7 +52,9 @@ class Outcome:
         if run.showed_nothing:
             why = "every check is unsupported or inconclusive" if run.cells else "no check ran"
             return Outcome(NOTHING_SHOWN, why, ["No result was judged, so this is not a pass."])
-        return Outcome(PASSED, _clean(run, entries), problems)
+        shard = header.get("shard")
+        alone = f", in shard {shard[0]} of {shard[1]} alone" if shard and shard[1] > 1 else ""
+        return Outcome(PASSED, _clean(run, entries) + alone, problems)
 
 
 def totals(run: SavedRun) -> Counter[str]:

@@ -28,12 +28,7 @@ class Author:
         self.write(entry.source())
         import author
 
-        is_torch = entry.file == "wrappers.py"
-        given = (
-            {"framework": "torch"}
-            if is_torch
-            else {"framework": "numpy", "backward": author.backward}
-        )
+        given = {"framework": entry.framework, "backward": getattr(author, "backward", None)}
         # More time to shrink than by default, so that the test does not depend on the machine's.
         return diffharness.check(
             entry.op, author.forward, seed=seed, shrink=300, **given, **entry.options

@@ -1,10 +1,12 @@
 """`diffharness.check`: its options, its messages, and what it leaves alone."""
 
 import functools
+import importlib
 import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -57,6 +59,7 @@ def test_a_backward_may_take_its_inputs_first():
         (lambda y: None, "expected a numpy.ndarray as the result, got None"),
         (lambda y: y.tolist(), "got a list that holds a list"),
         (torch.from_numpy, "got a torch.Tensor"),
+        (lambda y: (y,), "expected the array itself"),
         (lambda y: (y, y), "expected 1 result(s), y; got 2"),
         (lambda y: y[..., 0], "y has the shape (1, 1, 1), expected (1, 1, 1, 1)"),
         (lambda y: y.astype("f8"), "y has the dtype float64, expected float32"),
@@ -243,5 +246,31 @@ def test_shrinking_keeps_to_its_time():
 
     sizes = []
     (finding,) = check(counted, shrink=1e-9, select="*-inside-normal").findings
-    assert finding.clues == []
+    assert (finding.clues, "ran out of time" in finding.summary[-1]) == ([], True)
     assert min(sizes) == finding.call.inputs["x"].size > 100
+
+
+def test_the_forward_rule_of_a_custom_vjp_is_judged_too(tmp_path, monkeypatch):
+    source = (Path(__file__).parents[1] / "examples" / "jax_op.py").read_text()
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "ruled.py").write_text(source.replace("(*inputs), inputs", "(*inputs) * 2, inputs"))
+    fn = importlib.import_module("ruled").roi_align
+    (finding,) = check(
+        fn, framework="jax", unsupported="adaptive", select="*-normal-ratio=1", shrink=0
+    ).findings
+    assert finding.detail.startswith("when the call is differentiated: y[")
+    with pytest.raises(AssertionError, match="expected"):
+        exec(finding.repro, {})
+    (tmp_path / "ruled.py").write_text(source)
+    del sys.modules["ruled"]
+    exec(finding.repro, {})
+
+
+def test_a_script_without_a_main_guard_is_not_imported_again(shell):
+    (shell.folder / "script.py").write_text(
+        "import diffharness\n"
+        "def mine(x, rois, **arguments): return x\n"
+        "given = dict(framework='numpy', dtypes='float32', select='*-inside-normal', shrink=0)\n"
+        "print(diffharness.check('roi_align', mine, **given).findings[0].repro)\n"
+    )
+    assert "function = ...  # Put yours here" in shell(module="script")

@@ -182,3 +182,13 @@ def test_identify_hides_no_fault(shell):
     text = identify(shell, FAULTS["batch index ignored"], status=1)
     assert "No options make check pass" in text
     assert "the batch index is ignored" in text
+
+
+def test_a_suite_that_cannot_run_leaves_the_results_incomplete(shell):
+    tests = """
+    test_op = suite("roi_align", mine.forward, backward=False, dtypes="float32")
+    test_typo = suite("roi_align", mine.forward, backward=False, dtypes="float32", select="tiny")
+    """
+    write(shell, RIGHT["roi_align"], tests)
+    outcomes(shell, status=1)
+    assert "test_typo[float32-forward] could not run" in shell("report", shell.out, status=2)

@@ -82,6 +82,11 @@ def test_a_backend_that_is_gone_fails_and_changed_versions_show(shell):
     baseline = header(shell.out)["baseline"]
     assert baseline["missing"] == ["scaled/cpu"]
     assert [(each["owner"], each["before"]) for each in baseline["versions"]] == [("numpy", "1.0")]
+    again = ("run", "--backend=numpy", f"--case={PLAIN}", "--baseline", shell.out)
+    shell(*again, status=1)
+    assert "Did you mean 'scaled'" in shell(*again, "--retire=scale", status=2)
+    shell(*again, "--retire=scaled")
+    shell(*again)
 
 
 def test_three_shards_merged_equal_the_whole_run(shell):
@@ -104,6 +109,8 @@ def test_shards_share_a_baseline(shell):
     for index in "12":
         shell("run", *ALIGN, f"--shard={index}/2", f"--out={index}", "--baseline=old", GAIN="1")
     assert labels(shell.folder / "2") == {KEY: "not re-run"}
+    for path in shell.folder.glob("2/failures/*/case.json"):
+        path.write_text("{")
     shell("report", 1, 2)
     assert labels(shell.out) == {KEY: "fixed"}
 

@@ -34,6 +34,18 @@ class Jax:
         with _placed(inputs, device) as arrays:
             return [np.array(result) for result in _results(function(*arrays))]
 
+    def track(
+        self, function: Function, inputs: Sequence[Any], wrt: Sequence[int], device: str
+    ) -> list[Array]:
+        with _placed(inputs, device) as arrays:
+
+            def of_varied(*varied: Any) -> list[Any]:
+                given = dict(zip(wrt, varied, strict=True))
+                return _results(function(*(given.get(i, a) for i, a in enumerate(arrays))))
+
+            results, _ = jax.vjp(of_varied, *(arrays[index] for index in wrt))
+            return [np.array(result) for result in results]
+
     def pull_back(
         self,
         function: Function,

@@ -27,6 +27,11 @@ class Numpy:
         results = results_of(function(*inputs), (np.ndarray, np.generic), "numpy.ndarray")
         return [np.asarray(result) for result in results]
 
+    def track(
+        self, function: Function, inputs: Sequence[Any], wrt: Sequence[int], device: str
+    ) -> list[Array]:
+        return self.call(function, inputs, device)
+
     def pull_back(
         self,
         function: Function,

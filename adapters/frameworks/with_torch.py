@@ -28,6 +28,15 @@ class Torch:
         with _tensors(device) as tensor:
             return [_to_numpy(result) for result in _results(function(*map(tensor, inputs)))]
 
+    def track(
+        self, function: Function, inputs: Sequence[Any], wrt: Sequence[int], device: str
+    ) -> list[Array]:
+        with torch.inference_mode(False), torch.enable_grad(), _tensors(device) as tensor:
+            tensors = [tensor(each) for each in inputs]
+            for index in wrt:
+                tensors[index].requires_grad_()
+            return [_to_numpy(result) for result in _results(function(*tensors))]
+
     def pull_back(
         self,
         function: Function,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
@@ -80,6 +81,10 @@ def _align(arguments: Collection[str]) -> Iterator[Hypothesis]:
         yield from map(fixed, (False, True))
         cause = "aligned is inverted: the half-pixel shift is applied when it is false"
         yield _as("half-pixel", cause, lambda s: s.given(aligned=not aligned(s)))
+    else:
+        cause = "the half-pixel shift is missing, and boxes are grown to one cell, as if unaligned"
+        grown = _shifted(lambda s: 0.5 + np.maximum(1 - np.diff(s.cells), 0) * [0, 1])
+        yield _as("half-pixel", cause, grown)
     for cause, by in (
         ("is missing", lambda s: 0.5 * aligned(s)),
         ("is applied to unaligned boxes too", lambda s: -0.5 * (not aligned(s))),
@@ -132,6 +137,10 @@ def _cornered(cause: str, rounded: Callable[[Array], Array]) -> Hypothesis:
     return _as("rounding", cause, change)
 
 
+def _moved(step: int, fold: Callable[[Array, int], Array], s: Sketch) -> Sketch:
+    return replace(s, image=fold(s.image + step, len(s.x)))
+
+
 def _boxes() -> Iterator[Hypothesis]:
     yield _as(
         "batch-index",
@@ -143,6 +152,13 @@ def _boxes() -> Iterator[Hypothesis]:
         "the RoIs are taken to be sorted by their batch index",
         lambda s: replace(s, image=np.sort(s.image)),
     )
+    for step in (-1, 1):
+        for how, fold in (("wraps", np.mod), ("stops", lambda i, n: np.clip(i, 0, n - 1))):
+            yield _as(
+                "batch-index",
+                f"the batch index is off by {step:+}, and {how} at the end of the batch",
+                functools.partial(_moved, step, fold),
+            )
     yield _as(
         "xy-order",
         "x and y are swapped: a box is read in the other order of xy and yx",
@@ -188,10 +204,23 @@ def _axes(op: str) -> Iterator[Hypothesis]:
     def relaid(array: Array) -> Array:
         return across(turned(array)) if array.ndim > 1 else array
 
+    def channels_first(array: Array) -> Array:
+        return np.moveaxis(array, -1, 1) if array.ndim > 1 else array
+
+    def by_bin(s: Sketch) -> Sketch:
+        images, channels, *bins = s.x.shape[:4]
+        return replace(s, x=np.moveaxis(s.x.reshape(images, *bins, channels, *s.sides), 3, 1))
+
     if not op.startswith("ps_"):
         cause = "the axes are swapped: output_size is read as width, height"
         yield _as("swapped-axes", cause, lambda s: replace(s, grad=turned(s.grad)))
     else:
+        yield _as(
+            "swapped-axes",
+            "the axes are swapped: the channels are grouped by bin, not by output channel",
+            by_bin,
+            restore=lambda got, check: got if check == "forward" else None,
+        )
         yield _as(
             "swapped-axes",
             "the axes are swapped: the channels of the bins are counted column by column",
@@ -200,6 +229,8 @@ def _axes(op: str) -> Iterator[Hypothesis]:
             ),
             restore=lambda got, check: got if check == "forward" else None,
         )
+    cause = "the axes are swapped: the output has its channels last"
+    yield _as("swapped-axes", cause, lambda s: s, restore=for_outputs(channels_first))
     cause = "the axes are swapped: the bins of the output are transposed"
     yield _as("swapped-axes", cause, lambda s: s, restore=for_outputs(across))
     yield _as(
@@ -217,6 +248,13 @@ def _axes(op: str) -> Iterator[Hypothesis]:
 
 
 def _reduction(op: str) -> Iterator[Hypothesis]:
+    if op == "roi_pool":
+        yield _as(
+            "maximum-start",
+            "the maximum starts from 0, so a bin of negative values gives 0",
+            lambda s: replace(s, x=np.maximum(s.x, 0)),
+            restore=lambda got, check: got if check == "forward" else None,
+        )
     if other := _OTHER_REDUCTION.get(op):
         yield Hypothesis(
             "reduction",

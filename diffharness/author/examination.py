@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import dump, known_file, registry
 from ..backend import Backend
-from ..engine import CHECKS, FORWARD_CRASHED, Engine
+from ..engine import CHECKS, FORWARD_CRASHED, Engine, Judged
 from ..errors import UsageError
 from ..executor import Raised
 from ..matrix import Family
@@ -26,6 +26,7 @@ from .options import Options
 from .plan import REJECTS, Plan
 
 _NO_BACKWARD = "no backward"
+_OUT_OF_TIME = "(Shrinking ran out of time. The option shrink gives it more seconds.)"
 
 #: A crash costs a framework's import, and a hang the whole timeout. After so many in one dtype and
 #: direction, which has failed by then, its other cases are not run.
@@ -51,6 +52,12 @@ class Examination:
         options, backend = self._options, self._backend
         plan = self.plan(device)
         self.families, records = plan.families, []
+        diagnoser = Diagnoser(options.op, backend, device, plan.build, math.inf)
+
+        def keep(judged: Judged) -> str | None:
+            diagnoser.remember(judged)
+            return self._dumper(judged)
+
         crashes: Counter[tuple[str, str]] = Counter()
         for case_id in plan.ids:
             dtype = case_id.split("-")[1]
@@ -63,12 +70,11 @@ class Examination:
             if spent:
                 self._given_up |= {f"{dtype} {check}" for check in set(checks) - set(left)}
             if _may_have(case_id, left):
-                added = self._engine.run(plan.build(case_id), backend, device, self._dumper, left)
+                added = self._engine.run(plan.build(case_id), backend, device, keep, left)
                 crashes.update((dtype, r.check) for r in added if _cost_a_worker(r))
                 records += added
         if only:
             self._refused = {only: self._refused[only]} if only in self._refused else {}
-        diagnoser = Diagnoser(options.op, backend, device, plan.build, math.inf)
         self._diagnoses |= diagnoser.run(records, dumper.unsteady(self._shelf, records))
         dumper.conclude(self._shelf, records, self._diagnoses)
         self.records += records
@@ -161,7 +167,7 @@ class Examination:
             dump=shelf.read(f"{first.dump}/{dump.TEXT}").decode(),
             repro=shelf.read(f"{first.dump}/{dump.REPRO}").decode(),
             folder=shelf.path / first.dump if shelf.path else None,
-            summary=exhibit["call"],
+            summary=[*exhibit["call"], *[_OUT_OF_TIME] * exhibit["out_of_time"]],
         )
 
     def _notes(self) -> Iterator[str]:

@@ -7,21 +7,26 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import location, registry
+from .. import location, registry, wire
 from ..adapter import AdapterSpec, Call, Support
 from ..backend import Backend, Origin
+from ..case import Case
 from ..dtypes import Array
-from ..errors import UsageError
+from ..errors import DeviceFault, InvalidInput, UsageError
 from ..executor import InProcess, Worker
 from ..framework import Function
 from ..op import Op
+from ..variants import INTERLEAVED, TRACKED
 
 #: Several workers share a GPU, of which JAX would take most at the first call.
 _WORKER = AdapterSpec(f"{__name__}:load", environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+
+#: State that outlives a call shows on any input, so so many calls in a row without it are enough.
+_INTERLEAVINGS = 64
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class FunctionAdapter:
         self._claims, self._op = claims, registry.op(claims.op)
         self._framework = registry.framework(framework)
         self._function, self._backward = function, backward
+        self._interleavings = _INTERLEAVINGS
         self._inputs_first = takes_inputs_first(self._op, backward)
         problems = {layout: self._signature_problem(layout) for layout in claims.layouts}
         self._layouts = [layout for layout, problem in problems.items() if not problem]
@@ -74,19 +80,74 @@ class FunctionAdapter:
         return {self._claims.op: {"inputs_first": self._inputs_first}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        function = functools.partial(self._function, **call.arguments)
-        return self._framework.call(function, list(call.inputs.values()), device)
+        return self._framework.call(self._bound(call), list(call.inputs.values()), device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         inputs = list(call.inputs.values())
         if self._backward is None:
-            function = functools.partial(self._function, **call.arguments)
-            names = list(call.inputs)
-            wrt = [names.index(name.removeprefix("grad_")) for name in self._op.gradient_names]
-            return self._framework.pull_back(function, inputs, wrt, grad_outputs, device)
+            wrt = self._wrt(call)
+            return self._framework.pull_back(self._bound(call), inputs, wrt, grad_outputs, device)
         given = [*inputs, *grad_outputs] if self._inputs_first else [*grad_outputs, *inputs]
-        backward = functools.partial(self._backward, **call.arguments)
+        backward = _bare(self._backward, call, len(self._op.gradient_names))
         return self._framework.call(backward, given, device)
+
+    def variants(
+        self, call: Call, grad_outputs: Sequence[Array] | None, device: str, plain: Sequence[Array]
+    ) -> dict[str, Sequence[Array]]:
+        """The results of the call made in other ways, where they are not the `plain` ones."""
+        found = {}
+        for name, make in self._ways(call, grad_outputs, device):
+            try:
+                results = [result.copy() for result in make()]
+            except DeviceFault:
+                raise
+            except Exception:  # the backward check, or the other call's own case, shows that
+                continue
+            if [(r.shape, r.tobytes()) for r in results] != [(r.shape, r.tobytes()) for r in plain]:
+                found[name] = results
+        if INTERLEAVED in found:
+            self._interleavings = _INTERLEAVINGS
+        return dict(found)
+
+    def _ways(
+        self, call: Call, grad_outputs: Sequence[Array] | None, device: str
+    ) -> Iterator[tuple[str, Callable[[], Sequence[Array]]]]:
+        framework, function, wrt = self._framework, self._bound(call), self._wrt(call)
+        inputs = list(call.inputs.values())
+        is_own = self._claims.backward and framework.differentiates and self._backward is None
+        if grad_outputs is None and is_own and wrt:
+            yield TRACKED, lambda: framework.track(function, inputs, wrt, device)
+        if not self._interleavings or not hasattr(self._op, "sibling"):
+            return
+        try:
+            self._op.validate(call)
+        except InvalidInput:
+            return
+        self._interleavings -= 1
+        other = self._op.sibling(Case("", call, self._op.outputs(call)[0].dtype)).call
+        both = [*inputs, *wire.copy(list(other.inputs.values()))]
+
+        def interleaved(*arrays: Any) -> Any:
+            result = function(*arrays[: len(inputs)])
+            function(*arrays[len(inputs) :])
+            return result
+
+        if grad_outputs is None:
+            yield INTERLEAVED, lambda: framework.call(interleaved, both, device)
+            if self._backward is not None:  # which may use what its forward call saved
+                self.forward(call, device)
+        elif is_own:
+            yield (
+                INTERLEAVED,
+                lambda: framework.pull_back(interleaved, both, wrt, grad_outputs, device),
+            )
+
+    def _bound(self, call: Call) -> Function:
+        return _bare(self._function, call, len(self._op.output_names))
+
+    def _wrt(self, call: Call) -> list[int]:
+        names = list(call.inputs)
+        return [names.index(name.removeprefix("grad_")) for name in self._op.gradient_names]
 
     def _signature_problem(self, layout: str) -> str:
         inputs, grads = self._op.layouts[layout], [f"grad_{n}" for n in self._op.output_names]
@@ -108,6 +169,18 @@ class FunctionAdapter:
                     f"Expected {usage(name, self._op, arrays)}; wrap it in a function like that."
                 )
         return ""
+
+
+def _bare(function: Function, call: Call, count: int) -> Function:
+    """With the call's arguments. A single result stands alone, as the op's callers expect."""
+
+    def bound(*arrays: Any) -> Any:
+        result = function(*arrays, **call.arguments)
+        if count == 1 and isinstance(result, tuple) and len(result) == 1:
+            raise TypeError("expected the array itself as the result, got a tuple that holds it")
+        return result
+
+    return bound
 
 
 def usage(name: str, op: Op, arrays: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """Diagnosis: a cause is named only if it explains every failing case of a finding, and
 contradicts no case that passed.
 
-Results are not stored, so the cases are run again. Most hypotheses fall at the first case.
+A run stores no results, so its cases are run again. Most hypotheses fall at the first case.
 """
 
 from __future__ import annotations
@@ -15,10 +15,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import dtypes, known, known_file, registry
+from .. import dtypes, known, known_file, registry, variants
 from ..backend import Backend
 from ..case import Case
 from ..dtypes import Array
+from ..engine import Judged
 from ..errors import InvalidInput
 from ..executor import Returned
 from ..judge import Judge, Judgement
@@ -26,6 +27,7 @@ from ..known import Divergence
 from ..op import Hypothesis
 from ..precision import Precision
 from ..records import Record, Verdict
+from ..worker import arrays_in
 from . import hypotheses
 
 #: Symptoms that say what is wrong by themselves.
@@ -57,6 +59,10 @@ UNSTEADY = Diagnosis(
     "state",
     "the result depends on earlier calls or on chance: look for a buffer that is not cleared, "
     "a stale cache, unwritten memory or a race",
+)
+_OUTLIVED = Diagnosis(
+    "shared-state",
+    "calls share their state: a later one overwrites the result, or what the backward needs",
 )
 _ADJOINT = Diagnosis(
     "adjoint", "the backward is not the adjoint of its own forward, which is right on these inputs"
@@ -92,6 +98,16 @@ class Diagnoser:
         #: What was named for another finding needs no proof of its own in values that say little.
         self._named: list[Hypothesis] = []
 
+    def remember(self, judged: Judged) -> None:
+        """Saves running a small case again."""
+        if (
+            evidence := judged.judgement.evidence
+        ) and judged.judgement.variant != variants.INTERLEAVED:
+            results = [each.got for each in evidence]
+            self._keep(
+                judged.case.id, judged.check, _Seen(judged.case.up_to(judged.check), results)
+            )
+
     def run(self, records: Iterable[Record], unsteady: Collection[str]) -> dict[str, Diagnosis]:
         """The cause of each finding that is not known, where one can be named."""
         failing: dict[str, list[Record]] = defaultdict(list)
@@ -117,6 +133,9 @@ class Diagnoser:
             returned = any(r.verdict in (Verdict.PASS, Verdict.MISMATCH) for r in cell)
             is_missing = first.check == "backward" and not returned
             return _MISSING if is_missing and self._forward_is_right(first) else None
+        when = variants.WHEN.get((variants.INTERLEAVED, first.check))
+        if when and all(record.detail.startswith(when) for record in failing):
+            return _OUTLIVED
         if first.verdict == Verdict.CRASH or first.symptom in _WITHOUT_VALUES:
             return None
         with np.errstate(all="ignore"):
@@ -166,6 +185,10 @@ class Diagnoser:
             seen = self._see(record)
             try:
                 if (case := hypothesis.rewrite(seen.case)) is None:
+                    continue
+                if _changes_nothing(hypothesis, seen, case, record.check):
+                    if record.finding:
+                        return False
                     continue
                 judgement = self._judge(_Seen(case, seen.results), record.check, hypothesis)
             except InvalidInput:
@@ -259,17 +282,39 @@ class Diagnoser:
         seen = {record.check: _Seen(case, None)}
         for check, outcome in self._backend.run(case, self._device).items():
             if isinstance(outcome, Returned):
-                seen[check] = _Seen(case.up_to(check), list(map(dtypes.widen, outcome.results)))
-        if case.bytes <= _KEPT_BYTES:
-            self._seen.update({(record.case, check): each for check, each in seen.items()})
-            for key in list(self._seen)[:-_KEPT_RESULTS]:
-                del self._seen[key]
+                results = outcome.variants.get(variants.TRACKED, outcome.results)
+                seen[check] = _Seen(case.up_to(check), list(map(dtypes.widen, results)))
+        for check, each in seen.items():
+            self._keep(record.case, check, each)
         return seen[record.check]
+
+    def _keep(self, case_id: str, check: str, seen: _Seen) -> None:
+        if seen.case.bytes <= _KEPT_BYTES:
+            self._seen[case_id, check] = seen
+            if len(self._seen) > _KEPT_RESULTS:
+                del self._seen[next(iter(self._seen))]
 
 
 @functools.cache
 def _modelled() -> list[Divergence]:
     return [entry for entry in known_file.load() if entry.model]
+
+
+def _changes_nothing(hypothesis: Hypothesis, seen: _Seen, case: Case, check: str) -> bool:
+    """Then the case's own verdict is the hypothesis's."""
+
+    def arrays(each: Case) -> list[Array]:
+        return [a for v in [*each.call.inputs.values(), each.grad_outputs] for a in arrays_in(v)]
+
+    old, new = seen.case, case
+    return (
+        not hypothesis.conventions
+        and hypothesis.slack == 1
+        and (old.call.op, old.dtype, old.call.arguments)
+        == (new.call.op, new.dtype, new.call.arguments)
+        and all(hypothesis.restore(got, check) is got for got in seen.results or ())
+        and all(np.array_equal(*pair) for pair in zip(arrays(old), arrays(new), strict=True))
+    )
 
 
 def _clearest(record: Record) -> tuple[bool, bool, str | None]:

@@ -35,8 +35,10 @@ class Dumper:
         #: The dumps that this process made, by their folders.
         self.dumps: dict[str, Dump] = {}
 
-    def __call__(self, found: Judged) -> str:
+    def __call__(self, found: Judged) -> str | None:
         """The folder of the dump that stands for this failure, which is the first of its kind."""
+        if found.finding is None:
+            return None
         key = f"{found.finding}/{found.known.name}" if found.known else f"{found.finding}"
         name = f"{key}/{found.case.axes.get('family', 'case')}" if self._by_family else key
         if name not in self._folders:

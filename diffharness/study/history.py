@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import dtypes, registry, strides
+from .. import dtypes, registry, strides, variants
 from ..backend import Backend, Earlier
 from ..case import Case
 from ..engine import Engine, Judged
@@ -23,6 +23,8 @@ from .shrink import Smallest, shrink
 
 CLUE = "only after an earlier call"
 STEADY = "fails the same way"
+
+_WRONG_VALUES = {"value", "half-arithmetic", "bin-edge", "sample-count"}
 
 #: The calls to make before a case.
 Prime = Callable[[Case], Sequence[Earlier]]
@@ -67,9 +69,13 @@ class _Study:
         # Each trial of a hang would take the whole timeout; figures belong to their one input.
         if not self._seconds or judgement.symptom in ("timeout", "figures"):
             return None
-        return shrink(
+        smallest = shrink(
             self._case, judgement, lambda case: self._try(backend, case, prime(case)), self._seconds
         )
+        if judgement.variant is None:
+            return smallest
+        clue = f"only {variants.WHEN[judgement.variant, self._found.check]}"
+        return replace(smallest, clues=[clue, *smallest.clues])
 
     def in_workers(self) -> Reduced:
         with self._fresh() as fresh:
@@ -122,7 +128,10 @@ class _Study:
         for before in earlier:
             backend.run(*before)
         judgement = self._engine.judge(case, backend, device, [check])[check]
-        same = judgement.symptom == self._found.judgement.symptom
+        first = self._found.judgement
+        same = (judgement.symptom, judgement.variant) == (first.symptom, first.variant)
+        # Whether stale values make an error large or small is luck.
+        same |= bool(earlier) and {judgement.symptom, first.symptom} <= _WRONG_VALUES
         return judgement, same and not self._engine.match(case, backend, device, check, judgement)
 
     def _sibling(self, case: Case) -> Sequence[Earlier]:
@@ -138,7 +147,8 @@ class _Study:
 
 
 def _with_clue(smallest: Smallest) -> Smallest:
-    return replace(smallest, clues=[CLUE, *smallest.clues])
+    """What else seemed to be needed may have been the luck of an earlier trial."""
+    return replace(smallest, clues=[CLUE])
 
 
 def _differ(first: Judgement, second: Judgement) -> bool:

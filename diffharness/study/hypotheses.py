@@ -51,7 +51,10 @@ def loosest(case: Case) -> Iterator[Hypothesis]:
     """One that admits any small error, and so needs the errors to be everywhere."""
     if case.dtype == "float64":
         slack = 2.0 ** (Precision.of("float64").bits - Precision.of("float32").bits)
-        cause = "precision is lost: the errors are those of float32, in some step of a float64 call"
+        cause = (
+            "precision is lost: the float64 results are only about as exact as float32's. "
+            "Look for a step or a constant in float32, or for an epsilon"
+        )
         yield Hypothesis("precision", cause, slack=slack)
         rounded = functools.partial(_rounded, "float32")
         others = list(case.call.inputs)[1:]  # such as coordinates, which may then cross a jump

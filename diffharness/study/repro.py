@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, location, registry, strides
+from .. import codec, location, registry, strides, variants
 from ..backend import Earlier, Origin
 from ..case import Case
 from ..dtypes import Array
@@ -37,6 +37,7 @@ class _Dialect:
     strided: str
     to_numpy: str
     gradient: str = ""
+    tracked: str = ""
 
 
 _NUMPY = _Dialect(
@@ -57,6 +58,7 @@ _DIALECTS = {
         to_numpy="{}.detach().double().cpu().numpy().copy()",
         gradient="{x}.requires_grad_()\ny = {call}\n"
         "({result},) = torch.autograd.grad(y, {x}, {grads}, materialize_grads=True)",
+        tracked="{x}.requires_grad_()\n{y} = {call}",
     ),
     "jax": _Dialect(
         setup="import jax\nimport jax.numpy as jnp",
@@ -67,6 +69,7 @@ _DIALECTS = {
         to_numpy="np.array({}, np.float64)",
         gradient="y, pull_back = jax.vjp(lambda {x}: {call}, {x})\n"
         "({result},) = pull_back({grads}.astype(y.dtype))",
+        tracked="({y}), _ = jax.vjp(lambda {x}: {call}, {x})",
     ),
 }
 
@@ -121,7 +124,7 @@ class _Writer:
         pairs = (f"{name}={literals.scalar(value)}" for name, value in case.call.arguments.items())
         yield f"arguments = dict({', '.join(pairs)})"
 
-    def call(self, case: Case) -> Iterator[str]:
+    def call(self, case: Case, function: str = "function") -> Iterator[str]:
         """Leaves each result under its name."""
         op, names, grads = registry.op(case.call.op), list(case.call.inputs), _grad_names(case)
         outputs, gradients = ", ".join(op.output_names), ", ".join(op.gradient_names)
@@ -133,7 +136,7 @@ class _Writer:
                 upstream = ", ".join(grads)
                 yield f"[{gradients}] = adapter.backward(call, [{upstream}], {self._device!r})"
             return
-        forward = f"function({', '.join(names)}, **arguments)"
+        forward = f"{function}({', '.join(names)}, **arguments)"
         if grads and self._origin.backward is None:
             fields = {"x": names[0], "call": forward, "grads": grads[0], "result": gradients}
             yield self.dialect.gradient.format(**fields)
@@ -155,6 +158,9 @@ class _Writer:
             watched = [*case.call.inputs, *_grad_names(case)]
             yield f"before = {self._copies(case, watched)}"
         yield from self.call(case)
+        if judgement.variant:
+            yield from ("", f"# It fails only {variants.WHEN[judgement.variant, shown.check]}.")
+            yield from self._variant(case, judgement.variant)
         if watched:
             yield f"after = {self._copies(case, watched)}"
             yield "same = [np.array_equal(*pair, equal_nan=True) for pair in zip(before, after)]"
@@ -166,6 +172,22 @@ class _Writer:
         for evidence in judgement.evidence:
             if not evidence.comparison.ok:
                 yield from self._value(evidence)
+
+    def _variant(self, case: Case, variant: str) -> Iterator[str]:
+        op, names = registry.op(case.call.op), list(case.call.inputs)
+        if variant == variants.TRACKED:
+            call = f"function({', '.join(names)}, **arguments)"
+            yield self.dialect.tracked.format(x=names[0], call=call, y=", ".join(op.output_names))
+            return
+        other = getattr(op, "sibling")(case).call.inputs.values()  # noqa: B009
+        arrays = (
+            f"[{', '.join(map(self._array, a))}]" if isinstance(a, list) else self._array(a)
+            for a in other
+        )
+        yield "def interleaved(*inputs, **arguments):"
+        yield "    result = function(*inputs, **arguments)"
+        yield f"    function({', '.join(arrays)}, **arguments)"
+        yield from ("    return result", "", *self.call(case, "interleaved"))
 
     def _copies(self, case: Case, names: Sequence[str]) -> str:
         copy = self.dialect.to_numpy.format("each")

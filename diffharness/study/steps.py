@@ -74,7 +74,9 @@ def values_clue(array: Array) -> str:
     if np.isinf(largest):
         return "only with an infinity in the input"
     if largest > max(100, 2 * values.size) or 0 < largest < 0.01:
-        return f"only with {'large' if largest > 1 else 'tiny'} values (here {largest:.3g})"
+        signed = values.flat[np.abs(values).argmax()]
+        size = ("large" if largest > 1 else "tiny") + " negative" * bool(signed < 0)
+        return f"only with {size} values (here {signed:.3g})"
     return "only with negative values" if (values < 0).any() else ""
 
 

@@ -21,6 +21,10 @@ class Entry:
     setup: tuple = ()
     file: str = "kernels.py"
 
+    @property
+    def framework(self):
+        return "torch" if self.file == "wrappers.py" else "numpy"
+
     def source(self, right=False):
         text = (Path(__file__).parent / self.file).read_text()
         text = text.replace('OP = "roi_align"', f"OP = {self.op!r}")

@@ -92,7 +92,10 @@ EDGES = {
     ),
     "no RoIs raise": align(READ, "    assert rois[:, 0].max() >= 0\n" + READ),
     "a maximum from 0": pool(
-        "cells.max(axis=(1, 2))", "cells.max(axis=(1, 2), initial=0)", clue="negative"
+        "cells.max(axis=(1, 2))",
+        "cells.max(axis=(1, 2), initial=0)",
+        clue="negative",
+        cause="starts from 0",
     ),
     "a maximum of samples from 0": entry(
         "roi_max_align", LARGEST, f"np.maximum({LARGEST}, 0)", clue="negative"
@@ -114,6 +117,7 @@ LAYOUTS = {
     "batch index ignored": align(
         READ, READ.replace("(int)", "(int) * 0"), cause="batch index is ignored"
     ),
+    "batch index from 1": align(READ, READ.replace("(int)", "(int) - 1"), cause="off by -1"),
     "images taken as sorted": align(
         READ, "    return np.sort(rois[:, 0].astype(int)), rois[:, 1:]", cause="sorted", small=False
     ),
@@ -225,6 +229,27 @@ STATE = {
         f"saved.setdefault((x.shape, boxes.shape, x.dtype), {SCALED})",
         cause="earlier calls",
         clue="only after an earlier call",
+    ),
+    "one output buffer for all calls": align(
+        OUTPUT,
+        "    out = saved.setdefault((y.shape, dtype), y.astype(dtype))\n"
+        "    out[...] = y\n    return out",
+        cause="share their state",
+        clue="before the result is read",
+    ),
+    "torch: RoIs kept on the class": align(
+        *("ctx.arguments = arguments", "ctx.arguments, RoiAlign.rois = arguments, rois"),
+        *("x, rois = ctx.saved_tensors", "x, rois = ctx.saved_tensors[0], RoiAlign.rois"),
+        file="wrappers.py",
+        cause="share their state",
+        clue="before the backward",
+    ),
+    "torch: unaligned in training": align(
+        "sampling_ratio, aligned)\n",
+        "sampling_ratio, aligned and not x.requires_grad)\n",
+        file="wrappers.py",
+        cause="half-pixel",
+        clue="when the call is differentiated",
     ),
     "boxes scaled in place": align(
         OUTPUT, "    rois[:, 1:] *= float(spatial_scale)\n" + OUTPUT, clue="spatial_scale"

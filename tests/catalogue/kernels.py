@@ -84,7 +84,7 @@ def align(low, high, bins, side, ratio, aligned):
     steps = (np.arange(bins * count, dtype=kind) + kind(0.5)).reshape(bins, count, 1)
     position = start + steps * (size / kind(max(count, 1)))
     valid = (position >= -1) & (position <= side)
-    distance = np.abs(np.clip(position, 0, side - 1) - np.arange(side, dtype=kind))
+    distance = np.abs(np.minimum(np.maximum(position, 0), side - 1) - np.arange(side, dtype=kind))
     return np.maximum(1 - distance, 0) * valid
 
 
