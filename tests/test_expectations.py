@@ -130,3 +130,18 @@ def test_only_a_value_past_the_largest_may_overflow():
     assert not accepts(bounded(7e4, "float16"), 65504)
     assert not accepts(bounded(6e4, "float16"), np.inf)
     assert not accepts(bounded(1, "float16", bound=1e3), np.nan)
+
+
+def test_a_tie_that_reaches_past_the_rois_in_doubt_does_not_end_the_search():
+    # Scaled, the first two boxes have a corner within a rounding of 4.5 and of 11.5.
+    x = [[3, 1, 1, 2, 1, 1, 2, 4, 3, 2, 4, 2], [4, 1, 2, 2, 1, 2, 4, 1, 4, 4, 1, 2]]
+    rois = [[0, 7.5, 0, 11, 1], [0, 3, 0, 19.166666, 1], [0, 0, 0, 20, 1]]
+    grad = np.arange(1, 19).reshape(3, 1, 3, 2)
+    case = make("roi_pool", x, rois, (3, 2), grad=grad, spatial_scale=0.6)
+    expectation = backward(case, rounding="half_even")
+    right = np.array(
+        [[13, 0, 0, 0, 1, 0, 0, 70, 0, 0, 0, 0], [32, 0, 0, 0, 0, 8, 35, 0, 12, 0, 0, 0]]
+    )
+    assert accepts(expectation, right)
+    right[0, 0] += 1
+    assert not accepts(expectation, right)

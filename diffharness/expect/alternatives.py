@@ -14,6 +14,7 @@ import numpy as np
 from ..dtypes import Array
 from .base import Claim, Comparison, Expectation, Index
 from .bounded import Bounded
+from .ties import TiedSums
 
 #: The most combinations that `Choices` tries one by one.
 MAX_COMBINATIONS = 256
@@ -80,6 +81,12 @@ class Choices:
     def _exact(self) -> Expectation:
         return self.build([0] * len(self.counts))
 
+    @functools.cached_property
+    def _affected(self) -> Array:
+        """A choice that changes a sum over tied cells changes the verdict on each of them."""
+        exact = self._exact
+        return exact.with_ties(self.reach) if isinstance(exact, TiedSums) else self.reach
+
     @property
     def value(self) -> Array:
         return self._exact.value
@@ -90,7 +97,7 @@ class Choices:
 
     def compare(self, got: Array) -> Comparison:
         best = self._descend(got)
-        if best.ok or (best.ratio[~self.reach] > 1).any():
+        if best.ok or (best.ratio[~self._affected] > 1).any():
             return best
         combinations = math.prod(self.counts)
         if combinations > MAX_COMBINATIONS:
@@ -107,9 +114,8 @@ class Choices:
         return self._exact.admits(got)
 
     def claims(self, index: Index) -> Sequence[Claim]:
-        if not self.reach[index]:
-            exact = self._exact.claims(index)
-            return [each for each in exact if not any(self.reach[cell] for cell in each.cells)]
+        if not self._affected[index]:
+            return self._exact.claims(index)
         if math.prod(self.counts) > MAX_COMBINATIONS:
             return [Claim([index], [(-math.inf, math.inf)])]
         choices = itertools.product(*map(range, self.counts))
@@ -122,7 +128,7 @@ class Choices:
         while improved:
             improved = False
             for term, option in options:
-                if not (best.ratio[self.reach] > 1).any():
+                if not (best.ratio[self._affected] > 1).any():
                     return best
                 if option != choice[term]:
                     trial = [*choice[:term], option, *choice[term + 1 :]]

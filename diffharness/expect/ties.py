@@ -83,6 +83,13 @@ class TiedSums:
             claims.append(Claim(cells, [(float(low), float(high))]))
         return claims
 
+    def with_ties(self, chosen: Array) -> Array:
+        """A mask of cells, and all that share a sum with one of them."""
+        touched = np.isin(self.groups, self.groups[chosen.flat[self.cells]])
+        wider = chosen.copy()
+        wider.flat[self.cells[touched]] = True
+        return wider
+
     def _sum(self, array: Array) -> Array:
         return np.bincount(self.groups, array.flat[self.cells], len(self.low))
 
