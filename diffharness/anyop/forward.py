@@ -88,7 +88,7 @@ class Forward:
 
 
 def check_shapes(expected: Sequence[Array], outputs: Sequence[Array]) -> None:
-    remedy = "If its results are the intended ones, the function under test is wrong instead."
+    remedy = "Their shapes differ: see which of the two is the intended one."
     if len(expected) != len(outputs):
         detail = f"returns {len(expected)} result(s), and the function {len(outputs)}"
         raise ReferenceFault("shape", detail, remedy)

@@ -58,6 +58,8 @@ class ReferenceFault(Exception):
         super().__init__(detail)
         verdict = Verdict.MISMATCH if symptom == "shape" else Verdict.ERROR
         detail, cause = f"the reference {detail}", f"the reference is at fault. {remedy}"
+        if symptom == "shape":  # nothing tells which of two shapes is meant
+            cause = f"either the reference is at fault or the function under test is. {remedy}"
         judgement = Judgement(verdict, detail, f"reference-{symptom}", cause, log=log)
         self.ruling = Ruling(judgement, against_reference=True)
 
