@@ -148,6 +148,8 @@ class Survey:
     responses: Sequence[Response]
     #: Whether no kink is within rounding of the inputs.
     straight: bool
+    #: Whether the function was run in float64.
+    in_float64: bool = False
 
     @property
     def growth(self) -> float:
@@ -161,13 +163,13 @@ def survey_forward(probe: Probe, in_float64: bool, rng: np.random.Generator) -> 
     # What cancels in a tail is a constant near 1, times an input at the most.
     limit = max([1.0, *(operand.size for operand in operands.values())])
     jiggles = survey.jiggle(probe, rng)
-    cancelled = [np.minimum(16 * peak, limit) for peak in survey.tails(probe, operands)]
+    cancelled = [np.minimum(tail, limit) for tail in survey.tails(probe, operands)]
     measured = zip(probe.values, jiggles.free, jiggles.tied, cancelled, growths, strict=True)
     responses = [
         Response(*each, _working(probe), noise=noise)
         for each, noise in zip(measured, noises, strict=True)
     ]
-    return Survey(responses, jiggles.straight)
+    return Survey(responses, jiggles.straight, in_float64)
 
 
 def survey_backward(
@@ -180,13 +182,14 @@ def survey_backward(
     terms = survey.count_terms(probe, upstream, rng)
     growths = [max(_growth(probe, n), forward.growth) for n in terms]
     jiggles = survey.jiggle(probe, rng, upstream)
+    survey.add_offset_kinks(probe, jiggles, rng, inputs)
 
     # What cancels in a tail is the upstream gradient, or what it comes to nearer the origin.
     limit = max(typical(probe.operands[index].values) for index in upstream)
     nothing = 2.0**-44 * limit * min(1.0, *(probe.operands[index].size for index in inputs))
     cancelled = []
-    for peak, value in zip(survey.tails(probe, inputs), probe.values, strict=True):
-        size = np.minimum(16 * peak, np.clip(peak, limit, 64 * limit))
+    for tail, value in zip(survey.tails(probe, inputs), probe.values, strict=True):
+        size = np.minimum(tail, np.clip(tail / 16, limit, 64 * limit))
         # So it does where the output depends on an input in two ways that cancel. Only a
         # reference can say so: zeros from the function under test may be its fault.
         vanishes = is_reference and bool((np.abs(value) <= nothing).all())
@@ -194,9 +197,17 @@ def survey_backward(
 
     measured = zip(probe.values, jiggles.free, jiggles.tied, cancelled, growths, strict=True)
     stepped = survey.steps_only(probe, jiggles, rng, upstream)
+    # The terms of a gradient may cancel at every input nearby, as in a batch norm of two samples.
+    noises = (
+        survey.own_noise(probe, rng)
+        if is_reference and forward.in_float64
+        else [0.0] * len(stepped)
+    )
     responses = [
-        Response(*each, _working(probe), unsteadiness=typical(change), stepped=flag)
-        for each, change, flag in zip(measured, probe.changes({}), stepped, strict=True)
+        Response(*each, _working(probe), noise, typical(change), flag)
+        for each, noise, change, flag in zip(
+            measured, noises, probe.changes({}), stepped, strict=True
+        )
     ]
     return Survey(responses, jiggles.straight)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import HALVES, Array
 from .probe import Probe, finite, norm, roundoff, signs, typical
 
 #: A jiggle moves an element by this many roundoffs, give or take half. That is at least one
@@ -18,6 +18,10 @@ JIGGLE = 3.0
 
 #: Jiggles of each kind. Each is made with both signs, so that both sides of a kink are seen.
 PAIRS = 4
+
+#: Roundoffs of an input's usual size by which a shifted and scaled element can be off: three
+#: roundings, of a number up to three times that size.
+OFFSET = 9.0
 
 
 class Spread:
@@ -40,6 +44,10 @@ class Spread:
         self.edge = self.edge | ~defined
         self._squares += np.square(np.minimum(np.abs(change) / self._unit, 1e150))
         self._count += defined
+
+    def add_jump(self, change: Array) -> None:
+        """A change that is within reach, and says nothing of the usual one."""
+        self.least, self.most = np.minimum(self.least, change), np.maximum(self.most, change)
 
     @functools.cached_property
     def reach(self) -> Array:
@@ -88,10 +96,51 @@ def _jiggle(
             draws = signs(rng, operand.values.shape) * (operand.values != 0)
         else:
             draws = operand.tied_signs(rng) if keep_ties else signs(rng, operand.values.shape)
-        if not operand.values.any():  # zeros have no rounding, and move only to show a kink
+        # Zeros have no rounding, and move only to show a kink. In a half type a whole jiggle would
+        # carry a row of padding past the epsilon of a norm.
+        if not operand.values.any():
             draws = draws * 2.0**-12
+        elif operand.dtype in HALVES:
+            draws = np.where(operand.values == 0, draws * 2.0**-6, draws)
         steps[index] = JIGGLE * roundoff(operand.dtype) * operand.unit * draws
     return steps
+
+
+def add_offset_kinks(
+    probe: Probe, jiggles: Jiggles, rng: np.random.Generator, inputs: Collection[int]
+) -> None:
+    """Adds the jumps that a small element can reach once an offset is added to it.
+
+    A coordinate such as `(x + 1) * width / 2` is rounded as the larger elements of `x` are. Only
+    in a half type is that coarse enough to put an element on the other side of a kink.
+    """
+    steps = {}
+    for index in inputs:
+        operand = probe.operands[index]
+        if operand.dtype in HALVES:
+            sizes, full = np.abs(operand.values), OFFSET * roundoff(operand.dtype) * operand.size
+            # The offset absorbs the smallest, which so reach a kink at 0. If there are many, they
+            # are the point of the input, and keep their side.
+            absorbed = (sizes > 0) & (sizes < full / 2)
+            absorbed = absorbed & (absorbed.sum() <= max(2, sizes.size / 16))
+            length = np.where(absorbed, full, np.minimum(full, sizes / 2))
+            steps[index] = np.copysign(length, operand.unit) * np.sign(operand.tied_signs(rng))
+    if not steps:
+        return
+    reaches = [np.maximum(spread.most, -spread.least) for spread in jiggles.free]
+    reaches = [np.maximum(reach, typical(reach)) for reach in reaches]
+    for sign in (1, -1):
+        half, whole = (
+            probe.changes({index: share * step for index, step in steps.items()})
+            for share in (sign / 2, sign)
+        )
+        for number, (near, far) in enumerate(zip(half, whole, strict=True)):
+            # A smooth change is shared between the two halves of the step, and a jump is not.
+            first, second = np.abs(near), np.abs(far - near)
+            least = np.maximum(8 * np.minimum(first, second), 2 * reaches[number])
+            jumped = np.maximum(first, second) > least
+            for spread in (jiggles.free[number], jiggles.tied[number]):
+                spread.add_jump(np.where(jumped, finite(far), spread.most))
 
 
 def steps_only(
@@ -132,20 +181,30 @@ def count_terms(probe: Probe, indices: Collection[int], rng: np.random.Generator
 
 
 def tails(probe: Probe, indices: Collection[int]) -> list[Array]:
-    """For an element far down a tail, its size nearer the origin; 0 for the others.
+    """For an element down a tail, the size of what may have cancelled in it; 0 for the others.
 
-    There `1 + erf(x)` and `1 - tanh(x)**2` are differences of numbers of that size, which no
-    jiggle of the input shows. A tail falls off faster than a low power of the input does.
+    There `1 + erf(x)` and `1 - tanh(x)**2` are differences of numbers of about the size that they
+    have nearer the origin, which no jiggle of the input shows. Far down, a tail falls off faster
+    than a low power of the input does. Before that, it has lost half of a plateau at the origin:
+    `y * (1 - y)` of a sigmoid is off by 1.5 roundoffs of 1, or three of twice its plateau.
     """
+    nearest: list[list[Array]] = [[] for _ in probe.values]
     peaks = [np.zeros(value.shape) for value in probe.values]
     steep = [np.zeros(value.shape, bool) for value in probe.values]
     for scale in (1 / 2, 1 / 8, 1 / 64):
         steps = {index: (scale - 1) * probe.operands[index].values for index in indices}
         for number, result in enumerate(probe.after(steps) or ()):
             size = np.abs(finite(result))
+            nearest[number] = [*nearest[number][-1:], size]
             peaks[number] = np.maximum(peaks[number], size)
             steep[number] = steep[number] | (size * scale**2.5 > np.abs(probe.values[number]))
-    return [peak * chosen for peak, chosen in zip(peaks, steep, strict=True)]
+    cancelled = []
+    for value, peak, far, sizes in zip(probe.values, peaks, steep, nearest, strict=True):
+        plateau = np.zeros(value.shape)
+        if len(sizes) == 2:
+            plateau = np.where(np.abs(sizes[0] - sizes[1]) < sizes[1] / 8, sizes[1], 0.0)
+        cancelled.append(np.where(far, 16 * peak, 2 * plateau * (np.abs(value) < plateau / 2)))
+    return cancelled
 
 
 def own_noise(probe: Probe, rng: np.random.Generator) -> list[float]:
