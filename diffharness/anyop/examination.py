@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,19 +13,18 @@ from ..dtypes import Array
 from ..executor import Raised
 from ..judge import Judgement
 from ..records import FAILURES, Verdict
-from . import backward, elements, layouts, oracle, verdicts
+from . import backward, elements, kinks, layouts, oracle, verdicts
 from .backward import AgainstDifferences, AgainstGradient, Gradient
 from .differences import Differences
 from .estimate import Survey, survey_backward
 from .forward import Forward, check_shapes, wrong_dtype
 from .function import Map, Subject, as_dtype, is_float, observe, raised
 from .probe import Operand, Probe, coarsest
+from .rounding import Judge, reviewed
 from .verdicts import ReferenceFault, Ruling
 
 #: The memory layout of the arrays that the author gave.
 AS_GIVEN = "given"
-
-Judge = Callable[[Sequence[Array]], Ruling]
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ class Examination:
             if malformed := wrong_dtype(outputs, self._inputs, expected):
                 yield self.trial("forward", malformed)
                 return
-            first = self.trial("forward", forward.judge(outputs))
+            judge_values = reviewed(forward.judge, self._subject.forward, self._inputs)
+            first = self.trial("forward", judge_values(outputs))
         except ReferenceFault as fault:
             yield self.trial("forward", fault.ruling)
             return
@@ -78,7 +78,7 @@ class Examination:
         def judge(results: Sequence[Array]) -> Ruling:
             if unlike := backward.malformed(results, outputs, forward.names):
                 return unlike
-            return forward.judge(results)
+            return judge_values(results)
 
         yield first
         yield from self._in_other_layouts(first, self._subject.forward, judge)
@@ -224,16 +224,20 @@ class Examination:
         weights = dict(zip(floats, upstream, strict=True))
         judges = self._gradient_judges(gradients, forward, weights, reference)
 
-        def judge(results: Sequence[Array]) -> Ruling:
+        def judge_values(results: Sequence[Array]) -> Ruling:
             if malformed := backward.malformed(results, varied, names):
                 return malformed
             sightings = {}
             for gradient, each, result in zip(gradients, judges, results, strict=True):
                 got = dtypes.widen(result)
-                tests = [*each.sight(got), gradient.on_kinks(got)] if got.size else []
+                tests = each.sight(got) if got.size else []
+                if got.size and all(test.evidence.comparison.ok or test.excuse for test in tests):
+                    tests += kinks.sight(gradient, forward.oracle, weights, got)
                 sightings[gradient.name] = tests or [elements.exact(gradient.name, got)]
             return verdicts.rule(sightings, forward.remark)
 
+        reaches = [response.tied.reach for response in own.responses]
+        judge = reviewed(judge_values, subject.backward, [*inputs, *upstream], reaches)
         try:
             return self.trial("backward", judge(results), upstream), judge
         except ReferenceFault as fault:
