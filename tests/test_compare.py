@@ -363,3 +363,99 @@ def test_a_pass_states_what_it_could_have_seen():
         for factor, ok in ((0.5, True), (1.5, False)):
             fn = op.function("torch", fault, 1 + factor * smallest)
             assert compare(fn, op.numpy, [x], framework="torch").ok is ok
+
+
+def test_either_side_may_have_the_wrong_shape():
+    result = compare(lambda x: x.sum(0), lambda x: x.sum(1), [normal(3, 4)], framework="torch")
+    assert "or the function under test is" in result.findings[0].cause
+
+
+def _resized(x):
+    return np.interp(np.maximum((np.arange(333) + 0.5) * 200 / 333 - 0.5, 0), np.arange(200), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounded_coordinates_are_imprecise_and_a_fault_beside_them_is_not(dtype):
+    def run(change):
+        fn = lambda x: change(F.interpolate(x[None, None], 333, mode="linear")[0, 0])  # noqa: E731
+        return compare(fn, _resized, [normal(200, dtype=dtype)], framework="torch")
+
+    result = run(lambda y: y)
+    assert result.ok
+    assert symptoms(result)[0] == ("imprecise", "forward", "hidden-rounding")
+    assert not run(lambda y: y + 1e-5 * y.roll(1)).ok
+    if dtype == "float32":  # a fault that the run in float64 does not have
+        assert not run(lambda y: y * 1.00002 if y.dtype == torch.float32 else y).ok
+
+
+def test_a_missing_term_is_not_excused_as_a_running_sum():
+    def wrong(x):
+        e = (x - x.detach().amax(-1, keepdim=True)).exp()
+        return e / e.sum(-1, keepdim=True).detach()
+
+    for seed in range(4):
+        x = normal(4, 100, dtype="bfloat16", seed=seed)
+        assert "imprecise" not in compare(wrong, softmax, [x], framework="torch").counts
+
+
+def against_torch(fn, reference, inputs, framework="torch"):
+    return compare(fn, reference, inputs, framework=framework, reference_framework="torch")
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+def test_a_small_coordinate_that_an_offset_rounds_onto_a_kink(dtype):
+    fn = lambda x, grid: F.grid_sample(x, grid, align_corners=False)  # noqa: E731
+    grid = normal(1, 4, 4, 2, dtype=dtype, scale=0.5)
+    grid[0, 0, 0, 0] = -2e-4
+    passes(against_torch(fn, fn, [normal(1, 2, 5, 7, dtype=dtype), grid]))
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+def test_the_start_of_a_tail(dtype):
+    x = np.linspace(2, 4, 200).astype(dtypes.by_name(dtype))
+    passes(against_torch(jax.nn.sigmoid, torch.sigmoid, [x], "jax"))
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS)
+def test_a_gradient_whose_terms_cancel_everywhere(dtype):
+    fn = lambda x: F.batch_norm(x, None, None, training=True)  # noqa: E731
+    plain = lambda x: (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5)  # noqa: E731
+    for seed in range(4):
+        x = normal(2, 4, dtype=dtype, seed=seed)
+        assert against_torch(fn, fn, [x]).ok
+        assert compare(fn, plain, [x], framework="torch").ok
+
+
+def test_a_row_of_padding_hides_nothing_in_bfloat16():
+    x, fn = normal(4, 16, dtype="bfloat16"), lambda x: F.layer_norm(x, (16,))
+    x[2] = 0
+    passes(against_torch(fn, fn, [x]))
+    scaled = through("torch", lambda x: x, lambda grad: grad * 1.2)
+    assert not against_torch(lambda x: fn(scaled(x)), fn, [x]).ok
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS)
+@pytest.mark.parametrize(
+    ("fn", "at_zero", "ok"),
+    [
+        (torch.relu, 0.3, True),
+        (torch.relu, 1.5, False),
+        (torch.relu, -1, False),
+        (F.leaky_relu, 0, True),
+        (torch.sin, 0, False),
+        (lambda x: (100 * x).tanh() + 50 * x, 150, True),
+    ],
+)
+def test_the_gradient_at_a_round_input_lies_between_the_slopes(fn, at_zero, ok, dtype):
+    x = (np.arange(-12, 12) % 5 / 2 - 1).astype(dtypes.by_name(dtype))
+    chosen = lambda x: torch.where(x == 0, at_zero * x, fn(x))  # noqa: E731
+    assert against_torch(chosen, fn, [x]).ok is ok
+    plain = lambda x: fn(torch.from_numpy(x)).numpy()  # noqa: E731
+    assert compare(chosen, plain, [x], framework="torch").ok is ok
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+def test_a_result_that_cancels_to_zero_may_keep_a_rounding(dtype):
+    fn, x = lambda x: F.layer_norm(x, (1,)), normal(9, 1, dtype=dtype)
+    assert against_torch(fn, fn, [x]).ok
+    assert not against_torch(lambda x: fn(x) + x / 50 * (x.element_size() == 2), fn, [x]).ok
