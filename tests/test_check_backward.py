@@ -10,7 +10,7 @@ import pytest
 import torch
 from anyop_ops import SEVEN, like_chainer, through, tril_triu
 
-from diffharness import UsageError, check_backward, dtypes
+from diffharness import UsageError, check_backward, compare, dtypes
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -218,3 +218,14 @@ def test_a_check_that_could_see_nothing_warns(grad):
 def test_wrong_use(changes, words):
     with pytest.raises(UsageError, match=words):
         check_backward(**({"fn": torch.sin, "inputs": [X], "framework": "torch"} | changes))
+
+
+def test_a_forward_pass_that_is_wrong_only_under_differentiation_fails():
+    def fn(x):
+        return x.tanh() + 0.5 * x.requires_grad
+
+    inputs = [np.linspace(-1, 1, 12, dtype=np.float32)]
+    with pytest.raises(AssertionError, match="when the call is differentiated"):
+        check_backward(fn, inputs, framework="torch")
+    (finding,) = compare(fn, np.tanh, inputs, framework="torch").findings
+    assert finding.detail.startswith("when the call is differentiated")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..dtypes import Array
 from ..executor import Raised
 from ..judge import Judgement
 from ..records import FAILURES, Verdict
+from ..variants import TRACKED, WHEN
 from . import backward, elements, kinks, layouts, oracle, verdicts
 from .backward import AgainstDifferences, AgainstGradient, Gradient
 from .differences import Differences
@@ -88,6 +89,8 @@ class Examination:
             reason = "NumPy cannot differentiate a function: give backward="
             yield self.trial("backward", Ruling(Judgement(Verdict.UNSUPPORTED, reason)))
             return
+        if wrong := self._differentiated(outputs, judge):
+            yield wrong
         upstream = self.random_upstream(outputs)
         first, judge_gradients = self._backward(forward, outputs, upstream, reference)
         yield first
@@ -109,7 +112,8 @@ class Examination:
             forward = Forward(oracle.consult(probe, self._rng), outputs, self._rng)
             # In another dtype it may be another function, as one with an epsilon of the dtype is.
             if native or forward.admits(outputs):
-                return self._backward(forward, outputs, upstream, None)[0]
+                wrong = self._differentiated(outputs, forward.judge)
+                return wrong or self._backward(forward, outputs, upstream, None)[0]
         detail = "two calls with the same inputs returned different shapes"
         return self.trial("forward", verdicts.mismatch(detail, "shape"))
 
@@ -123,6 +127,25 @@ class Examination:
     def trial(self, check: str, ruling: Ruling, upstream: Sequence[Array] = ()) -> Trial:
         numeric = check == "backward" and self._numeric
         return Trial(check, AS_GIVEN, self._subject, [*self._inputs, *upstream], ruling, numeric)
+
+    def _differentiated(
+        self, outputs: Sequence[Array], judge: Callable[[Sequence[Array]], Ruling]
+    ) -> Trial | None:
+        """A failure of the forward pass under differentiation, where other code may run."""
+        if self._subject.own_backward is not None:
+            return None
+        results = self._call(self._subject.tracked, self._inputs)
+        if isinstance(results, Ruling):  # the backward check shows that
+            return None
+        if [(y.shape, y.tobytes()) for y in results] == [(y.shape, y.tobytes()) for y in outputs]:
+            return None
+        names = [f"y{number}" for number in range(len(outputs))]
+        ruling = backward.malformed(results, outputs, names) or judge(results)
+        if ruling.judgement.verdict not in FAILURES:
+            return None
+        detail = f"{WHEN[TRACKED, 'forward']}: {ruling.judgement.detail}"
+        ruling = replace(ruling, judgement=replace(ruling.judgement, detail=detail))
+        return replace(self.trial("forward", ruling), memory="differentiated")
 
     def _call(self, call: Map, arrays: Sequence[Array]) -> Sequence[Array] | Ruling:
         names = [f"x{position}" for position in self._subject.positions]

@@ -46,6 +46,10 @@ class Subject:
     def forward(self, arrays: Sequence[Array]) -> list[Array]:
         return _real(self.framework.call(self._bound, arrays, self.device))
 
+    def tracked(self, arrays: Sequence[Array]) -> list[Array]:
+        """The forward pass as it runs under differentiation."""
+        return _real(self.framework.track(self._bound, arrays, self.wrt, self.device))
+
     def backward(self, arrays: Sequence[Array]) -> list[Array]:
         """The gradients, from the inputs followed by the upstream gradients."""
         if self.own_backward is not None:
