@@ -179,8 +179,12 @@ def _validate(backend: Backend) -> None:
             try:
                 op = registry.op(name)
                 backend.conventions(name, device)
-                check_names("dtype", support.dtypes, dtypes.NAMES)
-                check_names(f"layout of {name}", support.layouts, op.layouts)
+                for kind, given, choices in (
+                    ("dtype", support.dtypes, dtypes.NAMES),
+                    (f"layout of {name}", support.layouts, op.layouts),
+                ):
+                    if not set(given) & set(choices):  # it may well have more than we test
+                        check_names(kind, given, choices)
                 check_names(f"kind of call of {name}", support.unsupported, traits_of(op))
             except UnknownName as error:
                 raise UsageError(f"backend {backend.label!r} declares an {error}") from error

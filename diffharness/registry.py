@@ -24,7 +24,7 @@ def load(group: str) -> Mapping[str, Any]:
     """All that is registered in the group `diffharness.<group>`, by name."""
     loaded = {}
     for entry in sorted(metadata.entry_points(group=f"diffharness.{group}"), key=lambda e: e.name):
-        if entry.name in loaded:
+        if entry.name in loaded and group != "adapters":  # one may stand in for another
             _refuse(group, entry.name, "two installed packages give that name")
         try:
             loaded[entry.name] = entry.load()

@@ -274,3 +274,14 @@ def test_a_script_without_a_main_guard_is_not_imported_again(shell):
         "print(diffharness.check('roi_align', mine, **given).findings[0].repro)\n"
     )
     assert "function = ...  # Put yours here" in shell(module="script")
+
+
+def test_no_call_at_all_is_of_a_kind_that_is_not_supported():
+    def inside(x, rois, **arguments):
+        ends = rois[:, 3:] * float(arguments["spatial_scale"])
+        outside.append((ends > x.shape[:1:-1]).any())
+        return doubled(x, rois, **arguments)
+
+    outside = []
+    assert not check(inside, unsupported="outside_boxes").ok
+    assert not any(outside)

@@ -19,7 +19,7 @@ from ..dtypes import Array
 from ..errors import DeviceFault, InvalidInput, UsageError
 from ..executor import InProcess, Worker
 from ..framework import Function
-from ..op import Op
+from ..op import Op, traits_of
 from ..variants import INTERLEAVED, TRACKED
 
 #: Several workers share a GPU, of which JAX would take most at the first call.
@@ -125,6 +125,9 @@ class FunctionAdapter:
             return
         self._interleavings -= 1
         other = self._op.sibling(Case("", call, self._op.outputs(call)[0].dtype)).call
+        traits = traits_of(self._op)
+        if any(traits[name](other) for name in self._claims.unsupported if name in traits):
+            return
         both = [*inputs, *wire.copy(list(other.inputs.values()))]
 
         def interleaved(*arrays: Any) -> Any:

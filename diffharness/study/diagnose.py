@@ -100,13 +100,10 @@ class Diagnoser:
 
     def remember(self, judged: Judged) -> None:
         """Saves running a small case again."""
-        if (
-            evidence := judged.judgement.evidence
-        ) and judged.judgement.variant != variants.INTERLEAVED:
-            results = [each.got for each in evidence]
-            self._keep(
-                judged.case.id, judged.check, _Seen(judged.case.up_to(judged.check), results)
-            )
+        case, check, judgement = judged.case, judged.check, judged.judgement
+        if judgement.evidence and judgement.variant != variants.INTERLEAVED:
+            results = [each.got for each in judgement.evidence]
+            self._keep(case.id, check, _Seen(case.up_to(check), results))
 
     def run(self, records: Iterable[Record], unsteady: Collection[str]) -> dict[str, Diagnosis]:
         """The cause of each finding that is not known, where one can be named."""
