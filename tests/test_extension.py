@@ -19,7 +19,10 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
     shutil.copytree(EXAMPLE, folder / "source")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", folder / "site", folder / "source"], check=True)
+    # Bytecode would hide an edit of the same length within the same second.
+    subprocess.run(
+        [*pip, "--no-compile", "--target", folder / "site", folder / "source"], check=True
+    )
     return folder / "site"
 
 
