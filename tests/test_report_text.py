@@ -43,8 +43,13 @@ PASS, WRONG = record(), record("mismatch")
         ([PASS], {"complete": False}, "Incomplete: stopped early, with no finding so far."),
         (
             [PASS],
-            {"complete": False, "problems": ["Missing: shard 2/3."]},
+            {"complete": False, "shards": 3, "problems": ["Missing: shard 2/3."]},
             "Incomplete: a shard is missing or unfinished, with no finding so far.",
+        ),
+        (
+            [PASS],
+            {"complete": False, "problems": ["test_op could not run."]},
+            "Incomplete: a test could not run, with no finding so far.",
         ),
         ([record("unsupported")], {}, "Nothing shown: every check is unsupported or inconclusive."),
         ([], {}, "Nothing shown: no check ran."),
