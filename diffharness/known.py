@@ -113,8 +113,9 @@ def by_model(
     """One case can meet several flaws at once. The fewest that reproduce it are blamed."""
     near = [entry for entry in entries if entry.covers(case, check)]
     alike = [entry for entry in near if judgement.symptom in entry.symptoms]
+    models: Mapping[str, Model] = registry.load("models")
     for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
-        simulate = registry.load("models")[model].simulate
+        simulate = models[model].simulate
         flaws = dict.fromkeys(e.model[1] for e in near if e.model and e.model[0] == model)
         for count in range(1, len(flaws) + 1):
             for chosen in itertools.combinations(flaws, count):
