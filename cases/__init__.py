@@ -3,4 +3,4 @@
 from pathlib import Path
 
 VECTORS = Path(__file__).parent / "vectors"
-KNOWN = Path(__file__).parent / "known" / "torchvision.toml"
+KNOWN = Path(__file__).parent / "known"

@@ -23,6 +23,8 @@ class Call:
     inputs: Mapping[str, Any]
     arguments: Mapping[str, Any]
     layout: str | None = None
+    #: The choices that the call asks for, of a backend that offers them as options.
+    conventions: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Support:
     """What a backend claims for one op on one device. Anything else is `unsupported`."""
 
     dtypes: Collection[str]
-    #: The layouts that the framework takes as they are.
+    #: The layouts that the framework takes as they are, for an op that has several.
     layouts: Collection[str] = ()
     #: "strides" (arrays that are not contiguous), and the op's own, such as "float32_rois".
     features: Collection[str] = ()
@@ -41,6 +43,8 @@ class Support:
     rejects: Collection[str] = ()
     #: The kinds of valid call that it does not take, such as "numpy_scalars" or "aligned".
     unsupported: Collection[str] = ()
+    #: Other choices of conventions that a call may ask for, such as ONNX's rounding modes.
+    offers: Collection[Mapping[str, str]] = ()
 
 
 class Adapter(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 import tomllib
@@ -35,7 +36,11 @@ _KEYS = [
 def load(extra: Sequence[Path] = (), *, built_in: bool = True) -> list[Divergence]:
     """The built-in entries, then those of the extra files."""
     entries: dict[str, Divergence] = {}
-    for path in dict.fromkeys([*(registry.load("known").values() if built_in else ()), *extra]):
+    sources = registry.load("known").values() if built_in else ()
+    files = (
+        sorted(each.glob("*.toml")) if each.is_dir() else [each] for each in map(Path, sources)
+    )
+    for path in dict.fromkeys([*itertools.chain(*files), *extra]):
         with documents.reading(f"known divergences {path}"):
             for entry in parse(documents.read_text(path)):
                 if entries.setdefault(entry.name, entry) is not entry:

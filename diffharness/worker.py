@@ -56,6 +56,7 @@ def _plain(support: Support) -> dict[str, Any]:
     return {
         **{name: sorted(getattr(support, name)) for name in sets},
         "conventions": dict(support.conventions),
+        "offers": [dict(offer) for offer in support.offers],
         "backward": bool(support.backward),
     }
 
