@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from . import backend, known_file
+from . import known_file, startup
 from .backend import Backend
 from .engine import Engine, places
 from .known import Divergence
@@ -35,7 +35,7 @@ class Bench:
     @staticmethod
     @contextlib.contextmanager
     def started(settings: Settings, store: Store) -> Iterator[Bench]:
-        with backend.started(settings) as backends:
+        with startup.started(settings) as backends:
             yield Bench(settings, backends, store)
 
     def describe(self) -> dict[str, Any]:

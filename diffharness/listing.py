@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from . import backend, bench, registry
+from . import bench, registry, startup
 from .selection import Selection
 from .settings import Settings
 
@@ -15,7 +15,7 @@ def case_ids(settings: Settings) -> Iterator[str]:
 
 def overview(settings: Settings) -> Iterator[str]:
     divergences = bench.divergences(settings)
-    with backend.started(settings) as backends:
+    with startup.started(settings) as backends:
         ops = [registry.op(name) for name in settings.ops or registry.ops()]
         yield "Ops"
         for op in ops:

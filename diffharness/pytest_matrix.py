@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from . import backend, bench
+from . import bench, startup
 from .bench import Bench
 from .errors import UsageError
 from .pytest_plugin import PREFIX, SHARE, FindingWarning, refusing
@@ -79,14 +79,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             if settings.known_files:
                 bench.divergences(settings)
             if settings.backends or settings.devices:
-                with backend.started(settings):
+                with startup.started(settings):
                     pass
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "matrix_case" in metafunc.fixturenames:
         settings = _settings(metafunc.config)
-        labels = backend.names(settings)
+        labels = startup.names(settings)
         pairs = [(label, case_id) for case_id in _case_ids(settings) for label in labels]
         ids = [f"{label}-{case_id}" for label, case_id in pairs]
         metafunc.parametrize(("matrix_backend", "matrix_case"), pairs, ids=ids)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from . import backend, dump, dump_text, known_file, location, registry
+from . import dump, dump_text, known_file, location, registry, startup
 from .author import function
 from .backend import Backend
 from .dump import Dump, Shrunk
@@ -73,7 +73,7 @@ def _started(
 ) -> Iterator[Backend]:
     if stored.function is None:
         settings = Settings(backends=[stored.adapter], devices=[stored.device], timeout=timeout)
-        with backend.started(settings) as (started,):
+        with startup.started(settings) as (started,):
             yield started
         return
     origin, call = stored.function, stored.case.call
