@@ -1,0 +1,206 @@
+"""One-op OpenVINO models, built from its opset and compiled for the CPU.
+
+Names such as ROIAlign-9 are pages of OpenVINO's operation specifications.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from diffharness import Call, Support, dtypes
+from diffharness.dtypes import Array
+from diffharness.errors import Unsupported
+
+# Here and not in the spec, so that it holds in a failure's script too. The import sends an event.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+import openvino
+from openvino import opset14 as opset
+
+Node = Any
+
+#: Compiled models that are kept, and the largest inputs, in bytes, for which one is.
+_KEPT_MODELS = 64
+_KEPT_BYTES = 2**20
+
+# The page "CPU Device" lists what the plugin computes in: no 64-bit type, and no uint32. It narrows
+# those, so they are not claimed. Where the CPU has bfloat16 it would take that for float32 models,
+# unless asked for float32; half types are then computed in float32 too.
+_CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+_FLOATS = ("float16", "bfloat16", "float32")
+_NUMBERS = (*_FLOATS, "int8", "uint8", "int16", "uint16", "int32")
+
+_ALIGN = Support(
+    _FLOATS,
+    layouts=("indexed_xy",),
+    backward=False,
+    rejects=("roi_width", "float_size", "zero_size", "batch_index"),
+)
+_POOL = replace(_ALIGN, layouts=("batched",), rejects=("roi_width", "float_size", "zero_size"))
+_ARG = Support(
+    _NUMBERS,
+    # TopK-11, "NaN Handling".
+    conventions={"nan": "skipped"},
+    backward=False,
+    rejects=("axis_range", "float_axis", "empty_axis"),
+    unsupported=("default_axis", "last_index"),
+)
+
+# Interpolate-11: coordinate_transformation_mode and nearest_mode, each with its default first.
+_COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_MODES = [
+    {"coordinates": coordinates, "rounding": rounding}
+    for coordinates, rounding in itertools.product(_COORDINATES, _ROUNDINGS)
+]
+
+_SUPPORTS = {
+    "roi_align": _ALIGN,
+    "roi_max_align": _ALIGN,
+    "roi_pool": _POOL,
+    # nodes/psroi_pooling.cpp in the CPU plugin: from round(x1) * scale to round(x2 + 1) * scale.
+    "ps_roi_pool": replace(
+        _POOL,
+        conventions={"corners": "unscaled", "box_end": "inclusive"},
+        rejects=(*_POOL.rejects, "channels"),
+    ),
+    # MaxPool-14: `axis` is 0 by default, and `rounding_type` is ceil or ceil_torch.
+    "max_pool2d": Support(
+        _NUMBERS,
+        conventions={"index_base": "tensor", "last_window": "kept", "nan": "skipped"},
+        offers=[{"index_base": "plane"}, {"last_window": "dropped"}],
+        backward=False,
+        rejects=("zero_kernel", "zero_stride", "float_size", "small_input"),
+    ),
+    "argmax": _ARG,
+    "argmin": _ARG,
+    "upsample_nearest": Support(
+        _NUMBERS,
+        conventions=_MODES[0],
+        offers=_MODES[1:],
+        backward=False,
+        rejects=("length", "zero_scale", "zero_size"),
+    ),
+}
+
+
+class OpenvinoAdapter:
+    def __init__(self) -> None:
+        self._core = openvino.Core()
+        self._models: OrderedDict[str, Any] = OrderedDict()
+
+    def versions(self) -> Mapping[str, str]:
+        return {"openvino": openvino.__version__.partition("-")[0]}
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        return {"cpu": {k: v for k, v in _SUPPORTS.items() if k.startswith("roi")}}
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        # A request of its own, so that no output holds an earlier call's results.
+        request = self._compiled(call).create_infer_request()
+        for port, array in enumerate(call.inputs.values()):
+            request.set_input_tensor(port, _to_tensor(array))
+        request.infer()
+        return [_to_numpy(tensor) for tensor in request.output_tensors]
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        raise Unsupported("OpenVINO has no backward")
+
+    def _compiled(self, call: Call) -> Any:
+        arrays = call.inputs.values()
+        key = repr(
+            (
+                call.op,
+                [(array.dtype, array.shape) for array in arrays],
+                [(name, _typed(value)) for name, value in call.arguments.items()],
+                call.conventions,
+            )
+        )
+        model = self._models.pop(key, None)
+        if model is None:
+            inputs = [opset.parameter(list(array.shape), _type(array)) for array in arrays]
+            graph = openvino.Model(_outputs(call, *inputs), inputs)
+            model = self._core.compile_model(graph, "CPU", _CONFIG)
+        if sum(array.nbytes for array in arrays) <= _KEPT_BYTES:
+            self._models[key] = model
+            if len(self._models) > _KEPT_MODELS:
+                self._models.popitem(last=False)
+        return model
+
+
+def _outputs(call: Call, x: Node, *boxes: Node) -> list[Node]:
+    op, given = call.op, call.arguments
+    chosen = {**_SUPPORTS[op].conventions, **call.conventions}
+    if op in ("roi_align", "roi_max_align"):
+        # ROIAlign-9 spells adaptive sampling 0, and has no negative ratio.
+        ratio = max(given["sampling_ratio"], 0)
+        mode = "avg" if op == "roi_align" else "max"
+        shift = "half_pixel_for_nn" if given["aligned"] else "asymmetric"
+        size, scale = _pair(given["output_size"]), given["spatial_scale"]
+        return opset.roi_align(x, *boxes, *size, ratio, scale, mode, shift).outputs()
+    if op == "roi_pool":
+        size = _pair(given["output_size"])
+        return opset.roi_pooling(x, *boxes, size, given["spatial_scale"], "max").outputs()
+    if op == "ps_roi_pool":
+        bins, across = _pair(given["output_size"])
+        if bins != across:
+            raise Unsupported("no bins but a square of them")
+        channels = call.inputs["x"].shape[1] // int(bins) ** 2
+        scale = given["spatial_scale"]
+        return opset.psroi_pooling(x, *boxes, channels, bins, scale, 1, 1, "average").outputs()
+    if op == "max_pool2d":
+        names = ("stride", "dilation", "padding", "padding", "kernel_size")
+        ceiling = "ceil" if chosen["last_window"] == "kept" else "ceil_torch"
+        return opset.max_pool(
+            x,
+            *(_pair(given[name]) for name in names),
+            rounding_type=ceiling if given["ceil_mode"] else "floor",
+            axis=0 if chosen["index_base"] == "tensor" else 2,
+        ).outputs()
+    if op in ("argmax", "argmin"):
+        # The opset's form of them. Only a stable TopK promises the first of equal elements.
+        indices = opset.topk(x, 1, given["axis"], op[3:], "value", stable=True).output(1)
+        return [indices] if given["keepdims"] else opset.squeeze(indices, [given["axis"]]).outputs()
+    kind, dtype = ("sizes", np.int64) if given["scales"] is None else ("scales", np.float32)
+    return opset.interpolate(
+        x,
+        np.array(given[kind], dtype),
+        "nearest",
+        kind,
+        coordinate_transformation_mode=chosen["coordinates"],
+        nearest_mode=chosen["rounding"],
+    ).outputs()
+
+
+def _pair(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (tuple, list)) else [value, value]
+
+
+def _typed(value: Any) -> Any:
+    """With its type, which is under test and which NumPy 1 does not print."""
+    if isinstance(value, (tuple, list)):
+        return [_typed(each) for each in value]
+    return type(value), value
+
+
+def _type(array: Array) -> Any:
+    return openvino.Type.bf16 if array.dtype.name == "bfloat16" else openvino.Type(array.dtype)
+
+
+def _to_tensor(array: Array) -> Any:
+    """On the array's own memory, so that its alignment is tested and a change to it shows."""
+    bits = array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+    return openvino.Tensor(bits, openvino.Shape(list(array.shape)), _type(array))
+
+
+def _to_numpy(tensor: Any) -> Array:
+    array = tensor.data.copy()
+    is_bfloat16 = tensor.element_type == openvino.Type.bf16
+    return array.view(dtypes.by_name("bfloat16")) if is_bfloat16 else array

@@ -1,0 +1,150 @@
+"""PaddlePaddle's Python API in dynamic mode, differentiated by `paddle.grad`.
+
+Paths in comments are in Paddle's repository, under paddle/phi/kernels.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.nn import functional
+from paddle.vision import ops
+
+from diffharness import Call, Support, codec, dtypes
+from diffharness.dtypes import Array
+from diffharness.errors import Unsupported
+
+Tensor = Any
+
+# The dtypes are those for which a CPU kernel is registered.
+_WIDE = ("float32", "float64")
+
+_ROI = Support(
+    _WIDE,
+    layouts=("counted",),
+    features=("strides",),
+    rejects=("roi_width", "float_size", "zero_size"),
+)
+_ARG = Support(
+    (*_WIDE, "float16", "bfloat16", "int16", "int32", "int64", "uint8"),
+    features=("strides",),
+    # cpu/arg_min_max_kernel.cc takes Eigen's argmax, whose comparisons a NaN never wins.
+    conventions={"nan": "skipped"},
+    backward=False,
+    rejects=("axis_range", "float_axis", "empty_axis"),
+    unsupported=("last_index",),
+)
+_TRIANGLE = Support(
+    (*_WIDE, "float16", "int32", "int64", "bool"),
+    features=("strides",),
+    rejects=("vector", "float_k"),
+)
+
+_SUPPORTS = {
+    "roi_align": _ROI,
+    "roi_pool": _ROI,
+    # cpu/psroi_pool_kernel.cc: from round(x1) * scale to (round(x2) + 1) * scale.
+    "ps_roi_pool": replace(
+        _ROI,
+        conventions={"corners": "unscaled", "box_end": "inclusive"},
+        rejects=(*_ROI.rejects, "channels"),
+    ),
+    "max_pool2d": Support(
+        _WIDE,
+        features=("strides",),
+        # funcs/pooling.h, MaxPoolOutputSize: a plain ceiling.
+        conventions={"last_window": "kept", "nan": "skipped"},
+        rejects=("zero_kernel", "zero_stride", "float_size", "small_input"),
+        unsupported=("dilated",),
+    ),
+    "argmax": _ARG,
+    "argmin": _ARG,
+    "upsample_nearest": Support(
+        (*dtypes.FLOATS, "int32", "int64", "uint8"),
+        features=("strides",),
+        offers=[{"scale": "recomputed"}],
+        rejects=("both", "neither", "length", "zero_scale", "zero_size"),
+        unsupported=("rank_1", "rank_2", "rank_3", "leading_axes"),
+    ),
+    "tril": _TRIANGLE,
+    "triu": _TRIANGLE,
+}
+
+
+class PaddleAdapter:
+    def __init__(self) -> None:
+        paddle.set_device("cpu")
+
+    def versions(self) -> Mapping[str, str]:
+        return {"paddlepaddle": paddle.__version__}
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        return {"cpu": {k: v for k, v in _SUPPORTS.items() if k.startswith("roi")}}
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        with _tensors() as tensor:
+            inputs = map(tensor, call.inputs.values())
+            return [_to_numpy(result) for result in _apply(call, *inputs)]
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        with _tensors() as tensor:
+            inputs = {name: tensor(array) for name, array in call.inputs.items()}
+            inputs["x"].stop_gradient = False
+            y = _apply(call, *inputs.values())[0]
+            return [_to_numpy(paddle.grad([y], [inputs["x"]], [tensor(grad_outputs[0])])[0])]
+
+
+def _apply(call: Call, x: Tensor, *boxes: Tensor) -> Sequence[Tensor]:
+    op, given = call.op, call.arguments
+    if op in ("roi_align", "roi_pool", "ps_roi_pool"):
+        return [getattr(ops, op.replace("ps_", "ps"))(x, *boxes, **given)]
+    if op == "max_pool2d":
+        taken = {name: value for name, value in given.items() if name != "dilation"}
+        return functional.max_pool2d(x, return_mask=True, **taken)
+    if op in ("argmax", "argmin"):
+        return [getattr(paddle, op)(x, axis=given["axis"], keepdim=given["keepdims"])]
+    if op == "upsample_nearest":
+        sizes, scales = (each and each[2:] for each in (given["sizes"], given["scales"]))
+        recompute = bool(scales) and call.conventions.get("scale") == "recomputed"
+        return [functional.interpolate(x, sizes, scales, recompute_scale_factor=recompute)]
+    return [getattr(paddle, op)(x, given["k"])]
+
+
+@contextlib.contextmanager
+def _tensors() -> Iterator[Callable[[Array], Tensor]]:
+    """Makes tensors with their arrays' strides and offsets.
+
+    On leaving, Paddle's copies are written back, so that a changed input shows.
+    """
+    copies: list[tuple[Array, Tensor]] = []
+
+    def tensor(array: Array) -> Tensor:
+        found = codec.base_bytes(array)
+        assert found is not None, "arrays from the codec know their base"
+        if array.size == 0 or (array.flags.c_contiguous and not found[1]):
+            copies.append((array, _from_numpy(array)))
+            return copies[-1][1]
+        base = found[0].view(array.dtype)
+        copies.append((base, _from_numpy(base)))
+        strides = [stride // array.itemsize for stride in array.strides]
+        # The offset is in bytes.
+        return paddle.as_strided(copies[-1][1], array.shape, strides, found[1])
+
+    yield tensor
+    for array, copy in copies:
+        array[...] = _to_numpy(copy)
+
+
+def _from_numpy(array: Array) -> Tensor:
+    """Paddle exchanges bfloat16 with NumPy as its bits, in uint16."""
+    return paddle.to_tensor(array.view(np.uint16) if array.dtype.name == "bfloat16" else array)
+
+
+def _to_numpy(tensor: Tensor) -> Array:
+    array = tensor.numpy()
+    return array.view(dtypes.by_name("bfloat16")) if tensor.dtype == paddle.bfloat16 else array
