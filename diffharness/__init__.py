@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .adapter import Adapter, AdapterSpec, Call, Support
+from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
 from .errors import Unsupported, UsageError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ __all__ = [
     "AdapterSpec",
     "Call",
     "Finding",
+    "Recipe",
     "Result",
     "Support",
     "Unsupported",

@@ -67,6 +67,20 @@ class Adapter(Protocol):
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How `diffharness setup` makes an environment. "{release}" stands for the one asked for."""
+
+    #: The framework's release, unless another is asked for.
+    release: str
+    #: The arguments of each `pip install`, in order.
+    pip: Sequence[Sequence[str]] = ()
+    #: Packages from conda-forge, installed first.
+    conda: Sequence[str] = ()
+    #: Such as "3.11". The default is the harness's own.
+    python: str = ""
+
+
+@dataclass(frozen=True)
 class AdapterSpec:
     """What a `diffharness.adapters` entry point names: an adapter, not yet imported."""
 
@@ -78,3 +92,5 @@ class AdapterSpec:
     install: str = ""
     #: Defaults for the worker's environment.
     environment: Mapping[str, str] = field(default_factory=dict)
+    #: For a framework that needs an environment of its own, or whose releases are compared.
+    recipe: Recipe | None = None

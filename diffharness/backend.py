@@ -51,9 +51,10 @@ class Backend:
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
 
     @staticmethod
-    def in_worker(adapter: str, timeout: float) -> Backend:
-        start = functools.partial(Worker, adapter, registry.adapter(adapter), timeout)
-        return Backend(adapter, adapter, start)
+    def in_worker(label: str, timeout: float, python: str | None = None) -> Backend:
+        adapter = label.partition("@")[0]
+        start = functools.partial(Worker, label, registry.adapter(adapter), timeout, python=python)
+        return Backend(label, adapter, start)
 
     def fresh(self) -> Backend:
         return Backend(self.label, self.adapter, self._start, self.function)

@@ -104,7 +104,7 @@ def _list(arguments: argparse.Namespace) -> int:
 
 def _replay(arguments: argparse.Namespace) -> int:
     failed, text = replay(
-        arguments.dump, Settings.of(arguments).timeout, arguments.function, arguments.backward
+        arguments.dump, Settings.of(arguments), arguments.function, arguments.backward
     )
     print(text, end="")
     return int(failed)
@@ -147,7 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-n", dest="jobs", help=f"parallel jobs, or auto (default: up to {_DEFAULT_JOBS})")
     add("--shard", dest="part", metavar="I/N", help="run part I of N, for `report` to merge")
     add("--baseline", type=options.folder, metavar="DIR", help="an earlier run to compare with")
-    add("--retire", action="append", metavar="NAME", help="a backend of the baseline to forget")
+    add("--retire", action="append", metavar="LABEL", help="a backend of the baseline to forget")
 
     text = "write a saved run's reports again, or merge its shards"
     add = command("report", _report, text).add_argument
@@ -168,7 +168,8 @@ def _parser() -> argparse.ArgumentParser:
     add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
     add("--function", metavar="FILE.py:NAME", help="in place of the function that the dump names")
     add("--backward", metavar="FILE.py:NAME", help="in place of its backward")
-    options.declare(add, {"timeout": options.RUNNING["timeout"]})
+    backend = {**options.SELECTING["backend"], "help": "run it under this interpreter or release"}
+    options.declare(add, {"backend": backend, "timeout": options.RUNNING["timeout"]})
 
     add = command("accept", _accept, "draft a known-divergence entry from a dump").add_argument
     add("dump", type=Path, metavar="DUMP", help="a folder in failures/")

@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from . import wire, worker
+from . import interpreter, wire, worker
 from .adapter import Adapter, AdapterSpec, Call, Support
 from .dtypes import Array
 from .errors import MissingFramework, UnknownName, UsageError
@@ -74,6 +74,8 @@ class Executor(Protocol):
     def run(self, call: Call, device: str, grad_outputs: Sequence[Array] | None = None) -> Outcome:
         """The forward call, or the backward one if there are upstream gradients."""
 
+    def preamble(self) -> list[str]: ...
+
     def close(self) -> None: ...
 
 
@@ -88,6 +90,9 @@ class InProcess:
         request = wire.copy(_request(call, device, grad_outputs))
         return _outcome(wire.copy(worker.answer(self._adapter, request)))
 
+    def preamble(self) -> list[str]:
+        return []
+
     def close(self) -> None:
         pass
 
@@ -95,7 +100,18 @@ class InProcess:
 class Worker:
     """An adapter in a spawned process, which starts at once and again after each crash."""
 
-    def __init__(self, label: str, spec: AdapterSpec, timeout: float, *arguments: str) -> None:
+    def __init__(
+        self,
+        label: str,
+        spec: AdapterSpec,
+        timeout: float,
+        *arguments: str,
+        python: str | None = None,
+    ) -> None:
+        """`python` is another interpreter than ours."""
+        if python:
+            interpreter.check(label, python)
+        self._python = python
         self._label, self._spec, self._timeout, self._arguments = label, spec, timeout, arguments
         self._description: Description | None = None
         self._spawn()
@@ -128,19 +144,26 @@ class Worker:
         self._channel.close()
         self._log.close()
 
+    def preamble(self) -> list[str]:
+        """What a script needs before it can import the adapter."""
+        return interpreter.preamble(self._python, self._spec) if self._python else []
+
     def _spawn(self) -> None:
+        # -P: a jax.py in the working folder must not stand in for the framework.
+        command, variables = [sys.executable, "-P", "-m", worker.__name__], dict(os.environ)
+        if self._python:
+            command = interpreter.command(self._python, self._spec)
+            variables = interpreter.variables(self._python)
         self._description = None
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (see close)
         self._channel, theirs = socket.socketpair()
         with theirs:
-            # -P: a jax.py in the working folder must not stand in for the framework.
-            command = [sys.executable, "-P", "-m", worker.__name__]
             self._process = subprocess.Popen(
                 [*command, str(theirs.fileno()), self._spec.target, *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                env={**self._spec.environment, **os.environ},
+                env={**self._spec.environment, **variables},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the harness, and must not look like a crash
             )
@@ -179,7 +202,10 @@ class Worker:
 
     def _startup_error(self, reply: Mapping[str, Any] | Crashed) -> UsageError:
         remedy = f" Install it with: {self._spec.install}" if self._spec.install else ""
-        problem = f"backend {self._label!r} failed to load"
+        problem, where = f"backend {self._label!r} failed to load", ""
+        if self._python:
+            remedy, where = "", f" for {self._python}"
+            problem += f" under {self._python}"
         if isinstance(reply, Crashed):
             return UsageError(f"{problem}: {reply.message}.\n{reply.log}".rstrip())
         if reply["exception"] == MissingFramework.__name__:
@@ -188,7 +214,8 @@ class Worker:
             return UsageError(reply["message"])
         if reply["module"] in self._spec.requires:
             return MissingFramework(
-                f"backend {self._label!r} needs {reply['module']}, which is not installed.{remedy}"
+                f"backend {self._label!r} needs {reply['module']}, "
+                f"which is not installed{where}.{remedy}"
             )
         return UsageError(f"{problem}: {reply['exception']}: {reply['message']}.{remedy}")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from . import bench, registry, startup
+from . import bench, environments, labels, registry, startup
 from .selection import Selection
 from .settings import Settings
 
@@ -38,8 +38,12 @@ def overview(settings: Settings) -> Iterator[str]:
         for name, spec in registry.adapters().items():
             if not settings.backends and name not in [each.adapter for each in backends]:
                 yield f"  {name}: not installed ({spec.install})"
+            for release in environments.releases(name) if not settings.backends else ():
+                yield f"  {name}@{release}: set up ({environments.python(name, release)})"
     yield "\nKnown divergences"
     for entry in divergences:
-        on_backend = not settings.backends or entry.backend in settings.backends
+        on_backend = not settings.backends or entry.backend in map(
+            labels.adapter_of, settings.backends
+        )
         if on_backend and any(op.name in entry.ops for op in ops):
             yield f"  {entry.name} ({entry.backend}{entry.versions})\n      {entry.cause}"

@@ -28,7 +28,12 @@ def _many(field: str, metavar: str, text: str, **more: Any) -> dict[str, Any]:
 
 SELECTING: dict[str, dict[str, Any]] = {
     "op": _many("ops", "OP", "only this op; may be repeated, as may every filter"),
-    "backend": _many("backends", "NAME", "only this backend (default: all that are installed)"),
+    "backend": _many(
+        "backends",
+        "NAME[@PYTHON]",
+        "only this backend (default: all that are installed); after an @, another interpreter or "
+        "a release that `diffharness setup` made",
+    ),
     "dtype": _many("dtypes", "D", "only this dtype"),
     "device": _many("devices", "D", "only this device (default: all that are present)"),
     "case": _many("cases", "GLOB", "only the case IDs that match; a whole ID is found in any tier"),

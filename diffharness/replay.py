@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from . import dump, dump_text, known_file, location, registry, startup
+from . import dump, dump_text, environments, known_file, labels, location, registry, startup
 from .author import function
 from .backend import Backend
 from .dump import Dump, Shrunk
@@ -19,26 +19,32 @@ from .settings import Settings
 
 
 def replay(
-    path: Path, timeout: float, forward: str | None = None, backward: str | None = None
+    path: Path, settings: Settings, forward: str | None = None, backward: str | None = None
 ) -> tuple[bool, str]:
     """Whether the check still has a finding, and what to say about it.
 
-    `forward` and `backward` stand in for the author's function that the dump names.
+    `forward` and `backward` stand in for the author's function that the dump names, and a backend
+    in `settings` for its backend.
     """
     stored, folder = dump.read(path), dump.folder_of(path)
     if stored.function is None and (forward or backward):
         raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
+    if stored.function and settings.backends:
+        raise UsageError("this dump is of a function, not of a backend. Give --function.")
     engine = Engine(known_file.load(built_in=stored.function is None))
-    with _started(stored, folder, timeout, forward, backward) as started:
-        started.label = stored.backend
+    with _started(stored, folder, settings, forward, backward) as started:
+        if not settings.backends:
+            started.label = stored.backend
         judged, history = _judge(engine, stored, stored, started)
         small = stored.shrunk and _judge(engine, stored, stored.shrunk, started)[0]
         small = small if small and small.symptom else None
         shown = judged if judged.symptom else small
         if shown is None:
+            versions = ", ".join(map(" ".join, started.versions.items()))
+            when = f"with {started.label} ({versions})" if settings.backends else "now"
             return (
                 False,
-                f"verdict: pass. {stored.finding} does not show on {stored.case.id} now.\n",
+                f"verdict: pass. {stored.finding} does not show on {stored.case.id} {when}.\n",
             )
         case = stored.case if shown is judged or not stored.shrunk else stored.shrunk.case
         entry = engine.match(case, started, stored.device, stored.check, shown)
@@ -69,10 +75,10 @@ def _judge(
 
 @contextlib.contextmanager
 def _started(
-    stored: Dump, folder: Path, timeout: float, forward: str | None, backward: str | None
+    stored: Dump, folder: Path, settings: Settings, forward: str | None, backward: str | None
 ) -> Iterator[Backend]:
     if stored.function is None:
-        settings = Settings(backends=[stored.adapter], devices=[stored.device], timeout=timeout)
+        settings = replace(_with_backend(settings, stored), devices=[stored.device])
         with startup.started(settings) as (started,):
             yield started
         return
@@ -93,10 +99,29 @@ def _started(
         rejects=sorted({case.invalid for case in cases if case.invalid}),
     )
     origin = replace(origin, forward=forward, backward=backward)
-    with contextlib.closing(function.in_worker(stored.adapter, claims, origin, timeout)) as started:
+    started = function.in_worker(stored.adapter, claims, origin, settings.timeout)
+    with contextlib.closing(started):
         if stored.device not in started.supports:
             raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
         yield started
+
+
+def _with_backend(settings: Settings, stored: Dump) -> Settings:
+    """A dump is data, so it names no interpreter: at most a release that was set up here."""
+    name, (_, at, tag) = stored.adapter, stored.backend.partition("@")
+    if settings.backends:
+        if [*map(labels.adapter_of, settings.backends)] != [name]:
+            raise UsageError(f"this dump is of {name}. Give --backend once, as {name}[@PYTHON].")
+        return settings
+    recipe = registry.adapter(name).recipe
+    if not at:
+        return replace(settings, backends=[name])
+    if python := environments.python(name, tag):
+        return replace(settings, backends=[f"{name}@{tag}"], pythons={f"{name}@{tag}": python})
+    remedy = f"Name one with --backend {name}@PYTHON"
+    if recipe and environments.is_release(tag):
+        remedy += f", or run: diffharness setup {name}@{tag}"
+    raise UsageError(f"this dump is of {stored.backend!r}, under another interpreter. {remedy}")
 
 
 def _found(named: str, stored: Dump, folder: Path, option: str) -> str:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from rich import progress
 from rich.console import Console
 
-from . import baseline, bench, registry
+from . import baseline, bench, labels, registry
 from .baseline import Baseline
 from .lanes import Lanes
 from .outdir import OutDir
@@ -90,7 +90,7 @@ def diagnose(lanes: Lanes, writer: Writer, budget: float | None) -> None:
     """Names the causes of the findings so far, in `run.json` and in their dumps."""
     out, diagnosed = writer.out, writer.header["diagnoses"]
     # A suite in the same pytest session has diagnosed its own.
-    own = (record for record in read_records(out.path) if record.backend in registry.adapters())
+    own = (r for r in read_records(out.path) if labels.adapter_of(r.backend) in registry.adapters())
     open_ = [record for record in own if record.finding and not record.known]
     cells: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
     for record in open_:

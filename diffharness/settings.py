@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from . import dtypes, registry
+from . import dtypes, labels, registry
 from .errors import UnknownName, UsageError
 from .options import DEFAULT_OUT, DEFAULT_SHRINK, DEFAULT_TIMEOUT, TIERS
 
@@ -19,6 +19,7 @@ MAX_SHARDS = 10_000
 class Settings:
     # An empty filter selects everything.
     ops: Sequence[str] = ()
+    #: Their labels.
     backends: Sequence[str] = ()
     dtypes: Sequence[str] = ()
     devices: Sequence[str] = ()
@@ -38,18 +39,23 @@ class Settings:
     shard: tuple[int, int] | None = None
     #: Stored cases to run before all others, by their IDs.
     replays: Mapping[str, Any] = field(default_factory=dict)
+    #: The interpreter of each label that names one.
+    pythons: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(parsed: object, prefix: str = "") -> Settings:
         """From the values of `options`."""
         given = {each.name: getattr(parsed, prefix + each.name, None) for each in fields(Settings)}
+        chosen = labels.parse(given["backends"] or ())
+        given["backends"] = list(chosen)
+        given["pythons"] = {label: python for label, python in chosen.items() if python}
         return Settings(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
         for name in self.ops:
             registry.op(name)
-        for name in self.backends:
-            registry.adapter(name)
+        for label in self.backends:
+            registry.adapter(labels.adapter_of(label) if label in self.pythons else label)
         for name in self.dtypes:
             if name not in dtypes.NAMES:
                 raise UnknownName("dtype", name, dtypes.FLOATS)

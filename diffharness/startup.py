@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 from collections.abc import Iterator, Sequence
 
-from . import dtypes, registry
+from . import dtypes, environments, registry
 from .backend import Backend
 from .errors import MissingFramework, UnknownName, UsageError
 from .op import check_names, conventions_of, traits_of
@@ -14,22 +14,31 @@ from .settings import Settings
 
 
 def names(settings: Settings) -> list[str]:
-    """The backends that were named, or else all whose framework is installed."""
+    """The labels of the backends that were named, or else of all that are installed."""
     return list(dict.fromkeys(settings.backends)) or [
-        name
-        for name, spec in registry.adapters().items()
-        if all(importlib.util.find_spec(module) for module in spec.requires)
+        name for name in registry.adapters() if _is_here(name) or _own_environment(name)
     ]
+
+
+def _is_here(name: str) -> bool:
+    return all(importlib.util.find_spec(module) for module in registry.adapter(name).requires)
+
+
+def _own_environment(name: str) -> str | None:
+    """The interpreter that `setup` made for a backend whose framework is not beside the harness."""
+    recipe = registry.adapter(name).recipe
+    return environments.python(name, recipe.release) if recipe and not _is_here(name) else None
 
 
 @contextlib.contextmanager
 def started(settings: Settings) -> Iterator[list[Backend]]:
     """The run's backends, loading side by side, and ended on leaving."""
     with contextlib.ExitStack() as stack:
-        starting = [
-            stack.enter_context(contextlib.closing(Backend.in_worker(name, settings.timeout)))
-            for name in names(settings)
-        ]
+        starting = []
+        for label in names(settings):
+            python = settings.pythons.get(label) or _own_environment(label)
+            backend = Backend.in_worker(label, settings.timeout, python)
+            starting.append(stack.enter_context(contextlib.closing(backend)))
         backends = []
         for backend in starting:
             try:
@@ -43,7 +52,7 @@ def started(settings: Settings) -> Iterator[list[Backend]]:
 
 
 def _validate(backend: Backend) -> None:
-    for device, ops in backend.supports.items():
+    for ops in backend.supports.values():
         for name, support in ops.items():
             try:
                 op = registry.op(name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
-import importlib
+import importlib.util
 import re
 import signal
 import socket
@@ -53,8 +53,11 @@ def _plain(support: Support) -> dict[str, Any]:
     for name in sets:
         if isinstance(getattr(support, name), str):
             raise TypeError(f"Support.{name} must be a list of names, not one string")
+    # Under another interpreter, NumPy may have no way to hold bfloat16.
+    lacking = () if importlib.util.find_spec("ml_dtypes") else ("bfloat16",)
     return {
         **{name: sorted(getattr(support, name)) for name in sets},
+        "dtypes": sorted(name for name in support.dtypes if name not in lacking),
         "conventions": dict(support.conventions),
         "offers": [dict(offer) for offer in support.offers],
         "backward": bool(support.backward),
