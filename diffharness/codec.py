@@ -9,6 +9,8 @@ which `get` resolves. Workers, dumps, vectors and known divergences all use this
 from __future__ import annotations
 
 import base64
+import ctypes
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -25,6 +27,7 @@ Get = Callable[[Any], Array]
 MAX_ELEMENTS = 2**28
 
 _ALIGNMENT = 64
+_PLAIN = frozenset([type(None), bool, int, float, str])
 
 
 def base_bytes(array: Array) -> tuple[Array, int] | None:
@@ -34,15 +37,37 @@ def base_bytes(array: Array) -> tuple[Array, int] | None:
         base = base.base
     if not (base.flags.c_contiguous or base.flags.f_contiguous):
         return None
-    offset = array.ctypes.data - base.ctypes.data if array.size and base is not array else 0
+    is_all = array.nbytes == base.nbytes and array.flags.c_contiguous
+    offset = 0 if is_all or not array.size else array.ctypes.data - base.ctypes.data
     return base.ravel(order="K").view(np.uint8), offset
 
 
 def aligned_bytes(size: int) -> Array:
     """Fresh memory, aligned as frameworks align theirs, that `base_bytes` takes for a base."""
     spare = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -spare.ctypes.data % _ALIGNMENT
-    return np.frombuffer(spare[start : start + size].data, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % _ALIGNMENT
+    return np.frombuffer(spare.data, np.uint8, size, start) if size else np.empty(0, np.uint8)
+
+
+def copy(value: Any) -> Any:
+    """What encoding and decoding would give, in memory of its own."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is dict:
+        return {key: copy(item) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        return kind([copy(item) for item in value])
+    if kind is np.ndarray and 0 < value.size <= MAX_ELEMENTS and (found := base_bytes(value)):
+        _name(value.dtype)
+        return np.ndarray(value.shape, value.dtype, _copy_bytes(found[0]), found[1], value.strides)
+    return decode(encode(value, _copy_bytes), lambda data: data)
+
+
+def _copy_bytes(data: Array) -> Array:
+    fresh = aligned_bytes(data.size)
+    fresh[...] = data
+    return fresh
 
 
 def put_inline(data: Array) -> str:
@@ -55,10 +80,12 @@ def get_inline(reference: Any) -> Array:
 
 def encode(value: Any, put: Put) -> Any:
     """`value` as strict JSON."""
+    if type(value) in (str, int, bool):
+        return value
     if isinstance(value, np.ndarray):
         return _encode_array(value, put)
     if isinstance(value, np.generic):  # before float: np.float64 is one
-        return {"type": value.dtype.name, "value": encode(value.item(), put)}
+        return {"type": dtypes.name_of(value.dtype), "value": encode(value.item(), put)}
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "value": repr(value)}
     if isinstance(value, tuple):
@@ -91,11 +118,16 @@ def decode(node: Any, get: Get) -> Any:
     return dtypes.by_name(kind).type(value)
 
 
+@functools.lru_cache(maxsize=64)
+def _name(dtype: np.dtype[Any]) -> str:
+    """Refuses a dtype that its name would not bring back."""
+    if dtype != dtypes.by_name(dtype.name):
+        raise TypeError(f"cannot encode the byte order of {dtype.str}")
+    return dtype.name
+
+
 def _encode_array(array: Array, put: Put) -> dict[str, Any]:
-    name = dtypes.name_of(array.dtype)
-    if array.dtype != dtypes.by_name(name):
-        raise TypeError(f"cannot encode the byte order of {array.dtype.str}")
-    found = base_bytes(array)
+    name, found = _name(array.dtype), base_bytes(array)
     if found is None:  # a framework's own strided memory
         return _encode_array(array.copy(), put)
     return {

@@ -11,6 +11,7 @@ import numpy as np
 from .dtypes import Array
 
 _REFERENCE_ROUNDOFF = 2.0**-53
+_EXPONENT_BITS = np.int64(0x7FF << 52)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Precision:
             underflow=float(arithmetic.smallest_normal),
         )
 
-    @property
+    @functools.cached_property
     def roundoff(self) -> float:
         """The relative error of one operation, plus that of the reference's own in float64."""
         return 2.0**-self.bits + _REFERENCE_ROUNDOFF
@@ -56,8 +57,9 @@ class Precision:
 
     def half_ulp(self, magnitude: Array) -> Array:
         """The most that storing a value of up to this magnitude can move it."""
-        _, exponent = np.frexp(np.clip(magnitude, self.smallest_normal, self.largest))
-        return np.ldexp(1.0, exponent - self.stored_bits - 1)
+        held = np.fmin(np.fmax(magnitude, self.smallest_normal, dtype=np.float64), self.largest)
+        power = (held.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        return power * 2.0**-self.stored_bits
 
     def flushable(self, values: Array) -> Array:
         """|values| where they are denormal and may be read as zero, and 0 elsewhere."""

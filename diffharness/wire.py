@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import struct
 from collections.abc import Callable
@@ -12,6 +11,9 @@ from . import codec
 from .dtypes import Array
 
 _LENGTH = struct.Struct("<Q")
+
+#: Up to this size a message is sent in one piece, since each piece wakes the other side.
+_JOINED_BYTES = 2**17
 
 
 def pack(message: Any) -> list[memoryview]:
@@ -24,15 +26,16 @@ def pack(message: Any) -> list[memoryview]:
 
     body = codec.encode(message, put)
     header = json.dumps([[data.size for data in buffers], body]).encode()
-    return [memoryview(_LENGTH.pack(len(header)) + header), *(data.data for data in buffers)]
+    pieces = [memoryview(_LENGTH.pack(len(header)) + header), *(data.data for data in buffers)]
+    is_small = sum(piece.nbytes for piece in pieces) <= _JOINED_BYTES
+    return [memoryview(b"".join(pieces))] if is_small else pieces
 
 
 def unpack(read_into: Callable[[memoryview], int]) -> Any:
     """Reads one message. Raises EOFError if the other side has gone."""
 
-    def read(size: int) -> Array:
-        data = codec.aligned_bytes(size)
-        rest = data.data
+    def fill(data: Any) -> Any:
+        rest = memoryview(data)
         while rest.nbytes:
             count = read_into(rest)
             if not count:
@@ -40,12 +43,12 @@ def unpack(read_into: Callable[[memoryview], int]) -> Any:
             rest = rest[count:]
         return data
 
-    (length,) = _LENGTH.unpack(read(_LENGTH.size).tobytes())
-    sizes, body = json.loads(read(length).tobytes())
-    buffers = [read(size) for size in sizes]
+    (length,) = _LENGTH.unpack(fill(bytearray(_LENGTH.size)))
+    sizes, body = json.loads(fill(bytearray(length)))
+    buffers = [fill(codec.aligned_bytes(size)) for size in sizes]
     return codec.decode(body, buffers.__getitem__)
 
 
 def copy(message: Any) -> Any:
     """The message as the other side would get it: in memory of its own, with the same strides."""
-    return unpack(io.BytesIO(b"".join(pack(message))).readinto)
+    return codec.copy(message)

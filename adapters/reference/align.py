@@ -10,7 +10,11 @@ import numpy as np
 from diffharness.dtypes import Array
 from diffharness.precision import Precision
 
-from .axis import Taps, branch, is_exact
+from .axis import Taps, branch, in_doubt, is_exact
+
+#: The exact answer to a question of rounding, the lowest and the highest.
+_WAYS = np.array([[0.0], [-1.0], [1.0]])
+_NEIGHBOURS = np.array([-1.0, 0.0, 1.0])
 
 
 class AlignAxis:
@@ -35,99 +39,122 @@ class AlignAxis:
         self.bins, self._side, self._adaptive = bins, side, ratio <= 0
         self._corners, self._scale, self._precision = corners, scale, precision
         scaled = corners * scale
+        low, high = scaled[:, 0], scaled[:, 1]
         shortest = 0.0 if aligned else 1.0
-        distance = scaled[:, 1] - scaled[:, 0]
-        self._start = scaled[:, 0] - (0.5 if aligned else 0.0)
+        distance = high - low
+        self._start = low - 0.5 if aligned else low
         self._length = np.maximum(distance, shortest)
-        self._reach = reach = np.abs(scaled).max(axis=1) + 1
+        self._reach = reach = np.maximum(np.abs(low), np.abs(high)) + 1.0
 
         # How far a right implementation's sample can be from ours. Roundings at the size of the
         # coordinates: the scale, the product, the shift, a midpoint, two additions. At the size of
         # the box: three for its length, two for each division (as a reciprocal), one product.
         # Normalising to [-1, 1] and back costs two at the size of the map, and the weight two at 1.
-        self._direct_drift = precision.roundoff * (6 * reach + 8 * self._length + 2 * side + 2)
+        roundings = 6.0 * reach + 8.0 * self._length + (2.0 * side + 2.0)
+        self._direct_drift = precision.roundoff * roundings
+
+        if not self._adaptive:
+            self._place(np.arange(len(corners)), ratio)
+            return
+
+        def counts(error: Array) -> Array:
+            return np.ceil(np.maximum(distance + _WAYS * error, shortest) / bins)
 
         # Three roundings in each end, and three more in the length; two in the division.
-        self._length_is_exact = is_exact(corners, scale, 1, precision)
-        error = np.where(self._length_is_exact, 0, precision.roundoff * (6 * reach + 5 * distance))
-        self._counts = [
-            np.ceil(np.maximum(distance + sign * error, shortest) / bins)
-            if self._adaptive
-            else np.full(len(corners), ratio)
-            for sign in (0, -1, 1)
-        ]
+        error = precision.roundoff * (6.0 * reach + 5.0 * distance)
+        self._counts = counts(error)
+        if in_doubt(self._counts):
+            self._counts = counts(error * ~is_exact(corners, scale, 1, precision))
         self._place(*branch(*self._counts))
 
-    def _place(self, roi: Array, samples: Array) -> None:
+    def _place(self, roi: Array, samples: Array | int) -> None:
         """Branches on the samples that rounding can move across an edge of the map."""
-        total = self.bins * samples
-        step = self._length[roi] / np.maximum(total, 1)
-        dyadic = ((total & (total - 1)) == 0) & is_exact(
-            self._corners[roi], self._scale, 2 * np.maximum(total, 1), self._precision
-        )
+        start, length, divisor = self._start[roi], self._length[roi], np.maximum(samples, 1)
         # Stepping from bin to bin, and from sample to sample, rounds once more at each step. Past a
         # quarter of a cell that is no longer a right way to find a sample.
-        steps = self.bins + np.maximum(samples, 1) - 2
+        steps = divisor + (self.bins - 2)
         stepping = np.minimum(self._precision.roundoff * steps * self._reach[roi], 0.25)
         drift = self._direct_drift[roi] + stepping
-        doubt = np.where(dyadic, 0.0, drift) * np.array([[0], [-1], [1]])
 
-        def before(edge: Array, inclusive: bool) -> Array:
-            """How many samples lie before the edge."""
-            gap = edge - self._start[roi]
-            with np.errstate(all="ignore"):
-                index = gap / step - 0.5
-            count = np.floor(index) + 1 if inclusive else np.ceil(index)
-            count = np.where(
-                step > 0, count, np.where(gap >= 0 if inclusive else gap > 0, total, 0)
-            )
-            return np.clip(count, 0, total)
+        #: For each option: the samples of a bin, first, stop, start, step and drift.
+        self._columns = columns = np.zeros((6, len(roi)))
+        columns[0], columns[2], columns[3], columns[5] = samples, self.bins * samples, start, drift
+        np.divide(length, np.maximum(columns[2], 1.0), out=columns[4])
+        self._all_valid = not np.count_nonzero(
+            (start - drift <= -1.0) | (start + length + drift >= self._side)
+        )
+        if not self._all_valid:
+            first, stop = self._valid(drift)
+            if in_doubt(first) or in_doubt(stop):
+                total = columns[2].astype(np.intp)
+                dyadic = ((total & (total - 1)) == 0) & is_exact(
+                    self._corners[roi], self._scale, 2 * np.maximum(total, 1), self._precision
+                )
+                first, stop = self._valid(drift * ~dyadic)
+            rows, first = branch(*first)
+            again, stop = branch(*stop[:, rows])
+            roi, self._columns = roi[rows[again]], columns[:, rows[again]]
+            self._columns[1:3] = first[again], stop
+        self.roi, self.samples = roi, self._columns[0].astype(np.intp)
 
-        rows, first = branch(*before(-1 + doubt, inclusive=False))
-        again, self._stop = branch(*before(self._side + doubt, inclusive=True)[:, rows])
-        rows, self._first = rows[again], first[again]
-        self.roi, self.samples = roi[rows], samples[rows]
-        self._step, self._drift = step[rows], drift[rows]
+    def _valid(self, doubt: Array) -> tuple[Array, Array]:
+        """How many samples lie before -1, and how many up to the side, in each of `_WAYS`."""
+        _, _, total, start, step, _ = self._columns
+        gap = (np.array([-1.0, self._side])[:, None, None] + _WAYS * doubt) - start
+        with np.errstate(all="ignore"):
+            index = gap / step - 0.5
+        # With a step of 0 the index is infinite, or NaN for samples that are all on the edge.
+        first = np.minimum(np.fmax(np.ceil(index[0]), 0.0), total)
+        return first, np.maximum(np.fmin(np.floor(index[1]) + 1.0, total), 0.0)
+
+    def extent(self) -> tuple[Array, Array]:
         start, end = self._start[self.roi], (self._start + self._length)[self.roi]
-        self.low = np.clip(np.floor(start) - 1, 0, max(self._side - 2, 0)).astype(np.intp)
-        self.high = np.minimum(np.maximum(np.ceil(end), 0) + 2, self._side).astype(np.intp)
+        low = np.clip(np.floor(start) - 1, 0, max(self._side - 2, 0))
+        high = np.minimum(np.maximum(np.ceil(end), 0) + 2, self._side)
+        return low.astype(np.intp), high.astype(np.intp)
 
-    def taps(self, options: Array) -> Taps:
-        columns = (self.samples, self._first, self._stop, self._step, self._drift)
-        samples, first, stop, step, drift = (each[options, None, None] for each in columns)
-        start = self._start[self.roi[options], None, None]
-        within = np.arange(samples.max(initial=1))
-        index = np.arange(self.bins)[:, None] * samples + within
-        present = np.broadcast_to(within < samples, index.shape)
-        valid = present & (index >= first) & (index < stop)
-        position = np.where(present, start + (index + 0.5) * step, start)
-        position = np.clip(position, 0, self._side - 1)[..., None]
+    def taps(self, options: Array | slice) -> Taps:
+        samples, first, stop, start, step, drift = self._columns[:, options, None, None, None]
+        counts = self.samples[options].tolist()
+        within = np.arange(float(max([1, *counts])))[:, None]
+        index = np.arange(float(self.bins))[:, None, None] * samples + within
+        position = start + (index + 0.5) * step
+        valid = present = np.less(within, samples, out=np.empty(index.shape, bool))
+        if min(counts, default=0) < len(within):
+            position = np.where(present, position, start)
+        if not self._all_valid:
+            valid = present & (index >= first) & (index < stop)
+        last = self._side - 1.0
+        position = np.minimum(np.maximum(position, 0.0), last)
 
         # A cell's weight is the hat max(0, 1 - distance), whose slope is at most 1: a sample that
         # drifts changes it by no more than the drift, and only within 1 + drift of the cell.
-        cell = np.rint(position) + np.array([-1, 0, 1])
-        distance = np.abs(position - cell)
-        read = valid[..., None] & (cell >= 0) & (cell < self._side)
-        weight = np.where(read, np.maximum(1 - distance, 0), 0.0)
-        slack = np.where(read & (distance < 1 + drift[..., None]), drift[..., None], 0.0)
-        cell = np.clip(cell, 0, self._side - 1).astype(np.intp)
-        return Taps(cell, weight, slack, present, valid)
+        near = np.rint(position) + _NEIGHBOURS
+        distance = np.abs(position - near)
+        cell = np.minimum(np.maximum(near, 0.0), last)
+        read = valid & (cell == near) & (distance < 1.0 + drift)
+        weight = np.maximum(1.0 - distance, 0.0) * read
+        return Taps(cell.astype(np.intp), weight, drift * read, present[..., 0], valid[..., 0])
 
     def outline(self, option: int) -> tuple[Array, Array]:
         roi = self.roi[option]
         start, total = self._start[roi] + 0.5, self.bins * self.samples[option]
         edges = start + np.linspace(0, self._length[roi], self.bins + 1)
-        samples = start + (np.arange(total) + 0.5) * self._step[option]
+        samples = start + (np.arange(total) + 0.5) * self._columns[4, option]
         return np.stack([edges[:-1], edges[1:]], axis=1), samples
 
     def lapses(self) -> Iterator[AlignAxis]:
         if not self._adaptive:
             return
+        whole = self._length % self.bins == 0
+        if whole.any():
+            whole &= is_exact(self._corners, self._scale, 1, self._precision)
         for kind in ("float32", "float64"):
             rounded = np.ceil(self._length.astype(kind) * np.reciprocal(self.bins, dtype=kind))
-            whole = self._length_is_exact & (self._length % self.bins == 0)
-            lapsed = copy.copy(self)
-            lapsed._place(*branch(*np.where(whole, rounded, self._counts)))
+            counts, lapsed = np.where(whole, rounded, self._counts), self
+            if (counts != self._counts).any():
+                lapsed = copy.copy(self)
+                lapsed._place(*branch(*counts))
             yield lapsed
 
     def choices(self) -> bytes:

@@ -6,9 +6,9 @@ Where rounding can flip a discrete choice, a RoI has more than one *option* alon
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from diffharness.dtypes import Array
 from diffharness.precision import Precision
 
 
-@dataclass(frozen=True)
-class Taps:
+class Taps(NamedTuple):
     """The cells that samples read: arrays of shape (option, bin, sample, tap)."""
 
     cell: Array
@@ -37,16 +36,16 @@ class Taps:
 
 class Axis(Protocol):
     bins: int
-    #: For each option: its RoI, the most samples in one of its bins, and the cells [low, high)
-    #: outside which it reads nothing.
+    #: For each option: its RoI, and the most samples in one of its bins.
     roi: Array
     samples: Array
-    low: Array
-    high: Array
     #: The symptom and the cause of this geometry's lapses.
     lapse: tuple[str, str]
 
-    def taps(self, options: Array) -> Taps: ...
+    def taps(self, options: Array | slice) -> Taps: ...
+
+    def extent(self) -> tuple[Array, Array]:
+        """For each option, the cells [low, high) outside which it reads nothing."""
 
     def outline(self, option: int) -> tuple[Array, Array]:
         """The two ends of each bin, and the samples, where cell i reaches from i to i + 1."""
@@ -59,8 +58,15 @@ class Axis(Protocol):
         """Equal for two lapses that made the same discrete choices."""
 
 
+def in_doubt(ways: Array) -> bool:
+    """Whether the lowest and the highest differ in some row of (exact, low, high)."""
+    return bool(np.count_nonzero(ways[1] != ways[2]))
+
+
 def branch(exact: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """Every integer from `low` to `high` of each row, `exact` first: (row, integer)."""
+    if not np.count_nonzero(low != high):
+        return np.arange(len(low)), low.astype(np.intp)
     exact, low, high = (array.astype(np.intp) for array in (exact, low, high))
     counts = high - low + 1
     rows = np.repeat(np.arange(len(counts)), counts)
@@ -75,10 +81,15 @@ def is_exact(corners: Array, scale: float, parts: Array | int, precision: Precis
     Every intermediate is then a multiple of one grain and at most 4 * reach in size, so it fits
     the significand.
     """
-    grain = np.minimum(_grain(corners).min(axis=-1) * _grain(np.array(scale)), 0.5) / parts
+    grain = np.minimum(_grain(corners).min(axis=-1) * _grain_of(scale), 0.5) / parts
     reach = np.abs(corners).max(axis=-1) * scale + 1
     exact: Array = 4 * reach <= grain * 2.0**precision.bits
     return exact
+
+
+@functools.lru_cache(maxsize=64)
+def _grain_of(scale: float) -> float:
+    return float(_grain(np.array(scale)))
 
 
 def _grain(values: Array) -> Array:

@@ -56,13 +56,12 @@ def read_rois(call: Call) -> Rois:
         image = np.repeat(np.arange(images), counts.astype(np.intp))
     else:
         image = _integers(call, "indices", len(_boxes(rois, 4)))
-    wrong = ~np.isin(image, np.arange(images))
-    if wrong.any():
-        raise InvalidInput(f"a RoI has the batch index {image[wrong][0]:g}; x has {images} images")
+    if wrong := [n for n in image.tolist() if not (0 <= n < images and n % 1 == 0)]:
+        raise InvalidInput(f"a RoI has the batch index {wrong[0]:g}; x has {images} images")
     corners = dtypes.widen(rois)
     first, second = corners[:, 0::2], corners[:, 1::2]
     y, x = (first, second) if call.layout == "indexed_yx" else (second, first)
-    return Rois(image.astype(np.intp), y, x, rois.dtype.name)
+    return Rois(image.astype(np.intp), y, x, dtypes.name_of(rois.dtype))
 
 
 def bins_of(arguments: Mapping[str, Any]) -> tuple[int, int]:

@@ -35,13 +35,15 @@ class _Samples:
 
 class Maximum:
     def __init__(self, x: Array, precision: Precision, conventions: Mapping[str, str]) -> None:
-        self.x, self._precision = x, precision
+        self.shape, self._precision = x.shape, precision
+        #: The images one below the other: (channel, image and y, x).
+        self._x = x.swapaxes(0, 1).reshape(x.shape[1], -1, x.shape[3])
         self._empty_bin = float(conventions["empty_bin"])
         self._skips_invalid = conventions.get("invalid_samples") == "skip"
-        self._prepared: Prepared[_Samples] = Prepared()
+        self._prepared: Prepared[_Samples] = Prepared(1)
 
     def forward(self, regions: Regions) -> Bounded:
-        shape = (len(regions), self.x.shape[1], regions.y.bins, regions.x.bins)
+        shape = (len(regions), self.shape[1], regions.y.bins, regions.x.bins)
         value, empty = np.zeros(shape), True
         parts = {name: np.zeros(shape) for name in (COORDINATES, SUMMATION, UNDERFLOW)}
         for chunk, samples in self._chunks(regions):
@@ -67,10 +69,10 @@ class Maximum:
         routes = subgradient.Routes(
             subgradient.Links.join(links), candidates.ravel(), may_vanish.ravel()
         )
-        return subgradient.expectation(routes, grad.ravel(), self.x.shape, self._precision, empty)
+        return subgradient.expectation(routes, grad.ravel(), self.shape, self._precision, empty)
 
     def _chunks(self, regions: Regions) -> Iterable[tuple[Chunk, _Samples]]:
-        _, channels, _, width = self.x.shape
+        _, channels, _, width = self.shape
         bins_y, bins_x = regions.y.bins, regions.x.bins
         return self._prepared.of(
             regions, lambda y, x: channels * bins_y * y * max(bins_x * x, width), self._samples
@@ -80,9 +82,10 @@ class Maximum:
         y, x, precision = chunk.y, chunk.x, self._precision
         valid = _pairs(y.valid, x.valid)
         counts = valid if self._skips_invalid else _pairs(y.present, x.present)
-        top, left = y.cell.min(), x.cell.min()
-        window = self.x[chunk.image, :, top : y.cell.max() + 1, left : x.cell.max() + 1]
-        cells = (y.cell - top, x.cell - left)
+        down = y.cell + (chunk.image * self.shape[2]).reshape(-1, 1, 1, 1)
+        top, left = down.min(), x.cell.min()
+        window = self._x[:, top : down.max() + 1, left : x.cell.max() + 1]
+        cells = (down - top, x.cell - left)
         if y.copies:  # with no product, which would turn an infinity into NaN
             value = _read(window, *cells)
             parts = {UNDERFLOW: precision.flushable(value)}
@@ -112,8 +115,8 @@ class Maximum:
         weight_y, slack_y, cell_y = (a[row, p, i, :, None] for a in (y.weight, y.slack, y.cell))
         weight_x, slack_x, cell_x = (a[row, q, j, None, :] for a in (x.weight, x.slack, x.cell))
         weight, slack = weight_y * weight_x, slack_y * (weight_x + slack_x) + weight_y * slack_x
-        _, channels, height, width = self.x.shape
-        plane = (chunk.image * channels + channel)[:, None, None]
+        _, channels, height, width = self.shape
+        plane = (chunk.image[row] * channels + channel)[:, None, None]
         cell = (plane * height + cell_y) * width + cell_x
         best = np.where(samples.candidate, samples.value, -np.inf).argmax(axis=-1)
         kept = weight + slack > 0

@@ -6,8 +6,9 @@ same products over absolute values give the bound.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,118 +17,201 @@ from diffharness.expect import UNDERFLOW, Bounded
 from diffharness.precision import Precision
 
 from .axis import Taps
-from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS, Chunk, Prepared, Regions
+from .regions import (
+    ALL,
+    COORDINATES,
+    SMALL_CALL,
+    SUMMATION,
+    TERM_ROUNDINGS,
+    Chunk,
+    Prepared,
+    Regions,
+)
 
+#: Of stacks of matrices along y, values with their channels last, and stacks along x.
 Product = Callable[[Array, Array, Array], Array]
 
+# With weights W, slack E and U = W + E, the value is Wy x Wx, the sum of the absolute terms is
+# Uy |x| Ux, and the slack moves the value by at most Ey |x| Ux + Wy |x| Ex. These pick the four
+# factors of each axis from W and E.
+_FACTORS_Y = np.array([[1.0, 0.0], [1.0, 1.0], [0.0, 1.0], [1.0, 0.0]])
+_FACTORS_X = np.array([[1.0, 0.0], [1.0, 1.0], [1.0, 1.0], [0.0, 1.0]])
 
-@dataclass(frozen=True)
-class _Matrices:
-    """The taps of one axis added up per cell of a window: arrays of shape (row, bin, cell)."""
+#: From so many elements on, a map is transposed row by row, which stays in the cache.
+_LARGE_ROW = 2**12
 
-    window: slice
-    weight: Array
-    slack: Array
+
+class _Matrices(NamedTuple):
+    """The taps of one axis, added up for each of `cells`, or else for a whole side."""
+
+    cells: Array | None
+    #: (factor, row, bin, cell); the first two factors alone if there is no slack.
+    factors: Array
+    #: (row, bin, cell)
     terms: Array
 
-    @staticmethod
-    def of(taps: Taps) -> _Matrices:
-        rows, bins = taps.cell.shape[:2]
-        low, high = int(taps.cell.min()), int(taps.cell.max()) + 1
-        origin = np.arange(rows * bins).reshape(rows, bins, 1, 1) * (high - low) - low
-        index = (origin + taps.cell).ravel()
 
-        def add(values: Array) -> Array:
-            sums = np.bincount(index, values.ravel(), rows * bins * (high - low))
-            return sums.reshape(rows, bins, -1)
-
-        count = np.maximum(taps.present.sum(axis=2, keepdims=True), 1)
-        terms = add(taps.weight + taps.slack > 0)
-        return _Matrices(slice(low, high), add(taps.weight) / count, add(taps.slack) / count, terms)
+def _matrices(taps: Taps, cell: Array, side: int | None, factors: Array) -> _Matrices:
+    """Over a whole `side`, or else over the cells that are read."""
+    rows, bins = cell.shape[:2]
+    read = taps.weight + taps.slack > 0.0
+    cells = None
+    if side is None:
+        low = int(cell.min())
+        cell = cell - low
+        used = np.zeros(cell.max() + 1, bool)
+        used[cell[read]] = True
+        used[0] |= not used.any()
+        cells, cell = low + np.flatnonzero(used), np.maximum(used.cumsum() - 1, 0)[cell]
+        side = len(cells)
+    size = rows * bins * side
+    index = (np.arange(0, size, side).reshape(rows, bins, 1, 1) + cell).ravel()
+    sums = [np.bincount(index, each.ravel(), size) for each in (taps.weight, taps.slack, read)]
+    stack = (factors[:2] if taps.copies else factors).dot(sums[:2]).reshape(-1, rows, bins, side)
+    stack /= np.maximum(np.add.reduce(taps.present, 2, np.float64, keepdims=True), 1.0)
+    return _Matrices(cells, stack, sums[2].reshape(rows, bins, side))
 
 
 class Mean:
+    """The images lie one below the other, with their channels last: (image and y, x, channel)."""
+
     def __init__(self, x: Array, precision: Precision, position_sensitive: bool) -> None:
-        self.x, self._precision, self._position_sensitive = x, precision, position_sensitive
-        self._matrices: Prepared[tuple[_Matrices, _Matrices]] = Prepared()
+        self.shape, self._precision = x.shape, precision
+        self._position_sensitive, self._x = position_sensitive, _channels_last(x)
+        # A weight of 0 does not keep out the NaN of another image.
+        mixes = x.size <= SMALL_CALL and np.count_nonzero(np.isfinite(self._x)) == x.size
+        self._prepared: Prepared[tuple[_Matrices, _Matrices]] = Prepared(len(x), mixes)
 
     def forward(self, regions: Regions) -> Bounded:
-        bins = (regions.y.bins, regions.x.bins)
-        channels = self.x.shape[1] // (bins[0] * bins[1] if self._position_sensitive else 1)
-        sums = np.zeros((4, len(regions), channels, *bins))
-        terms = np.zeros((len(regions), 1, *bins))
+        shape = (len(regions), regions.y.bins, regions.x.bins)
+        channels = self.shape[1] // (shape[1] * shape[2] if self._position_sensitive else 1)
         product = _gather_by_position if self._position_sensitive else _gather
-        for chunk, y, x in self._chunks(regions):
-            window = self.x[chunk.image, :, y.window, x.window]
-            sums[:, chunk.rows] = self._sums(product, y, window, x)
-            terms[chunk.rows, 0] = y.terms.sum(axis=2)[:, :, None] * x.terms.sum(axis=2)[:, None]
-        return self._bounded(sums, terms)
+        total = _Total((*shape, channels))
+        for chunk, (y, x) in self._chunks(regions):
+            terms = np.add.reduce(y.terms, 2)[:, :, None] * np.add.reduce(x.terms, 2)[:, None]
+            window = self._x
+            if (cells := self._cells(y, x)) is not None:
+                window = window.reshape(-1, self.shape[1]).take(cells, axis=0)
+            rows = None if isinstance(chunk.rows, slice) else chunk.rows
+            total.add(rows, terms, self._sums(product, y, window, x))
+        return self._bounded(total, shape)
 
     def backward(self, regions: Regions, grad: Array) -> Bounded:
-        sums = np.zeros((4, *self.x.shape))
-        terms = np.zeros((len(self.x), 1, *self.x.shape[2:]))
         product = _scatter_by_position if self._position_sensitive else _scatter
-        for chunk, y, x in self._chunks(regions):
-            sums[:, chunk.image, :, y.window, x.window] += self._sums(
-                product, y, grad[chunk.rows], x
-            )
-            terms[chunk.image, 0, y.window, x.window] += y.terms.sum(axis=1).T @ x.terms.sum(axis=1)
-        return self._bounded(sums, terms)
+        total = _Total((math.prod(self._x.shape[:2]), self.shape[1]))
+        grad = grad.transpose(0, 2, 3, 1)
+        for chunk, (y, x) in self._chunks(regions):
+            terms = np.add.reduce(y.terms, 1).T.dot(np.add.reduce(x.terms, 1))
+            sums = self._sums(product, y, np.ascontiguousarray(grad[chunk.rows]), x)
+            total.add(self._cells(y, x), terms, sums)
+        return self._bounded(total, (self.shape[0], *self.shape[2:]))
 
-    def _chunks(self, regions: Regions) -> Iterator[tuple[Chunk, _Matrices, _Matrices]]:
-        bins_y, bins_x = regions.y.bins, regions.x.bins
-        prepared = self._matrices.of(
-            regions,
-            lambda y, x: self.x[0].size + bins_y * y + bins_x * x,
-            lambda chunk: (_Matrices.of(chunk.y), _Matrices.of(chunk.x)),
+    def _chunks(self, regions: Regions) -> Iterable[tuple[Chunk, tuple[_Matrices, _Matrices]]]:
+        bins_y, bins_x, image = regions.y.bins, regions.x.bins, self._x.size // self.shape[0]
+        return self._prepared.of(
+            regions, lambda y, x: image + bins_y * y + bins_x * x, self._matrices
         )
-        return ((chunk, y, x) for chunk, (y, x) in prepared)
 
-    def _sums(self, product: Product, y: _Matrices, values: Array, x: _Matrices) -> Array:
-        """The value; the most that the weights' slack moves it; the sum of the absolute terms;
-        and the share of denormal inputs."""
-        size, flushable = np.abs(values), self._precision.flushable(values)
-        most_y, most_x = y.weight + y.slack, x.weight + x.slack
-        value = product(y.weight, values, x.weight)
-        sums = np.zeros((4, *value.shape))
-        sums[0] = value
-        if y.slack.any():
-            sums[1] = product(y.slack, size, most_x) + product(y.weight, size, x.slack)
-        sums[2] = product(most_y, size, most_x)
-        if flushable.any():
-            sums[3] = product(most_y, flushable, most_x)
+    def _matrices(self, chunk: Chunk) -> tuple[_Matrices, _Matrices]:
+        height, width = self._x.shape[:2] if chunk.rows is ALL else (None, None)
+        down = chunk.y.cell + (chunk.image * self.shape[2]).reshape(-1, 1, 1, 1)
+        return (
+            _matrices(chunk.y, down, height, _FACTORS_Y),
+            _matrices(chunk.x, chunk.x.cell, width, _FACTORS_X),
+        )
+
+    def _cells(self, y: _Matrices, x: _Matrices) -> Array | None:
+        if y.cells is None or x.cells is None:
+            return None
+        return y.cells[:, None] * self.shape[3] + x.cells
+
+    def _sums(
+        self, product: Product, y: _Matrices, values: Array, x: _Matrices
+    ) -> dict[str, Array]:
+        """The value; the sum of the absolute terms; the most that the weights' slack moves the
+        value; and the share of denormal inputs. The last two are left out where they are 0."""
+        size = np.abs(values)
+        products = product(y.factors[1:], size, x.factors[1:])
+        sums = {"value": product(y.factors[:1], values, x.factors[:1])[0], SUMMATION: products[0]}
+        if len(products) > 1:
+            sums[COORDINATES] = np.add(products[1], products[2], out=products[1])
+        if np.count_nonzero(size < self._precision.smallest_normal):
+            flushable = self._precision.flushable(values)
+            if np.count_nonzero(flushable):
+                sums[UNDERFLOW] = product(y.factors[1:2], flushable, x.factors[1:2])[0]
         return sums
 
-    def _bounded(self, sums: Array, terms: Array) -> Bounded:
-        value, drift, mass, flushable = sums
-        roundings = np.where(terms > 0, terms + TERM_ROUNDINGS, 0)
-        parts = {
-            COORDINATES: drift,
-            SUMMATION: self._precision.growth(roundings) * mass,
-            UNDERFLOW: flushable + 3 * roundings * self._precision.underflow,
-        }
-        return Bounded(value, parts, self._precision, empty=not terms.any())
+    def _bounded(self, total: _Total, shape: tuple[int, ...]) -> Bounded:
+        terms, mass = total.terms[..., None], total[SUMMATION]
+        roundings = (terms + TERM_ROUNDINGS) * (terms > 0.0)
+        mass *= self._precision.growth(roundings)
+        underflow = roundings * (3 * self._precision.underflow) + total.sums.get(UNDERFLOW, 0.0)
+        value, *parts = (
+            each.reshape(*shape, each.shape[-1]).transpose(0, 3, 1, 2)
+            for each in (total["value"], total[COORDINATES], mass, underflow)
+        )
+        named = dict(zip((COORDINATES, SUMMATION, UNDERFLOW), parts, strict=True))
+        return Bounded(value, named, self._precision, empty=not np.count_nonzero(terms))
+
+
+class _Total:
+    """The sums of all chunks, and the number of terms in each."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self.terms = shape, np.zeros(shape[:-1])
+        self.sums: dict[str, Array] = {}
+
+    def add(self, rows: Array | None, terms: Array, sums: dict[str, Array]) -> None:
+        """To these rows, of which no two are the same, or else to all."""
+        if rows is None:
+            self.terms, self.sums = terms, sums
+            return
+        self.terms[rows] += terms
+        for name, each in sums.items():
+            each += self[name].take(rows, axis=0)
+            self[name][rows] = each
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.sums:
+            self.sums[name] = np.zeros(self._shape)
+        return self.sums[name]
+
+
+def _channels_last(x: Array) -> Array:
+    images, channels, height, width = x.shape
+    moved, rows = x.transpose(0, 2, 3, 1), np.empty((images, height, width, channels))
+    with np.errstate(invalid="ignore"):  # a signalling NaN, in an image that no RoI names
+        for place in np.ndindex(images, height) if channels * width >= _LARGE_ROW else [()]:
+            rows[place] = moved[place]
+    return rows.reshape(-1, width, channels)
 
 
 def _gather(y: Array, window: Array, x: Array) -> Array:
-    rows, bins, height = y.shape
-    strips = (y.reshape(-1, height) @ window).reshape(len(window), rows, bins, -1)
-    return np.swapaxes(strips @ x.swapaxes(1, 2), 0, 1)
+    height, width, channels = window.shape
+    strips = y.reshape(-1, height).dot(window.reshape(height, -1))
+    return x[:, :, None] @ strips.reshape(*y.shape[:3], width, channels)
 
 
 def _scatter(y: Array, grad: Array, x: Array) -> Array:
-    strips = (grad.swapaxes(0, 1) @ x).reshape(grad.shape[1], -1, x.shape[2])
-    window: Array = y.reshape(-1, y.shape[2]).T @ strips
-    return window
+    factors, rows, bins, height = y.shape
+    strips = x.swapaxes(2, 3)[:, :, None] @ grad
+    down = y.reshape(factors, -1, height).swapaxes(1, 2)
+    window = down @ strips.reshape(factors, rows * bins, -1)
+    return window.reshape(factors, height, *strips.shape[3:])
 
 
 def _gather_by_position(y: Array, window: Array, x: Array) -> Array:
-    planes = window.reshape(-1, y.shape[1], x.shape[1], *window.shape[1:])
-    strips = y.swapaxes(0, 1)[:, None] @ planes
-    output: Array = np.einsum("cpqrw,rqw->rcpq", strips, x)
-    return output
+    (factors, rows, bins_y, height), (_, _, bins_x, width) = y.shape, x.shape
+    planes = window.reshape(height, width, -1, bins_y, bins_x).transpose(3, 0, 4, 2, 1)
+    down = y.transpose(2, 0, 1, 3).reshape(bins_y, -1, height)
+    strips = down @ planes.reshape(bins_y, height, -1)
+    strips = strips.reshape(bins_y, factors, rows, bins_x, -1, width)
+    return (strips @ x[..., None])[..., 0].transpose(1, 2, 0, 3, 4)
 
 
 def _scatter_by_position(y: Array, grad: Array, x: Array) -> Array:
-    planes: Array = y.transpose(1, 2, 0)[:, None] @ np.einsum("rcpq,rqw->cpqrw", grad, x)
-    return planes.reshape(-1, *planes.shape[3:])
+    (factors, rows, bins_y, height), (_, _, bins_x, width) = y.shape, x.shape
+    strips = grad.swapaxes(0, 1)[..., None] * x[:, None, :, :, None]
+    planes = y.transpose(0, 2, 3, 1) @ strips.reshape(factors, bins_y, rows, -1)
+    planes = planes.reshape(factors, bins_y, height, bins_x, -1, width)
+    return planes.transpose(0, 2, 5, 4, 1, 3).reshape(factors, height, width, -1)

@@ -75,7 +75,7 @@ class RoiOp:
 
     def validate(self, call: Call) -> None:
         x = call.inputs["x"]
-        if not isinstance(x, np.ndarray) or x.ndim != 4 or x.dtype.name not in dtypes.FLOATS:
+        if not isinstance(x, np.ndarray) or x.ndim != 4 or not _is_float(x):
             raise InvalidInput("x must be a floating array of shape (N, C, H, W)")
         if 0 in x.shape:
             raise InvalidInput(f"x must have no empty axis, and its shape is {x.shape}")
@@ -84,14 +84,15 @@ class RoiOp:
         if self.position_sensitive and x.shape[1] % (height * width):
             raise InvalidInput(f"{x.shape[1]} channels are no multiple of {height}x{width} bins")
         rois = read_rois(call)
-        if rois.dtype not in (x.dtype.name, "float32" if x.dtype.name in dtypes.HALVES else None):
-            raise InvalidInput(f"{rois.dtype} rois do not go with a {x.dtype.name} x")
-        corners = np.stack([rois.y, rois.x])
+        dtype = dtypes.name_of(x.dtype)
+        if rois.dtype not in (dtype, "float32" if dtype in dtypes.HALVES else None):
+            raise InvalidInput(f"{rois.dtype} rois do not go with a {dtype} x")
+        corners = np.array([rois.y, rois.x])
         if not np.isfinite(corners).all() or (corners[..., 0] > corners[..., 1]).any():
             raise InvalidInput("a box must be finite, with x1 <= x2 and y1 <= y2")
         self._validate_size(call, rois)
         # Only a maximum of whole cells stays defined with an infinity; nothing does with a NaN.
-        used = x[np.unique(rois.image)]
+        used = x[list(set(rois.image.tolist()))]
         copies = self.takes_maximum and not self.interpolates
         if (np.isnan(used) if copies else ~np.isfinite(used)).any():
             what = "NaN" if copies else "NaN or an infinity"
@@ -107,20 +108,20 @@ class RoiOp:
         height, width = bins_of(call.arguments)
         count = sum(map(len, rois)) if isinstance(rois, list) else len(rois)
         channels = x.shape[1] // (height * width if self.position_sensitive else 1)
-        return [Result("y", (count, channels, height, width), x.dtype.name)]
+        return [Result("y", (count, channels, height, width), dtypes.name_of(x.dtype))]
 
     def gradients(self, call: Call) -> Sequence[Result]:
         x = call.inputs["x"]
-        return [Result("grad_x", x.shape, x.dtype.name)]
+        return [Result("grad_x", x.shape, dtypes.name_of(x.dtype))]
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> RoiReference:
         x, rois = call.inputs["x"], read_rois(call)
-        precision = Precision.of(x.dtype.name)
+        precision = Precision.of(dtypes.name_of(x.dtype))
         reduction: Reduction
         if self.takes_maximum:
             reduction = Maximum(dtypes.widen(x), precision, conventions)
         else:
-            reduction = Mean(dtypes.widen(x), precision, self.position_sensitive)
+            reduction = Mean(x, precision, self.position_sensitive)
         return RoiReference(reduction, rois.image, *self._axes(call, rois, conventions))
 
     @property
@@ -139,7 +140,7 @@ class RoiOp:
 
     def _axes(self, call: Call, rois: Rois, conventions: Mapping[str, str]) -> tuple[Axis, Axis]:
         x, arguments = call.inputs["x"], call.arguments
-        precision, scale = Precision.of(x.dtype.name), float(arguments["spatial_scale"])
+        precision, scale = Precision.of(dtypes.name_of(x.dtype)), float(arguments["spatial_scale"])
 
         def axis(corners: Array, side: int, bins: int) -> Axis:
             if not self.interpolates:
@@ -179,12 +180,16 @@ class RoiOp:
         height, width = bins_of(call.arguments)
         samples = outputs = self.outputs(call)[0].shape[1] * height * width
         for corners, bins in ((rois.y, height), (rois.x, width)):
-            longest = int(np.diff(corners).max(initial=0) * scale)
+            longest = int((corners[:, 1] - corners[:, 0]).max(initial=0) * scale)
             samples *= ratio if ratio > 0 else longest // bins + 1
         if max(samples, outputs * len(rois.image)) > MAX_SAMPLES:
             raise InvalidInput(
                 f"the outputs, or the samples of one RoI, are past the limit of {MAX_SAMPLES:,}"
             )
+
+
+def _is_float(array: Array) -> bool:
+    return dtypes.name_of(array.dtype) in dtypes.FLOATS
 
 
 def _is_integer(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from diffharness.dtypes import Array
 from diffharness.precision import Precision
 
-from .axis import Taps, branch, is_exact
+from .axis import Taps, branch, in_doubt, is_exact
 
 #: Each precision in which an edge may be computed, and one that holds a product in it.
 _PRECISIONS: list[tuple[Any, Any]] = [(np.float32, np.float64), (np.float64, np.longdouble)]
@@ -39,12 +39,10 @@ class PoolAxis:
         scaled = corners * scale
         # The scale, the product, and the half that some implementations add before truncating.
         error = 3 * precision.roundoff * (np.abs(scaled) + 1)
-        error[is_exact(corners[..., None], scale, 1, precision)] = 0
-        rounded = scaled + error * np.array([0, -1, 1])[:, None, None]
-        if conventions["rounding"] == "half_even":
-            rounded = np.rint(rounded)
-        else:
-            rounded = np.trunc(rounded + np.copysign(0.5, rounded))
+        rounded = _to_cells(scaled, error, conventions["rounding"])
+        if in_doubt(rounded):
+            error[is_exact(corners[..., None], scale, 1, precision)] = 0
+            rounded = _to_cells(scaled, error, conventions["rounding"])
 
         rows, start = branch(*rounded[:, :, 0])
         again, end = branch(*rounded[:, rows, 1])
@@ -56,12 +54,14 @@ class PoolAxis:
         self._place(self._floor, self._ceil)
 
     def _place(self, floor: Array, ceil: Array) -> None:
-        self._first = np.clip(floor[:, :-1], 0, self._side)
-        self._stop = np.clip(ceil[:, 1:], 0, self._side)
+        self._first = np.minimum(np.maximum(floor[:, :-1], 0), self._side)
+        self._stop = np.minimum(np.maximum(ceil[:, 1:], 0), self._side)
         self.samples = (self._stop - self._first).max(axis=1)
-        self.low, self.high = self._first[:, 0], self._stop[:, -1]
 
-    def taps(self, options: Array) -> Taps:
+    def extent(self) -> tuple[Array, Array]:
+        return self._first[:, 0], self._stop[:, -1]
+
+    def taps(self, options: Array | slice) -> Taps:
         first, stop = self._first[options, :, None], self._stop[options, :, None]
         cell = first + np.arange(self.samples[options].max(initial=1))
         present = cell < stop
@@ -76,20 +76,24 @@ class PoolAxis:
         if self.bins & (self.bins - 1) == 0 and reach * self.bins < 2**24:
             return  # a division by a power of two rounds in no formula
         whole = self._floor == self._ceil
-        for origin, starts, ends in self._rounded_edges():
-            lapsed = copy.copy(self)
-            lapsed._place(
-                np.where(whole, origin + np.floor(starts).astype(np.intp), self._floor),
-                np.where(whole, origin + np.ceil(ends).astype(np.intp), self._ceil),
-            )
-            yield lapsed
+        starts, ends = self._rounded_edges()
+        made = {(self._floor.tobytes(), self._ceil.tobytes()): self}
+        for floor, ceil in zip(
+            np.where(whole, starts, self._floor), np.where(whole, ends, self._ceil), strict=True
+        ):
+            if (key := (floor.tobytes(), ceil.tobytes())) not in made:
+                made[key] = copy.copy(self)
+                made[key]._place(floor, ceil)
+            yield made[key]
 
-    def _rounded_edges(self) -> Iterator[tuple[Array | int, Array, Array]]:
-        """For each floating-point formula: an origin, and the edges as bins start and end."""
+    def _rounded_edges(self) -> tuple[Array, Array]:
+        """The edges as bins start and as they end, for each floating-point formula."""
+        floors, ceils = [], []
         for (kind, wider), shifted in itertools.product(_PRECISIONS, (False, True)):
             index, bins = np.arange(self.bins + 1, dtype=kind), kind(self.bins)
             start, length = (self._start * shifted).astype(kind), self._length.astype(kind)
             origin, size = self._start * (not shifted), length / bins
+            edges = []
             for left, right in (
                 (index, size),
                 (index, length * (1 / bins)),
@@ -97,17 +101,22 @@ class PoolAxis:
                 (index / bins, length),
                 (index * (1 / bins), length),
             ):
-                edges = left * right + start
-                yield origin, edges, edges
-                if shifted:
-                    fused = (left.astype(wider) * right + start).astype(kind)
-                    yield origin, fused, fused
-            edges = index * size + start
-            linspace = np.where(index == bins, start + length, edges)
-            running = np.cumsum(np.where(index == 0, start, size), axis=1)
-            yield origin, linspace, linspace
-            yield origin, running, running
-            yield origin, edges, np.roll(edges, 1, axis=1) + size  # an end as its start plus a bin
+                edges.append(left * right + start)
+                if shifted:  # fused
+                    edges.append((left.astype(wider) * right + start).astype(kind))
+            linspace = np.where(index == bins, start + length, edges[0])
+            running = np.where(index == 0, start, size).cumsum(axis=1)
+            starts = np.array([*edges, linspace, running, edges[0]])
+            floors.append(origin + np.floor(starts).astype(np.intp))
+            starts[-1, :, 1:] = edges[0][:, :-1] + size  # an end as its start plus a bin
+            ceils.append(origin + np.ceil(starts).astype(np.intp))
+        return np.concatenate(floors), np.concatenate(ceils)
 
     def choices(self) -> bytes:
         return self._first.tobytes() + self._stop.tobytes()
+
+
+def _to_cells(scaled: Array, error: Array, rounding: str) -> Array:
+    """The exact cell of each corner, the lowest and the highest."""
+    moved = np.array([scaled, scaled - error, scaled + error])
+    return np.rint(moved) if rounding == "half_even" else np.trunc(moved + np.copysign(0.5, moved))

@@ -14,11 +14,12 @@ from diffharness.expect import AnyOf, Bounded, Choices, Expectation
 from diffharness.op import Lapse
 
 from .axis import Axis, branch
-from .regions import Regions
+from .regions import ALL, Regions
 
 
 class Reduction(Protocol):
-    x: Array
+    #: Of the input.
+    shape: tuple[int, ...]
 
     def forward(self, regions: Regions) -> Bounded:
         """One row of the output for each region."""
@@ -30,33 +31,40 @@ class Reduction(Protocol):
 class RoiReference:
     def __init__(self, reduction: Reduction, image: Array, y: Axis, x: Axis) -> None:
         self._reduction, self._image = reduction, image
+        #: Where each RoI's rows start, unless each has just one.
+        self._starts: Array | None = None
+        if len(y.roi) == len(x.roi) == len(image):
+            self._regions = Regions(image, y, x, ALL, ALL)
+            return
         # A RoI's alternatives are each of its options along y with each along x.
         first = np.searchsorted(x.roi, y.roi, "left")
         y_option, x_option = branch(first, first, np.searchsorted(x.roi, y.roi, "right") - 1)
-        self._roi = y.roi[y_option]
-        self._regions = Regions(image[self._roi], y, x, y_option, x_option)
-        self._starts = np.searchsorted(self._roi, np.arange(len(image) + 1))
+        roi = y.roi[y_option]
+        self._regions = Regions(image[roi], y, x, y_option, x_option)
+        self._starts = np.searchsorted(roi, np.arange(len(image) + 1))
 
     def forward(self) -> Sequence[Expectation]:
-        return [AnyOf(self._reduction.forward(self._regions), self._starts)]
+        rows = self._reduction.forward(self._regions)
+        return [rows if self._starts is None else AnyOf(rows, self._starts)]
 
     def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
-        grad = dtypes.widen(grad_outputs[0])
-        counts = np.diff(self._starts)
+        grad, starts = dtypes.widen(grad_outputs[0]), self._starts
+        if starts is None:
+            return [self._reduction.backward(self._regions, grad)]
+        counts = np.diff(starts)
         in_doubt = counts > 1
 
         def build(choice: Sequence[int]) -> Expectation:
-            rows = self._starts[:-1].copy()
+            rows = starts[:-1].copy()
             rows[in_doubt] += np.array(choice, np.intp)
             return self._reduction.backward(self._regions[rows], grad)
 
-        if not in_doubt.any():
-            return [self._reduction.backward(self._regions, grad)]
-        reach = np.zeros(self._reduction.x.shape, bool)
-        regions = self._regions[in_doubt[self._roi]]
-        y, x = regions.y, regions.x
-        for image, i, j in zip(regions.image, regions.y_option, regions.x_option, strict=True):
-            reach[image, :, y.low[i] : y.high[i], x.low[j] : x.high[j]] = True
+        reach = np.zeros(self._reduction.shape, bool)
+        regions = self._regions[np.repeat(in_doubt, counts)]
+        rows = (ends[regions.y_option] for ends in regions.y.extent())
+        columns = (ends[regions.x_option] for ends in regions.x.extent())
+        for image, top, bottom, left, right in zip(regions.image, *rows, *columns, strict=True):
+            reach[image, :, top:bottom, left:right] = True
         return [Choices(build, counts[in_doubt].tolist(), reach)]
 
     def lapses(self) -> Iterator[Lapse]:

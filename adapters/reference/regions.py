@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,15 @@ from .axis import Axis, Taps
 
 T = TypeVar("T")
 
+#: The elements that one row needs, from its samples along y and along x.
+Cost = Callable[[int, int], int]
+
+ALL = slice(None)
+
 _CHUNK_ELEMENTS = 2**19
+
+#: Up to so many elements, the calls of NumPy take the time and not their arithmetic.
+SMALL_CALL = 2**18
 
 # With `UNDERFLOW`, the causes into which every bound is divided.
 COORDINATES = "coordinates"
@@ -25,34 +33,35 @@ SUMMATION = "summation"
 TERM_ROUNDINGS = 8
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Some regions of one image."""
+class Chunk(NamedTuple):
+    """Some regions: all of a small call, or else some of one image."""
 
-    rows: Array
-    image: int
+    rows: Array | slice
+    #: The image of each.
+    image: Array
     y: Taps
     x: Taps
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Regions:
     """Rows that each name an image and one option of each axis."""
 
     image: Array
     y: Axis
     x: Axis
-    y_option: Array
-    x_option: Array
+    #: `ALL` where no RoI has a second option.
+    y_option: Array | slice
+    x_option: Array | slice
 
     def __len__(self) -> int:
         return len(self.image)
 
     def __getitem__(self, rows: Array) -> Regions:
-        return Regions(self.image[rows], self.y, self.x, self.y_option[rows], self.x_option[rows])
+        y, x = (rows if isinstance(o, slice) else o[rows] for o in (self.y_option, self.x_option))
+        return Regions(self.image[rows], self.y, self.x, y, x)
 
-    def chunks(self, cost: Callable[[int, int], int]) -> Iterator[Chunk]:
-        """`cost` gives the elements that one row needs, from its samples along y and along x."""
+    def chunks(self, cost: Cost) -> Iterator[Chunk]:
         tall = self.y.samples[self.y_option].tolist()
         wide = self.x.samples[self.x_option].tolist()
         images = self.image.tolist()
@@ -68,25 +77,32 @@ class Regions:
         if rows:
             yield self._chunk(np.array(rows))
 
+    def whole(self, rows: Array | slice = ALL) -> Chunk:
+        return Chunk(rows, self.image, self.y.taps(self.y_option), self.x.taps(self.x_option))
+
     def _chunk(self, rows: Array) -> Chunk:
-        y, x = self.y.taps(self.y_option[rows]), self.x.taps(self.x_option[rows])
-        return Chunk(rows, int(self.image[rows[0]]), y, x)
+        return self[rows].whole(rows)
 
 
 class Prepared(Generic[T]):
     """What a reduction makes of each chunk. For a small call, the forward's serves the backward."""
 
-    def __init__(self) -> None:
+    def __init__(self, images: int, mixes: bool = True) -> None:
+        """`mixes` is whether one chunk may have regions of several images."""
+        self._images, self._mixes = images, mixes
         self._kept: tuple[Regions, list[tuple[Chunk, T]]] | None = None
 
     def of(
-        self, regions: Regions, cost: Callable[[int, int], int], prepare: Callable[[Chunk], T]
+        self, regions: Regions, cost: Cost, prepare: Callable[[Chunk], T]
     ) -> Iterable[tuple[Chunk, T]]:
         if self._kept and self._kept[0] is regions:
             return self._kept[1]
-        each = ((chunk, prepare(chunk)) for chunk in regions.chunks(cost))
-        most = (int(axis.samples.max(initial=1)) for axis in (regions.y, regions.x))
-        if self._kept or len(regions) * cost(*most) > _CHUNK_ELEMENTS:
+        most = (max([1, *axis.samples.tolist()]) for axis in (regions.y, regions.x))
+        elements = len(regions) * cost(*most)
+        is_small = self._mixes and 0 < elements * self._images <= SMALL_CALL
+        chunks = [regions.whole()] if is_small else regions.chunks(cost)
+        each = ((chunk, prepare(chunk)) for chunk in chunks)
+        if self._kept or elements > _CHUNK_ELEMENTS:
             return each
         self._kept = regions, list(each)
         return self._kept[1]

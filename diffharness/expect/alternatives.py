@@ -44,19 +44,25 @@ class AnyOf:
             return self.rows.compare(got)
         each = self.rows.compare(np.repeat(got, counts, axis=0))
         best = np.empty(got.shape, np.intp)
-        for row, (start, stop) in enumerate(itertools.pairwise(self.starts)):
+        best.T[...] = self.starts[:-1]
+        for row in np.flatnonzero(counts > 1):
+            start, stop = self.starts[row : row + 2]
             ratio = each.ratio[start:stop]
             nearest = np.lexsort((each.error[start:stop], np.where(ratio <= 1, ratio, 2)), axis=0)
-            best[row] = start + nearest[0]
+            best[row] += nearest[0]
+        size = math.prod(got.shape[1:])
+        flat = best * size + np.arange(size).reshape(got.shape[1:])
 
         def pick(array: Array) -> Array:
-            return np.take_along_axis(array, best, axis=0)
+            return array.take(flat)
 
         parts = {name: pick(part) for name, part in each.parts.items()}
         return Comparison(pick(each.expected), pick(each.error), pick(each.ratio), parts)
 
     def admits(self, got: Array) -> bool:
-        return self.compare(got).ok
+        counts = np.diff(self.starts)
+        fits = self.rows.compare(np.repeat(got, counts, axis=0)).ratio <= 1
+        return bool(np.logical_or.reduceat(fits, self.starts[:-1]).all())
 
     def claims(self, index: Index) -> Sequence[Claim]:
         rows = range(self.starts[index[0]], self.starts[index[0] + 1])

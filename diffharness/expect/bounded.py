@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -27,25 +29,58 @@ class Bounded:
     span: tuple[Array, Array] | None = None
 
     def compare(self, got: Array) -> Comparison:
-        precision = self.precision
-        with np.errstate(invalid="ignore", over="ignore"):
+        precision, shape = self.precision, self.value.shape
+        with np.errstate(all="ignore"):
             expected = self.value
             if self.span is not None:
-                expected = np.where(np.isnan(got), expected, np.clip(got, *self.span))
-            arithmetic = sum(self.parts.values(), np.zeros(expected.shape))
+                nearest = np.minimum(np.maximum(got, self.span[0]), self.span[1])
+                expected = np.where(np.isnan(got), expected, nearest)
+            arithmetic = self._arithmetic
             magnitude = np.abs(expected)
             # A value that is only copied is not rounded.
-            rounding = np.where(arithmetic > 0, precision.half_ulp(magnitude + arithmetic), 0.0)
+            rounding = precision.half_ulp(magnitude + arithmetic) * (arithmetic > 0.0)
             # A denormal may be stored as zero, and a value past the largest as infinity.
-            flushed = (got == 0) & (magnitude - arithmetic < precision.smallest_normal)
-            rounding = np.where(flushed, np.maximum(rounding, magnitude), rounding)
-            overflowed = np.isinf(got) & (np.sign(got) * expected + arithmetic > precision.largest)
-            error = np.where((got == expected) | overflowed, 0.0, np.abs(got - expected))
-        parts = {**self.parts, FINAL_ROUNDING: rounding}
-        return Comparison(expected, error, over(error, arithmetic + rounding), parts)
+            if np.count_nonzero(zero := got == 0.0):
+                flushed = zero & (magnitude - arithmetic < precision.smallest_normal)
+                rounding = np.maximum(rounding, magnitude, out=np.asarray(rounding), where=flushed)
+            error = np.abs(got - expected)
+            bound = arithmetic + rounding
+            if np.count_nonzero(np.isfinite(error + bound)) == got.size:
+                ratio = np.fmax(error / bound, 0.0)  # 0 / 0 is no error
+            else:
+                past = np.sign(got) * expected + arithmetic > precision.largest
+                error = np.where((got == expected) | (np.isinf(got) & past), 0.0, error)
+                ratio = over(error, bound)
+        parts = {
+            name: part if np.shape(part) == shape else np.broadcast_to(part, shape)
+            for name, part in self.parts.items()
+        }
+        parts[FINAL_ROUNDING] = rounding
+        return Comparison(expected, error, ratio, parts)
 
     def admits(self, got: Array) -> bool:
-        return self.compare(got).ok
+        return not self._plainly_refuses(got) and self.compare(got).ok
+
+    @functools.cached_property
+    def _arithmetic(self) -> Array:
+        first, *others = list(self.parts.values()) or [np.zeros(())]
+        total = sum(others, first)
+        return total if np.shape(total) == self.value.shape else total + np.zeros(self.value.shape)
+
+    def _plainly_refuses(self, got: Array) -> bool:
+        """Whether the element with the largest value is far off, which is quick to see."""
+        if not got.size:
+            return False
+        index, precision = self._largest, self.precision
+        low, high = (end.item(index) for end in self.span or (self.value, self.value))
+        value, slack = got.item(index), self._arithmetic.item(index)
+        rounding = (max(abs(low), abs(high)) + slack) * 2.0 ** (1 - precision.stored_bits)
+        slack = 2 * (slack + rounding + precision.smallest_normal)
+        return math.isfinite(value) and (value < low - slack or value > high + slack)
+
+    @functools.cached_property
+    def _largest(self) -> int:
+        return int(np.abs(self.value).argmax())
 
     def claims(self, index: Index) -> Sequence[Claim]:
         precision, shape = self.precision, self.value.shape

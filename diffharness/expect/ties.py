@@ -63,7 +63,7 @@ class TiedSums:
         return dataclasses.replace(each, expected=expected, error=errors, ratio=ratios, note=note)
 
     def admits(self, got: Array) -> bool:
-        return self.compare(got).ok
+        return self.each.admits(got) and self.compare(got).ok
 
     def claims(self, index: Index) -> Sequence[Claim]:
         shape = self.value.shape
