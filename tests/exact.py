@@ -65,6 +65,13 @@ def _pool(low, high, index, bins, side, options):
             return round(value)
         return math.floor(value + HALF) if value >= 0 else math.ceil(value - HALF)
 
+    if options.get("corners") == "unscaled":
+        scale = Fraction(float(options["spatial_scale"]))
+        start = nearest(low / scale) * scale
+        end = (nearest(high / scale) + (options["box_end"] == "inclusive")) * scale
+        size = max(end - start, Fraction(1, 10)) / bins
+        cells = range(math.floor(start + index * size), math.ceil(start + (index + 1) * size))
+        return [[(cell, Fraction(1))] for cell in cells if 0 <= cell < side]
     start = nearest(low)
     size = Fraction(max(nearest(high) - start + (options["box_end"] == "inclusive"), 1), bins)
     cells = range(start + math.floor(index * size), start + math.ceil((index + 1) * size))

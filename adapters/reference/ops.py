@@ -24,6 +24,7 @@ from .mean import Mean
 from .pool import PoolAxis
 from .reference import Reduction, RoiReference
 from .steps import STEPS, enlarge, sibling
+from .unscaled import UnscaledPoolAxis
 
 #: The longest side and the farthest scaled coordinate. Up to here a sample's position in float32
 #: is off by less than half a cell, which `AlignAxis.taps` relies on.
@@ -67,6 +68,8 @@ class RoiOp:
             ends = ("inclusive", "exclusive")
             choices["box_end"] = ends[::-1] if self.position_sensitive else ends
             choices["rounding"] = ("half_away", "half_even")
+        if self.position_sensitive and not self.interpolates:
+            choices["corners"] = ("scaled", "unscaled")
         if self.takes_maximum:
             choices["empty_bin"] = ("0", "-inf")
         if self.takes_maximum and self.interpolates:
@@ -144,7 +147,8 @@ class RoiOp:
 
         def axis(corners: Array, side: int, bins: int) -> Axis:
             if not self.interpolates:
-                return PoolAxis(corners, scale, side, bins, precision, conventions)
+                kind = UnscaledPoolAxis if conventions.get("corners") == "unscaled" else PoolAxis
+                return kind(corners, scale, side, bins, precision, conventions)
             ratio, aligned = int(arguments["sampling_ratio"]), arguments.get("aligned", True)
             return AlignAxis(corners, scale, side, bins, precision, ratio, bool(aligned))
 
