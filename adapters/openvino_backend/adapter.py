@@ -41,7 +41,7 @@ _ALIGN = Support(
     _FLOATS,
     layouts=("indexed_xy",),
     backward=False,
-    rejects=("roi_width", "float_size", "zero_size", "batch_index"),
+    rejects=("roi_width", "float_size"),
 )
 _POOL = replace(_ALIGN, layouts=("batched",), rejects=("roi_width", "float_size", "zero_size"))
 _ARG = Support(
@@ -69,7 +69,8 @@ _SUPPORTS = {
     "ps_roi_pool": replace(
         _POOL,
         conventions={"corners": "unscaled", "box_end": "inclusive"},
-        rejects=(*_POOL.rejects, "channels"),
+        rejects=("roi_width", "channels"),
+        unsupported=("size_pair",),  # PSROIPooling-1 has one group_size
     ),
     # MaxPool-14: `axis` is 0 by default, and `rounding_type` is ceil or ceil_torch.
     "max_pool2d": Support(
@@ -149,9 +150,7 @@ def _outputs(call: Call, x: Node, *boxes: Node) -> list[Node]:
         size = _pair(given["output_size"])
         return opset.roi_pooling(x, *boxes, size, given["spatial_scale"], "max").outputs()
     if op == "ps_roi_pool":
-        bins, across = _pair(given["output_size"])
-        if bins != across:
-            raise Unsupported("no bins but a square of them")
+        bins = _pair(given["output_size"])[0]  # invalid calls come with a pair, of equal sides
         channels = call.inputs["x"].shape[1] // int(bins) ** 2
         scale = given["spatial_scale"]
         return opset.psroi_pooling(x, *boxes, channels, bins, scale, 1, 1, "average").outputs()

@@ -101,8 +101,15 @@ class PaddleAdapter:
 
 def _apply(call: Call, x: Tensor, *boxes: Tensor) -> Sequence[Tensor]:
     op, given = call.op, call.arguments
-    if op in ("roi_align", "roi_pool", "ps_roi_pool"):
-        return [getattr(ops, op.replace("ps_", "ps"))(x, *boxes, **given)]
+    if op in ("roi_align", "roi_pool"):
+        return [getattr(ops, op)(x, *boxes, **given)]
+    if op == "ps_roi_pool":
+        try:
+            return [ops.psroi_pool(x, *boxes, **given)]
+        except ValueError as error:
+            if "Expected output_channels > 1" in str(error):
+                raise Unsupported("no single output channel") from error
+            raise
     if op == "max_pool2d":
         taken = {name: value for name, value in given.items() if name != "dilation"}
         return functional.max_pool2d(x, return_mask=True, **taken)
