@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from . import registry
+from . import registry, shapes
 from .adapter import Support
 from .case import Case
 from .executor import Crashed, Executor, Outcome, Returned, Worker
@@ -90,6 +90,14 @@ class Backend:
     def conventions(self, op: str, device: str) -> dict[str, str]:
         return conventions_of(registry.op(op), self.supports[device][op].conventions)
 
+    def fit(self, case: Case, device: str) -> Case:
+        """The case with upstream gradients of the shapes that this backend's outputs have."""
+        if case.call.op not in self.supports[device]:
+            return case
+        return shapes.fitted(
+            registry.op(case.call.op), case, self.conventions(case.call.op, device)
+        )
+
     def lacks(self, case: Case, device: str, check: str) -> str:
         """What keeps the backend from this check, if anything."""
         call = case.call
@@ -98,19 +106,25 @@ class Backend:
             return f"no {call.op}"
         if case.dtype not in support.dtypes:
             return f"no {case.dtype}"
-        if call.layout is not None and call.layout not in support.layouts:
+        op = registry.op(call.op)
+        if call.layout is not None and call.layout not in support.layouts and len(op.layouts) > 1:
             return f"no {call.layout} layout"
         if case.invalid is not None:
             return "" if case.invalid in support.rejects else f"no check of {case.invalid}"
         if check == "backward" and not support.backward:
             return "no backward"
-        if case.figures and case.figures.conventions != self.conventions(call.op, device):
-            return "other conventions than the figures"
-        traits = traits_of(registry.op(call.op))
+        if call.conventions or case.figures:
+            own = self.conventions(call.op, device)
+            asked = {**own, **call.conventions}
+            if not any(asked == {**own, **offer} for offer in [{}, *support.offers]):
+                return f"no such choice of {' and '.join(call.conventions)}"
+            if case.figures and case.figures.conventions != asked:
+                return "other conventions than the figures"
+        traits = traits_of(op)
         for name in support.unsupported:
             if traits[name](call):
                 return f"no {name}"
-        needs = set(registry.op(call.op).features(call))
+        needs = set(op.features(call))
         values = [*call.inputs.values(), case.grad_outputs if check == "backward" else None]
         if not all(array.flags.c_contiguous for value in values for array in arrays_in(value)):
             needs.add("strides")
@@ -121,7 +135,7 @@ class Backend:
         outcomes: dict[str, Outcome] = {}
         for check in case.checks:
             if not self.lacks(case, device, check):
-                grad_outputs = case.grad_outputs if check == "backward" else None
+                grad_outputs = self.fit(case, device).grad_outputs if check == "backward" else None
                 outcomes[check] = self.executor.run(case.call, device, grad_outputs)
                 if not isinstance(outcomes[check], Returned):
                     break

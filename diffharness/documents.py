@@ -17,11 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from . import codec, dtypes, registry
+from . import codec, dtypes, registry, shapes
 from .adapter import Call
 from .case import Case
 from .dtypes import Array
 from .errors import DamagedFile, UnknownName, UsageError
+from .op import conventions_of, dtype_of
 
 MAX_FILE_BYTES = 2**28
 
@@ -103,12 +104,13 @@ def write_case(case: Case, put: codec.Put) -> dict[str, Any]:
     call = case.call
     values = {**call.inputs, **call.arguments}
     if case.grad_outputs is not None:
-        outputs = registry.op(call.op).outputs(call)
-        values |= {f"grad_{r.name}": g for r, g in zip(outputs, case.grad_outputs, strict=True)}
+        names = shapes.upstream_names(registry.op(call.op))
+        values |= dict(zip(names, case.grad_outputs, strict=True))
     labels = {"op": call.op, "dtype": case.dtype, "layout": call.layout, "invalid": case.invalid}
     return {
         **{key: label for key, label in labels.items() if label is not None},
         **{name: codec.encode(value, put) for name, value in values.items()},
+        **({"asks": dict(call.conventions)} if call.conventions else {}),
         "axes": dict(case.axes),
     }
 
@@ -121,30 +123,33 @@ def read_case(
 ) -> Case:
     op, dtype = registry.op(document["op"]), document["dtype"]
     if dtype not in dtypes.NAMES:
-        raise UnknownName("dtype", dtype, dtypes.FLOATS)
+        raise UnknownName("dtype", dtype, dtypes.NAMES)
     layout = document.get("layout", next(iter(op.layouts)))
     if layout not in op.layouts:
         raise UnknownName("layout", layout, op.layouts)
     names = op.layouts[layout]
-    keys = ["op", "dtype", "layout", "axes", "invalid", *names, *op.arguments, *other_keys]
-    check_keys(document, [*keys, *(f"grad_{name}" for name in op.output_names)])
+    keys = ["op", "dtype", "layout", "axes", "invalid", "asks", *names, *op.arguments, *other_keys]
+    check_keys(document, [*keys, *shapes.upstream_names(op)])
     inputs = {name: read_array(document, name, dtype, get) for name in names}
-    arguments = {name: _argument(document, name, get) for name in op.arguments}
-    call = Call(op.name, inputs, arguments, layout)
+    given = {**getattr(op, "defaults", {}), **document}
+    arguments = {name: _argument(given, name, get) for name in op.arguments}
+    conventions_of(op, asks := table_at(document, "asks"))
+    call = Call(op.name, inputs, arguments, layout, asks)
     axes = {name: str(value) for name, value in table_at(document, "axes").items()}
     if "invalid" in document:
         return Case(case_id, call, dtype, None, axes, str(document["invalid"]))
 
     op.validate(call)
-    outputs = op.outputs(call)
-    if outputs[0].dtype != dtype:
-        raise ValueError(f"dtype is {dtype}, but the inputs are {outputs[0].dtype}")
-    if not any(f"grad_{result.name}" in document for result in outputs):
+    if (found := dtype_of(op, call)) != dtype:
+        raise ValueError(f"dtype is {dtype}, but the inputs are {found}")
+    upstream = shapes.upstream(op, op.outputs(call))
+    if not any(result.name in document for result in upstream):
         return Case(case_id, call, dtype, None, axes)
+    if dtype not in dtypes.FLOATS:
+        raise ValueError(f"{dtype} has no gradient, so leave out {upstream[0].name}")
     grads = []
-    for result in outputs:
-        name = f"grad_{result.name}"
-        grad = check_shape(name, read_array(document, name, dtype, get), result.shape)
+    for name, shape in ((result.name, result.shape) for result in upstream):
+        grad = check_shape(name, read_array(document, name, dtype, get), shape)
         if grad.dtype.name != dtype or not np.isfinite(dtypes.widen(grad)).all():
             raise ValueError(f"{name} must hold finite {dtype} values")
         grads.append(grad)
@@ -184,17 +189,30 @@ def _array(node: Any, dtype: str, get: codec.Get) -> Array:
     for number in numbers.flat:
         if isinstance(number, list):
             raise ValueError("its rows differ in length")
-        if type(number) not in (int, float) and number not in ("inf", "-inf", "nan"):
+        is_number = type(number) in (int, float) or (type(number) is bool and kind.kind == "b")
+        if not is_number and number not in ("inf", "-inf", "nan"):
             raise ValueError(f"{number!r} is not a number")
-    exact = numbers.astype(np.float64)
-    with np.errstate(all="ignore"):
-        array = exact.astype(kind)
-    stored = dtypes.widen(array)
-    lost = stored != exact if kind.kind in "iub" else np.isinf(stored) & np.isfinite(exact)
-    if lost.any():
-        raise ValueError(f"{exact[lost][0]} does not fit {kind.name}")
+    array = _whole(numbers, kind) if kind.kind in "iub" else _rounded(numbers, kind)
     if not array.size and "shape" not in table:
         raise ValueError('an empty array needs its shape, as in {"values": [], "shape": [0, 5]}')
     shape = tuple(table["shape"] if "fill" in table else table.get("shape", array.shape))
     codec.check_size(shape)
     return np.full(shape, array) if "fill" in table else array.reshape(shape)
+
+
+def _whole(numbers: Array, kind: np.dtype[Any]) -> Array:
+    """Not by way of float64, which would round the largest."""
+    low, high = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
+    for number in numbers.flat:
+        if isinstance(number, str) or not low <= number <= high or number != int(number):
+            raise ValueError(f"{number} does not fit {kind.name}")
+    return numbers.astype(kind)
+
+
+def _rounded(numbers: Array, kind: np.dtype[Any]) -> Array:
+    exact = numbers.astype(np.float64)
+    with np.errstate(all="ignore"):
+        array = exact.astype(kind)
+    if (lost := np.isinf(dtypes.widen(array)) & np.isfinite(exact)).any():
+        raise ValueError(f"{exact[lost][0]} does not fit {kind.name}")
+    return array

@@ -36,3 +36,10 @@ def widen(array: Array) -> Array:
     """The same values as contiguous float64, which holds every float dtype exactly."""
     with np.errstate(invalid="ignore"):  # a signalling NaN is a result like any other
         return np.array(array, dtype=np.float64, order="C")
+
+
+def exact(array: Array) -> Array:
+    """As `widen`, but 64-bit integers stay what they are, since float64 would round them."""
+    if array.dtype.kind in "iu" and array.itemsize == 8:
+        return np.array(array, order="C")
+    return widen(array)

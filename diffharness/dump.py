@@ -38,6 +38,7 @@ _BUFFERS = "buffers.npz"
 _FILES = (_BUFFERS, ARRAYS, SHRUNK_ARRAYS, CASE, EXHIBIT, REPRO, TEXT)
 
 _MAX_BUFFER_BYTES = 8 * codec.MAX_ELEMENTS
+_LARGE_BYTES = 2**22
 _LABELS = ("finding", "backend", "adapter", "device", "check", "verdict", "symptom", "detail")
 
 
@@ -163,7 +164,7 @@ def plain_arrays(case: Case, judgement: Judgement) -> bytes:
             plain = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
             arrays[name if index is None else f"{name}_{index}"] = plain
     for each in judgement.evidence:
-        arrays[f"{each.name}_got"] = dtypes.widen(each.got)
+        arrays[f"{each.name}_got"] = dtypes.exact(each.got)
         arrays[f"{each.name}_expected"] = each.comparison.expected
         arrays[f"{each.name}_bound"] = each.comparison.bound
         arrays[f"{each.name}_ratio"] = each.comparison.ratio
@@ -172,7 +173,12 @@ def plain_arrays(case: Case, judgement: Judgement) -> bytes:
 
 def _npz(arrays: Mapping[str, Any]) -> bytes:
     file = io.BytesIO()
-    np.savez(file, **arrays)
+    # Random values do not compress, and trying is slow. A map that is nearly empty does.
+    is_sparse = any(
+        array.nbytes > _LARGE_BYTES and np.count_nonzero(array) < array.size // 8
+        for array in arrays.values()
+    )
+    (np.savez_compressed if is_sparse else np.savez)(file, **arrays)
     return file.getvalue()
 
 

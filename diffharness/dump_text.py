@@ -80,6 +80,8 @@ def _failure(dump: Dump, case: Case, judgement: Judgement) -> Iterator[str]:
     )
     yield from map(printable, judgement.detail.split("\n"))
     yield "arguments: " + ", ".join(f"{name}={value!r}" for name, value in call.arguments.items())
+    if call.conventions:
+        yield "options: " + ", ".join(map("=".join, call.conventions.items()))
     for index, (name, value) in enumerate(call.inputs.items()):
         yield from (f"inputs[{index}]:", *input_lines(name, value))
     for index, grad in enumerate(case.grad_outputs or () if dump.check == "backward" else ()):
@@ -116,20 +118,22 @@ def comparison_lines(evidence: Evidence, check: str, source: str, dtype: str) ->
     with np.errstate(all="ignore"):
         same = (got == comparison.expected) | (np.isnan(got) & np.isnan(comparison.expected))
         error = np.where(same, 0, np.abs(got - comparison.expected))
-        relative = np.where(error == 0, 0, error / np.abs(comparison.expected))
+        if got.dtype.kind != "f":
+            error = comparison.error
+        relative = np.where(error == 0, 0, error / np.abs(dtypes.widen(comparison.expected)))
     wrong = int(evidence.wrong.sum())
-    yield from (f"{noun} ({source}):", array_text(dtypes.widen(comparison.expected), digits))
-    yield from (f"{noun} ({check}):", array_text(dtypes.widen(got), digits))
+    yield from (f"{noun} ({source}):", array_text(dtypes.exact(comparison.expected), digits))
+    yield from (f"{noun} ({check}):", array_text(dtypes.exact(got), digits))
     yield ""
     yield f"Mismatched elements: {wrong} / {got.size} ({100 * wrong / got.size:.3g}%)"
     yield f"Max absolute difference: {error.max():.6g}"
     yield f"Max relative difference: {relative.max():.6g}"
     yield f"worst element of {evidence.name}:"
     yield f"  shape: {comparison.expected.shape} {got.shape}"
-    yield f"  dtype: float64 {dtype}"
+    yield f"  dtype: {comparison.expected.dtype} {dtype if got.dtype.kind == 'f' else got.dtype}"
     yield f"  i: {index}"
-    yield f"  {source}[i]: {float(comparison.expected[index])!r}"
-    yield f"  {check}[i]: {float(got[index])!r}"
+    yield f"  {source}[i]: {comparison.expected[index].item()!r}"
+    yield f"  {check}[i]: {got[index].item()!r}"
     yield f"  relative error[i]: {relative[index]:.6g}"
     yield f"  absolute error[i]: {error[index]:.6g}"
     yield f"  total tolerance: {comparison.bound[index]:.6g}"

@@ -94,7 +94,7 @@ class Engine:
         for check in (each for each in case.checks if each in checks):
             if check in outcomes:
                 judge = self._judge(case, backend.conventions(case.call.op, device))
-                judgements[check] = judge(check, outcomes[check])
+                judgements[check] = judge(check, outcomes[check], outcomes.get("forward"))
             elif reason := backend.lacks(case, device, check):
                 judgements[check] = Judgement(Verdict.UNSUPPORTED, reason)
             else:

@@ -2,19 +2,22 @@
 
 from .case import Case
 from .errors import InvalidInput
-from .expect import Bounded
+from .expect import Bounded, Copied, Pointers
 from .matrix import Axis, Family
-from .op import Hypothesis, Op, Reference, Result, Step
+from .op import INDEX, Hypothesis, Op, Reference, Result, Step
 from .precision import Precision
 
 __all__ = [
+    "INDEX",
     "Axis",
     "Bounded",
     "Case",
+    "Copied",
     "Family",
     "Hypothesis",
     "InvalidInput",
     "Op",
+    "Pointers",
     "Precision",
     "Reference",
     "Result",

@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import dtypes, variants
+from . import dtypes, shapes, variants
+from .adapter import Call
 from .case import Case
 from .dtypes import Array
 from .errors import Unsupported
 from .executor import Crashed, Outcome, Raised, Returned
 from .expect import FINAL_ROUNDING, UNDERFLOW, Bounded, Comparison, Expectation
-from .op import Lapse, Op, Reference, Result
+from .op import INDEX, Lapse, Op, Reference, Result
 from .precision import Precision
 from .records import Verdict
+
+HALF_ARITHMETIC = "half-arithmetic"
 
 #: Half arithmetic explains no error above this share of the result's scale.
 HALF_ARITHMETIC_LIMIT = 0.1
 
 #: A case that would pass a result this much of the right one is swamped by its bound.
 SWAMPED_GAIN = 0.75
+
+#: The symptom of a backward that would be right, had its forward picked other cells.
+INCONSISTENT = "inconsistent"
+INCONSISTENT_CAUSE = "the forward and the backward pick different cells where the rounding is close"
+
+#: The most legal values that a summary names.
+_NAMED_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,7 @@ class Evidence:
 
     @functools.cached_property
     def scale(self) -> float:
-        expected = self.comparison.expected
+        expected = self.comparison.expected.astype(np.float64, copy=False)
         return float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
 
     @property
@@ -86,12 +96,21 @@ class Judgement:
 class Judge:
     """Judges one case under one set of conventions, computing the reference once for all."""
 
-    def __init__(self, op: Op, case: Case, conventions: Mapping[str, str]) -> None:
-        self._op, self._case, self._conventions = op, case, conventions
+    def __init__(
+        self,
+        op: Op,
+        case: Case,
+        conventions: Mapping[str, str],
+        reference: Callable[[Call, Mapping[str, str]], Reference] | None = None,
+    ) -> None:
+        self._op, self._case = op, shapes.fitted(op, case, conventions)
+        self._conventions = {**conventions, **case.call.conventions}
+        self._make_reference = reference or op.reference
         self._expectations = functools.cache(lambda check: self._expect(self._reference, check))
         self._blindness = functools.cache(self._find_blindness)
 
-    def __call__(self, check: str, outcome: Outcome) -> Judgement:
+    def __call__(self, check: str, outcome: Outcome, forward: Outcome | None = None) -> Judgement:
+        """`forward` is the outcome of the call that came before a backward one."""
         if isinstance(outcome, Crashed):
             return Judgement(Verdict.CRASH, outcome.message, outcome.cause, log=outcome.log)
         if isinstance(outcome, Raised) and outcome.exception == Unsupported.__name__:
@@ -107,7 +126,9 @@ class Judge:
 
         if malformed := _malformed(outcome, self.results(check)):
             return malformed
-        judgement = self.weigh(check, [dtypes.widen(result) for result in outcome.results])
+        judgement = self.weigh(check, [dtypes.exact(result) for result in outcome.results])
+        if check == "backward" and isinstance(forward, Returned):
+            judgement = self._against_forward(judgement, forward) or judgement
         if judgement.verdict != Verdict.PASS:
             return judgement
         evidence = judgement.evidence
@@ -123,10 +144,12 @@ class Judge:
 
     def results(self, check: str) -> Sequence[Result]:
         call = self._case.call
-        return self._op.outputs(call) if check == "forward" else self._op.gradients(call)
+        if check == "forward":
+            return shapes.outputs(self._op, call, self._conventions)
+        return self._op.gradients(call)
 
     def weigh(self, check: str, arrays: Sequence[Array], lapses_up_to: float = 1) -> Judgement:
-        """Judges the values alone, given as float64 arrays of the right shapes.
+        """Judges the values alone, given in the right shapes and as `dtypes.exact` gives them.
 
         Lapses are costly to try. They are, if at most that share of the elements is wrong.
         """
@@ -143,7 +166,7 @@ class Judge:
 
     @functools.cached_property
     def _reference(self) -> Reference:
-        return self._op.reference(self._case.call, self._conventions)
+        return self._make_reference(self._case.call, self._conventions)
 
     @functools.cached_property
     def _lapses(self) -> list[Lapse]:
@@ -171,8 +194,33 @@ class Judge:
         dtype = self._case.dtype
         if dtype in dtypes.HALVES and all(_within_half(each, dtype) for each in failed):
             cause = f"arithmetic in {dtype}, where float32 and one final rounding are expected"
-            return Judgement(Verdict.IMPRECISE, detail, "half-arithmetic", cause, evidence)
+            return Judgement(Verdict.IMPRECISE, detail, HALF_ARITHMETIC, cause, evidence)
         return Judgement(Verdict.MISMATCH, detail, "value", evidence=evidence)
+
+    def _against_forward(self, judgement: Judgement, forward: Returned) -> Judgement | None:
+        """Whichever cell a forward picks where it has a choice, its backward must follow."""
+        is_legal = judgement.verdict == Verdict.PASS or (
+            judgement.verdict == Verdict.IMPRECISE and judgement.symptom != HALF_ARITHMETIC
+        )
+        following = getattr(self._reference, "following", None)
+        if not is_legal or not following or _malformed(forward, self.results("forward")):
+            return None
+        follower = following([dtypes.exact(result) for result in forward.results])
+        if follower is self._reference:
+            return None
+        evidence = [
+            Evidence(each.name, each.got, expectation.compare(each.got), expectation)
+            for each, expectation in zip(
+                judgement.evidence, self._expect(follower, "backward"), strict=True
+            )
+        ]
+        for each in evidence:
+            if not each.comparison.ok:
+                detail = f"by the cells that the forward picked, {_summary(each)}"
+                return Judgement(
+                    Verdict.MISMATCH, detail, INCONSISTENT, INCONSISTENT_CAUSE, evidence
+                )
+        return None
 
     def _against_figures(self, check: str, evidence: Sequence[Evidence]) -> Judgement | None:
         """The result is right, so published figures must be near it, or another legal answer."""
@@ -182,14 +230,15 @@ class Judge:
                 continue
             published = dtypes.widen(figures.arrays[each.name])
             legal = expectation.compare(published)
-            if (legal.error <= legal.bound + figures.printed[check]).all():
+            if legal.ok or (legal.error <= legal.bound + figures.printed[check]).all():
                 continue
             parts = {
                 "printed digits": np.full(published.shape, figures.printed[check]),
                 "arithmetic": 2 * each.comparison.bound,
             }
-            direct = Bounded(published, parts, Precision.of(self._case.dtype))
-            against = Evidence(each.name, each.got, direct.compare(each.got), direct)
+            stored = self._case.dtype if each.comparison.parts else "float64"
+            direct, got = Bounded(published, parts, Precision.of(stored)), dtypes.widen(each.got)
+            against = Evidence(each.name, got, direct.compare(got), direct)
             if not against.comparison.ok:
                 cause = "the published figures: the reference agrees with the backend"
                 return Judgement(Verdict.MISMATCH, _summary(against), "figures", cause, [against])
@@ -219,8 +268,10 @@ def _malformed(outcome: Returned, results: Sequence[Result]) -> Judgement | None
         if got.shape != result.shape:
             detail = f"{result.name} has the shape {got.shape}, expected {result.shape}"
             return Judgement(Verdict.MISMATCH, detail, "shape")
-        if got.dtype.name != result.dtype:
-            detail = f"{result.name} has the dtype {got.dtype.name}, expected {result.dtype}"
+        found = dtypes.name_of(got.dtype)
+        if found not in (dtypes.INTEGERS if result.dtype == INDEX else [result.dtype]):
+            wanted = "an integer type" if result.dtype == INDEX else result.dtype
+            detail = f"{result.name} has the dtype {found}, expected {wanted}"
             return Judgement(Verdict.MISMATCH, detail, "dtype")
     return None
 
@@ -232,6 +283,8 @@ def _within_half(evidence: Evidence, dtype: str) -> bool:
     coarser coordinates also reach cells that right ones do not.
     """
     precision, comparison = Precision.of(dtype), evidence.comparison
+    if not comparison.parts:  # there is no arithmetic
+        return False
     fixed = comparison.parts[FINAL_ROUNDING] + comparison.parts.get(UNDERFLOW, 0)
     coarser = 2.0 ** (precision.bits - precision.stored_bits)
     explained = (comparison.bound - fixed).max() * coarser + fixed.max()
@@ -250,8 +303,17 @@ def _summary(evidence: Evidence) -> str:
     comparison, index = evidence.comparison, worst_index(evidence)
     got, expected = evidence.got[index], comparison.expected[index]
     digits = next((n for n in range(6, 17) if f"{got:.{n}g}" != f"{expected:.{n}g}"), 17)
-    worst = comparison.note or (
-        f"{evidence.name}{list(index)} is {got:.{digits}g}, "
-        f"expected {expected:.{digits}g} within {comparison.bound[index]:.2g}"
+
+    def text(value: float) -> str:
+        is_whole = not comparison.parts and abs(value) <= 2**64 and value == int(value)
+        return str(int(value)) if is_whole else f"{value:.{digits}g}"
+
+    wanted = f"{text(expected)} within {comparison.bound[index]:.2g}"
+    if not comparison.parts and evidence.expectation:
+        ranges = evidence.expectation.claims(index)[0].ranges
+        words = [" to ".join(dict.fromkeys(map(text, ends))) for ends in ranges[:_NAMED_VALUES]]
+        wanted = " or ".join(words + ["another tie"] * (len(ranges) > _NAMED_VALUES))
+    worst = (
+        comparison.note or f"{evidence.name}{list(index)} is {text(got.item())}, expected {wanted}"
     )
     return f"{worst}; {evidence.wrong.sum():,} of {evidence.wrong.size:,} elements are wrong"

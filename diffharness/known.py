@@ -142,9 +142,9 @@ def _reproduces(simulated: Sequence[tuple[Array, Array]] | None, judgement: Judg
     if simulated is None or len(simulated) != len(judgement.evidence):
         return False
     for (array, slack), each in zip(simulated, judgement.evidence, strict=True):
-        model, got = dtypes.widen(array)[each.wrong], each.got[each.wrong]
+        model, got = dtypes.exact(array)[each.wrong], each.got[each.wrong]
         with np.errstate(invalid="ignore"):
-            near = np.abs(got - model) <= slack[each.wrong]
+            near = (np.abs(got - model) <= slack[each.wrong]) & (slack[each.wrong] > 0)
         if not (near | (got == model) | (np.isnan(got) & np.isnan(model))).all():
             return False
     return True

@@ -157,7 +157,9 @@ def draft(dump: Dump, name: str | None, cause: str) -> str:
         entry["message"] = dump.detail.partition(": ")[2].partition("\n")[0]
     example = documents.write_case(smallest.case, codec.put_inline)
     del example["axes"]
-    entry["example"] = {key: _readable(node) for key, node in example.items()}
+    # TOML has no None, which is an argument's default wherever it is valid.
+    given = {key: node for key, node in example.items() if node is not None}
+    entry["example"] = {key: n if key == "asks" else _readable(n) for key, n in given.items()}
     # With an example in it, the entry is always written as a [[divergence]] table.
     return tomli_w.dumps({"divergence": [entry]})
 

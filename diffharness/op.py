@@ -14,6 +14,12 @@ from .dtypes import Array
 from .errors import UnknownName
 from .expect import Expectation
 
+#: The dtype of an output that is an index: any integer type.
+INDEX = "integer"
+
+#: The choices of a convention that promise nothing, and so admit what a stricter choice does.
+LOOSE = ("any", "either")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -36,7 +42,8 @@ class Lapse:
 class Reference(Protocol):
     """The expectations for one valid call.
 
-    It may also have `lapses()`, which yields the answers that are `imprecise` rather than wrong.
+    It may also have `lapses()`, which yields the answers that are `imprecise` rather than wrong,
+    and, if it only copies cells, `following(outputs)`: the reference that picks the same ones.
     """
 
     def forward(self) -> Sequence[Expectation]:
@@ -74,11 +81,16 @@ class Hypothesis:
     #: How many bounds away the result may be, for roundings that the fault itself adds.
     slack: float = 1
     remedy: str = ""
+    #: In place of the op's own, for a fault that is no right answer to any question.
+    reference: Callable[[Call, Mapping[str, str]], Reference] | None = None
 
 
 class Op(Protocol):
-    """An op may also have any of these, to have its failures explained:
+    """An op may also have any of these:
 
+    - `index_names`: the outputs that are indices, and take no upstream gradient;
+    - `defaults`: the value of each argument that a case in a file may leave out;
+    - `outputs_under(call, conventions)`: as `outputs`, where a convention changes a shape;
     - `traits`: kinds of call that a backend may lack, as a test of a `Call` under each name;
     - `steps`: a list of `Step`;
     - `hypotheses`: a list of `Hypothesis`;
@@ -129,6 +141,12 @@ def conventions_of(op: Op, declared: Mapping[str, str]) -> dict[str, str]:
         if choice not in op.conventions[name]:
             raise UnknownName(f"choice of {name}", choice, op.conventions[name])
     return {name: declared.get(name, choices[0]) for name, choices in op.conventions.items()}
+
+
+def dtype_of(op: Op, call: Call) -> str:
+    """The dtype under test: that of the first output, or of the first input if that is an index."""
+    dtype = op.outputs(call)[0].dtype
+    return next(iter(call.inputs.values())).dtype.name if dtype == INDEX else dtype
 
 
 def traits_of(op: Op) -> dict[str, Callable[[Call], bool]]:

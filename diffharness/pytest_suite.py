@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from . import location, registry
+from . import dtypes, location, registry
 from .author import function
 from .author.examination import Examination
 from .author.options import Options
@@ -46,7 +46,7 @@ class _Worker:
 
 def parametrize(metafunc: pytest.Metafunc) -> None:
     options, settings = _options(metafunc), Settings.of(metafunc.config.option, PREFIX)
-    has = options.dtypes or registry.framework(options.framework).dtypes
+    has = options.dtypes or function.dtypes_of(registry.framework(options.framework))
     checks = ["forward"]
     checks += ["backward"] * bool(options.backward and registry.op(options.op).gradient_names)
     checks += ["rejects"] * bool(options.rejects)
@@ -56,6 +56,7 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         for dtype in options.offered("dtype")
         if dtype in has and settings.wants(options.op, dtype)
         for check in checks
+        if check != "backward" or dtype in dtypes.FLOATS
     ]
     ids = ["-".join(part[list(options.devices) == ["cpu"] :]) for part in parts]
     metafunc.parametrize("diffharness_part", parts, ids=ids, indirect=True)

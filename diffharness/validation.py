@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import dtypes
+from . import dtypes, shapes
 from .case import Case
 from .errors import InvalidInput
 from .matrix import Axis, Family
@@ -80,9 +80,9 @@ def case_problem(op: Op, case: Case) -> str:
             op.validate(call)
         except InvalidInput as error:
             return str(error)
-        shapes = [result.shape for result in op.outputs(call)]
-        if case.grad_outputs is not None and [g.shape for g in case.grad_outputs] != shapes:
-            return f"its upstream gradients must have the shapes {shapes}"
+        wanted_shapes = [result.shape for result in shapes.upstream(op, op.outputs(call))]
+        if case.grad_outputs is not None and [g.shape for g in case.grad_outputs] != wanted_shapes:
+            return f"its upstream gradients must have the shapes {wanted_shapes}"
     return ""
 
 

@@ -42,7 +42,7 @@ def declare_check(add: Callable[..., object]) -> None:
 
     declare_identify(add)
     add("--no-backward", action="store_true", help="check the forward alone")
-    many("--dtype", "dtypes", "D", "may be repeated (default: each float type that it takes)")
+    many("--dtype", "dtypes", "D", "may be repeated (default: each that it takes)")
     many("--layout", "layouts", "L", "a RoI layout that it takes (default: batched)")
     many("--convention", "conventions", "NAME=CHOICE", "where it differs from the default")
     many("--feature", "features", "NAME", "an optional kind of call that it takes")

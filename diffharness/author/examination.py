@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import dump, known_file, registry
+from .. import dtypes, dump, known_file, registry, shapes
 from ..backend import Backend
 from ..engine import CHECKS, FORWARD_CRASHED, Engine, Judged
 from ..errors import UsageError
@@ -179,14 +179,17 @@ class Examination:
                 f"Every call failed. The function is called as {usage('fn', op, inputs)}, with "
                 f"{options.framework} arrays, and must return {outputs} as such."
             )
+        whole = [dtype for dtype in self._refused if dtype not in dtypes.FLOATS]
         for dtype, why in self._refused.items():
-            yield f"Not checked: {dtype}, which is not named in dtypes and raised {why[:300]}"
+            if dtype not in whole[1:]:
+                names = ", ".join(whole) if dtype in whole else dtype
+                yield f"Not checked: {names}, which is not named in dtypes and raised {why[:300]}"
         if self._given_up:
             which = ", ".join(sorted(self._given_up))
             yield f"Not run to the end, after {_CRASHES} crashes: {which}."
         reasons = Counter(r.detail for r in self._wanted() if r.verdict == Verdict.UNSUPPORTED)
         if reasons.pop(_NO_BACKWARD, 0):
-            call = usage("fn", op, [*(f"grad_{name}" for name in op.output_names), *inputs])
+            call = usage("fn", op, [*shapes.upstream_names(op), *inputs])
             yield f"Not checked: the backward, which is missing. Give it as backward={call}."
         if reasons:
             yield (

@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import location, registry, wire
+from .. import dtypes, location, registry, shapes, wire
 from ..adapter import AdapterSpec, Call, Support
 from ..backend import Backend, Origin
 from ..case import Case
 from ..dtypes import Array
 from ..errors import DeviceFault, InvalidInput, UsageError
 from ..executor import InProcess, Worker
-from ..framework import Function
-from ..op import Op, traits_of
+from ..framework import Framework, Function
+from ..op import Op, dtype_of, traits_of
 from ..variants import INTERLEAVED, TRACKED
 
 #: Several workers share a GPU, of which JAX would take most at the first call.
@@ -34,7 +34,7 @@ class Claims:
     """What the author says of the function. With what its framework can do, that is a `Support`."""
 
     op: str
-    #: If none is named, the framework's.
+    #: If none is named, all that the framework has.
     dtypes: Sequence[str]
     layouts: Sequence[str]
     features: Sequence[str]
@@ -66,7 +66,7 @@ class FunctionAdapter:
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
         claims, framework = self._claims, self._framework
         support = Support(
-            dtypes=claims.dtypes or framework.dtypes,
+            dtypes=claims.dtypes or dtypes_of(framework),
             layouts=self._layouts,
             features={*framework.features, *claims.features} - set(claims.unsupported),
             conventions=claims.conventions,
@@ -115,6 +115,7 @@ class FunctionAdapter:
         framework, function, wrt = self._framework, self._bound(call), self._wrt(call)
         inputs = list(call.inputs.values())
         is_own = self._claims.backward and framework.differentiates and self._backward is None
+        is_own = is_own and all(dtypes.name_of(inputs[i].dtype) in dtypes.FLOATS for i in wrt)
         if grad_outputs is None and is_own and wrt:
             yield TRACKED, lambda: framework.track(function, inputs, wrt, device)
         if not self._interleavings or not hasattr(self._op, "sibling"):
@@ -124,7 +125,7 @@ class FunctionAdapter:
         except InvalidInput:
             return
         self._interleavings -= 1
-        other = self._op.sibling(Case("", call, self._op.outputs(call)[0].dtype)).call
+        other = self._op.sibling(Case("", call, dtype_of(self._op, call))).call
         traits = traits_of(self._op)
         if any(traits[name](other) for name in self._claims.unsupported if name in traits):
             return
@@ -153,7 +154,7 @@ class FunctionAdapter:
         return [names.index(name.removeprefix("grad_")) for name in self._op.gradient_names]
 
     def _signature_problem(self, layout: str) -> str:
-        inputs, grads = self._op.layouts[layout], [f"grad_{n}" for n in self._op.output_names]
+        inputs, grads = self._op.layouts[layout], shapes.upstream_names(self._op)
         order = [*inputs, *grads] if self._inputs_first else [*grads, *inputs]
         for function, arrays in ((self._function, inputs), (self._backward, order)):
             try:
@@ -172,6 +173,10 @@ class FunctionAdapter:
                     f"Expected {usage(name, self._op, arrays)}; wrap it in a function like that."
                 )
         return ""
+
+
+def dtypes_of(framework: Framework) -> list[str]:
+    return [*framework.dtypes, *dtypes.INTEGERS, "bool"]
 
 
 def _bare(function: Function, call: Call, count: int) -> Function:

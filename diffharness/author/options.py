@@ -28,7 +28,7 @@ class Options:
     framework: str
     #: A function, or whether the framework's own gradient is checked.
     backward: Callable[..., Any] | bool = True
-    #: If none is named: each float type on which a plain call does not raise.
+    #: If none is named: each one on which a plain call does not raise.
     dtypes: Sequence[str] = ()
     #: If none is named: the op's default.
     layouts: Sequence[str] = ()

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, covering, documents, dtypes, registry
+from .. import codec, covering, documents, dtypes, registry, shapes
 from ..adapter import Support
 from ..case import Case
 from ..errors import UsageError
@@ -27,6 +27,8 @@ from .options import Options
 
 REJECTS = "rejects"
 _OWN = "own"
+#: The family whose calls ask for a convention, which a function has no argument for.
+_OPTIONS = "options"
 
 
 def claims_of(options: Options) -> Claims:
@@ -61,7 +63,8 @@ class Plan:
         self._lacking = {*support.unsupported, *(optional - set(support.features))}
         #: The full tier's, which have every axis and give a case the ID that it has in the matrix.
         self._whole = {family.name: family for family in registry.families(options.op, "full")}
-        narrowed = map(self._narrowed, registry.families(options.op, options.tier))
+        families = registry.families(options.op, options.tier)
+        narrowed = (self._narrowed(family) for family in families if family.name != _OPTIONS)
         self.families = [f for f in narrowed if f and (f.name != REJECTS or support.rejects)]
 
     @property
@@ -137,10 +140,11 @@ class Plan:
         for dtype in [fixed] if fixed else self._taken:
             case_id = f"{op.name}-{dtype}-{_OWN}-{number}"
             case = documents.read_case({**document, "dtype": dtype}, case_id)
-            if case.grad_outputs is None and case.invalid is None and op.gradient_names:
+            if case.grad_outputs is None and case.invalid is None and dtype in dtypes.FLOATS:
                 rng, kind = np.random.default_rng(abs(options.seed)), dtypes.by_name(dtype)
-                grads = [rng.standard_normal(y.shape).astype(kind) for y in op.outputs(case.call)]
-                case = replace(case, grad_outputs=grads)
+                upstream = shapes.upstream(op, op.outputs(case.call))
+                grads = [rng.standard_normal(each.shape).astype(kind) for each in upstream]
+                case = replace(case, grad_outputs=grads or None)
             yield replace(case, axes={"family": _OWN})
 
 

@@ -2,12 +2,13 @@
 
 A value and a bound is the plain kind (`Bounded`). It is not always enough: an interval would
 accept a value between two legal answers (`AnyOf`, `Choices`) and any sum over tied cells
-(`TiedSums`).
+(`TiedSums`). What is only selected has no bound (`Copied`, `Pointers`).
 """
 
 from .alternatives import AnyOf, Choices
 from .base import Claim, Comparison, Expectation
 from .bounded import FINAL_ROUNDING, UNDERFLOW, Bounded
+from .exact import Copied, Pointers
 from .ties import TiedSums, connected
 
 __all__ = [
@@ -18,7 +19,9 @@ __all__ = [
     "Choices",
     "Claim",
     "Comparison",
+    "Copied",
     "Expectation",
+    "Pointers",
     "TiedSums",
     "connected",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -45,27 +46,32 @@ Index = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Claim:
-    """What holds for every right result: the sum of these elements is in one of these ranges."""
+    """What holds for every right result: the sum of these elements is in one of these ranges.
+
+    The range from NaN to NaN holds NaN.
+    """
 
     cells: Sequence[Index]
     ranges: Sequence[tuple[float, float]]
 
     def holds(self, got: Array) -> bool:
-        total = sum(float(got[cell]) for cell in self.cells)
+        total = sum(got[cell].item() for cell in self.cells)
+        if math.isnan(total):
+            return any(math.isnan(low) for low, _ in self.ranges)
         return any(low <= total <= high for low, high in self.ranges)
 
 
 class Expectation(Protocol):
     @property
     def value(self) -> Array:
-        """One right answer, in float64."""
+        """One right answer, in float64 unless it is of 64-bit integers."""
 
     @property
     def empty(self) -> bool:
         """Whether no input reaches the array, so that its constant is the point of the case."""
 
     def compare(self, got: Array) -> Comparison:
-        """Judges a float64 array of the right shape."""
+        """Judges an array of the right shape, as `dtypes.exact` gives it."""
 
     def admits(self, got: Array) -> bool:
         """Whether `got` is right, without the effort of saying how it is wrong."""

@@ -15,14 +15,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import dtypes, known, known_file, registry, variants
+from .. import dtypes, known, known_file, registry, shapes, variants
 from ..backend import Backend
 from ..case import Case
 from ..dtypes import Array
 from ..engine import Judged
 from ..errors import InvalidInput
 from ..executor import Returned
-from ..judge import Judge, Judgement
+from ..judge import HALF_ARITHMETIC, INCONSISTENT, INCONSISTENT_CAUSE, Judge, Judgement
 from ..known import Divergence
 from ..op import Hypothesis
 from ..precision import Precision
@@ -32,7 +32,6 @@ from . import hypotheses
 
 #: Symptoms that say what is wrong by themselves.
 _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
-_HALF = "half-arithmetic"
 
 _RIGHT = Hypothesis("right", "")
 
@@ -81,7 +80,7 @@ class _OutOfTime(Exception):
 @dataclass(frozen=True)
 class _Seen:
     case: Case
-    #: Widened. None if the call no longer returns.
+    #: As `dtypes.exact` gives them. None if the call no longer returns.
     results: Sequence[Array] | None
 
 
@@ -133,6 +132,8 @@ class Diagnoser:
         when = variants.WHEN.get((variants.INTERLEAVED, first.check))
         if when and all(record.detail.startswith(when) for record in failing):
             return _OUTLIVED
+        if first.symptom == INCONSISTENT:
+            return Diagnosis("adjoint:choice", INCONSISTENT_CAUSE)
         if first.verdict == Verdict.CRASH or first.symptom in _WITHOUT_VALUES:
             return None
         with np.errstate(all="ignore"):
@@ -161,7 +162,7 @@ class Diagnoser:
         candidates = hypotheses.candidates(op, seen.case, first.check, self._conventions, evidence)
         if first.symptom == "value" and len(failing) > len(passing):
             candidates = itertools.chain(candidates, hypotheses.loosest(seen.case))
-        if first.verdict == Verdict.IMPRECISE and first.symptom != _HALF:
+        if first.verdict == Verdict.IMPRECISE and first.symptom != HALF_ARITHMETIC:
             # The judge has an exact account. Only a fault named beside it can be a better one.
             candidates = iter(())
         for hypothesis in itertools.chain(list(self._named), candidates):
@@ -198,10 +199,13 @@ class Diagnoser:
     def _agrees(self, hypothesis: Hypothesis, judgement: Judgement, record: Record) -> bool:
         is_named = hypothesis in self._named
         if judgement.verdict == Verdict.IMPRECISE and judgement.symptom != record.symptom:
-            return judgement.symptom != _HALF or is_named or hypothesis.name == "precision"
+            return (
+                judgement.symptom != HALF_ARITHMETIC or is_named or hypothesis.name == "precision"
+            )
         for each in (evidence.comparison for evidence in judgement.evidence):
             near = (each.ratio <= hypothesis.slack) | (is_named & np.isnan(each.expected))
-            if hypothesis.slack > 1:  # a copied value has no bound, but such a fault rounds it
+            # A copied value has no bound, but such a fault rounds it.
+            if hypothesis.slack > 1 and record.dtype in dtypes.FLOATS:
                 rounding = Precision.of(record.dtype).half_ulp(np.abs(each.expected))
                 near |= each.error <= hypothesis.slack * rounding
             if not near.all():
@@ -212,10 +216,13 @@ class Diagnoser:
         """None if the results do not even have the shapes that the hypothesis gives them."""
         case, op = seen.case, registry.op(seen.case.call.op)
         chosen = {**self._conventions, **hypothesis.conventions}
-        judge = Judge(op, case, {n: chosen.get(n, each[0]) for n, each in op.conventions.items()})
         upstream = [grad.shape for grad in case.grad_outputs or ()]
-        if upstream and upstream != [result.shape for result in judge.results("forward")]:
+        if upstream and upstream != [
+            each.shape for each in shapes.upstream(op, op.outputs(case.call))
+        ]:
             return None
+        conventions = {name: chosen.get(name, each[0]) for name, each in op.conventions.items()}
+        judge = Judge(op, case, conventions, hypothesis.reference)
         restored = (hypothesis.restore(got, check) for got in seen.results or ())
         arrays = [array for array in restored if array is not None]
         if [array.shape for array in arrays] != [result.shape for result in judge.results(check)]:
@@ -242,7 +249,7 @@ class Diagnoser:
             simulated = registry.load("models")[model].simulate(case, check, [name], self._device)
             if not simulated or any(slack.any() for _, slack in simulated):
                 return True  # not modelled, or the order of its additions decides
-            results = [dtypes.widen(array) for array, _ in simulated]
+            results = [dtypes.exact(array) for array, _ in simulated]
             judgement = self._judge(_Seen(case, results), check)
             return judgement is not None and judgement.symptom is None
 
@@ -258,7 +265,7 @@ class Diagnoser:
 
     def _by_lapse(self, first: Record, cell: Sequence[Record]) -> Diagnosis | None:
         """The judge's own explanation, unless a fault beside it may have caused the same values."""
-        if first.symptom == _HALF or any(record.fails(strict=False) for record in cell):
+        if first.symptom == HALF_ARITHMETIC or any(record.fails(strict=False) for record in cell):
             return None
         judgement = self._judge(self._see(first), first.check)
         if judgement is None or judgement.cause is None:
@@ -280,7 +287,7 @@ class Diagnoser:
         for check, outcome in self._backend.run(case, self._device).items():
             if isinstance(outcome, Returned):
                 results = outcome.variants.get(variants.TRACKED, outcome.results)
-                seen[check] = _Seen(case.up_to(check), list(map(dtypes.widen, results)))
+                seen[check] = _Seen(case.up_to(check), list(map(dtypes.exact, results)))
         for check, each in seen.items():
             self._keep(record.case, check, each)
         return seen[record.check]
@@ -306,6 +313,7 @@ def _changes_nothing(hypothesis: Hypothesis, seen: _Seen, case: Case, check: str
     old, new = seen.case, case
     return (
         not hypothesis.conventions
+        and hypothesis.reference is None
         and hypothesis.slack == 1
         and (old.call.op, old.dtype, old.call.arguments)
         == (new.call.op, new.dtype, new.call.arguments)

@@ -32,6 +32,7 @@ def document(shown: Judged, reduced: Reduced, peers: Sequence[Any]) -> dict[str,
     picture = None
     if hasattr(op, "picture") and case.invalid is None:
         conventions = shown.backend.conventions(op.name, shown.device)
+        conventions |= case.call.conventions
         picture = op.picture(case.call, conventions, shown.check, worst and worst_index(worst))
     return plain(f"{shown.finding}", case, shown.judgement) | {
         "shrunk": small is not None,
@@ -77,7 +78,9 @@ def others(
         if (backend.label, device) != (shown.backend.label, shown.device):
             judgement = engine.judge(shown.case, backend, device, [shown.check])[shown.check]
             same = [each for each in judgement.evidence if worst and each.name == worst.name]
-            value = repr(float(same[0].got[worst_index(worst)])) if worst and same else None
+            value = None
+            if worst and same and same[0].got.shape == worst.got.shape:
+                value = repr(same[0].got[worst_index(worst)].item())
             detail = "" if judgement.verdict == Verdict.PASS else judgement.detail
             place = f"{backend.label}/{device}"
             rows.append(
@@ -94,7 +97,8 @@ def summary(case: Case) -> list[str]:
         text = f"[{', '.join(map(_array, value))}]" if isinstance(value, list) else _array(value)
         lines.append(f"{name} = {text}")
     arguments = (f"{name}={literals.scalar(value)}" for name, value in case.call.arguments.items())
-    return [*lines, *filter(None, [", ".join(arguments)])]
+    options = ", ".join(f"{name} is {choice}" for name, choice in case.call.conventions.items())
+    return [*lines, *filter(None, [", ".join(arguments), options])]
 
 
 def _array(array: Array) -> str:
@@ -122,5 +126,5 @@ def _element(evidence: Evidence) -> dict[str, Any]:
     return {
         "result": evidence.name,
         "index": list(index),
-        **{name: repr(float(array[index])) for name, array in figures.items()},
+        **{name: repr(array[index].item()) for name, array in figures.items()},
     }

@@ -24,7 +24,7 @@ from .shrink import Smallest, shrink
 CLUE = "only after an earlier call"
 STEADY = "fails the same way"
 
-_WRONG_VALUES = {"value", "half-arithmetic", "bin-edge", "sample-count"}
+_WRONG_VALUES = {"value", "half-arithmetic", "bin-edge", "sample-count", "source-cell"}
 
 #: The calls to make before a case.
 Prime = Callable[[Case], Sequence[Earlier]]
@@ -159,7 +159,7 @@ def _differ(first: Judgement, second: Judgement) -> bool:
     for one, other in zip(first.evidence, second.evidence, strict=False):
         with np.errstate(all="ignore"):
             noise = 2 * one.comparison.bound + HALF_ARITHMETIC_LIMIT * one.scale
-            apart = np.abs(one.got - other.got) > noise
+            apart = np.abs(dtypes.widen(one.got) - other.got) > noise
         if (apart | (np.isnan(one.got) != np.isnan(other.got))).any():
             return True
     return False

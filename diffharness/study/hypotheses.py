@@ -17,8 +17,9 @@ import numpy as np
 from .. import dtypes, strides
 from ..case import Case
 from ..dtypes import Array
+from ..expect import Pointers
 from ..judge import Evidence
-from ..op import Hypothesis, Op
+from ..op import LOOSE, Hypothesis, Op
 from ..precision import Precision
 
 _GRADS = "grad_outputs"
@@ -36,7 +37,9 @@ def candidates(
     op: Op, case: Case, check: str, conventions: Mapping[str, str], evidence: Sequence[Evidence]
 ) -> Iterator[Hypothesis]:
     """`case` is a failing one, and `evidence` its results."""
-    yield from _conventions(op, conventions)
+    others = list(_conventions(op, conventions))
+    loose = [each for each in others if set(each.conventions.values()) & set(LOOSE)]
+    yield from (each for each in others if each not in loose)
     arrays = [*case.call.inputs, *([_GRADS] if check == "backward" else [])]
     for names in [*([name] for name in arrays), arrays]:
         cause = f"the strides of {_words(names)} are ignored, as if the memory were contiguous"
@@ -45,6 +48,7 @@ def candidates(
     yield from getattr(op, "hypotheses", ())
     for narrow in _NARROWER.get(case.dtype, ()):
         yield from _lost_precision(arrays, case.dtype, narrow)
+    yield from loose
 
 
 def loosest(case: Case) -> Iterator[Hypothesis]:
@@ -86,6 +90,8 @@ def _factors(check: str, evidence: Sequence[Evidence]) -> Iterator[Hypothesis]:
     if len(evidence) != 1 or evidence[0].comparison.worst < _FACTOR_EVIDENCE:
         return
     (found,) = evidence
+    if isinstance(found.expectation, Pointers):
+        return
     if not found.got.any():
         cause = "the result is all zeros: it is never written"
         if check == "backward":

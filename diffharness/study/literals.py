@@ -36,6 +36,8 @@ def imports(source: str) -> list[str]:
 
 def number(value: float, dtype: Any = np.float64) -> str:
     """The fewest digits that give the value back in this dtype. `inf` and `nan` are math's."""
+    if isinstance(value, int):
+        return repr(value)
     if math.isfinite(value):
         with np.errstate(over="ignore"):
             short = (float(f"{value:.{digits}g}") for digits in range(1, 18))
@@ -101,9 +103,11 @@ def condition(claim: Claim, got: float) -> tuple[str, str]:
 
 
 def _range(low: float, high: float, got: float) -> tuple[str, str]:
+    if math.isnan(low):
+        return "value != value", "nan"
     if low == high:
         return f"value == {number(low)}", number(low)
-    if math.isfinite(low) and math.isfinite(high):
+    if math.isfinite(low) and math.isfinite(high) and not isinstance(low, int):
         middle, radius = low / 2 + high / 2, high / 2 - low / 2
         for digits in range(1, 18):
             centre = float(f"{middle:.{digits}g}") if abs(middle) > radius / 8 else 0.0

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, location, registry, strides, variants
+from .. import codec, location, registry, shapes, strides, variants
 from ..backend import Earlier, Origin
 from ..case import Case
 from ..dtypes import Array
 from ..engine import Judged
 from ..expect import Claim
-from ..judge import Evidence
-from ..op import Result
+from ..judge import INCONSISTENT, Evidence
+from ..op import INDEX, Result
+from ..precision import Precision
 from . import literals
 
 #: How many of the worst elements are searched for a claim that the result breaks.
@@ -75,14 +76,14 @@ _DIALECTS = {
 
 
 def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
-    case = shown.case.up_to(shown.check)
+    case = shown.backend.fit(shown.case.up_to(shown.check), shown.device)
     origin = shown.backend.origin(case.call.op)
     writer = _Writer(origin, shown.device)
     blocks = [writer.loading()]
     for before, device in earlier:
         lines = ["# An earlier call, without which the failure does not show."]
-        other = _Writer(origin, device)
-        blocks.append([*lines, *other.inputs(before), *other.call(before)])
+        other, made = _Writer(origin, device), shown.backend.fit(before, device)
+        blocks.append([*lines, *other.inputs(made), *other.call(made)])
     blocks += [list(writer.inputs(case)), list(writer.test(case, shown))]
     body = "\n\n".join("\n".join(block) for block in blocks)
     setup = [*literals.imports(body), *filter(None, [writer.dialect.setup]), *writer.settings(case)]
@@ -110,7 +111,7 @@ class _Writer:
         if self._origin.framework == "jax":
             yield ""
             yield f'jax.config.update("jax_default_device", jax.devices({self._device!r})[0])'
-            if case.dtype == "float64":
+            if case.dtype.endswith("64"):
                 yield 'jax.config.update("jax_enable_x64", True)'
 
     def inputs(self, case: Case) -> Iterator[str]:
@@ -130,7 +131,8 @@ class _Writer:
         outputs, gradients = ", ".join(op.output_names), ", ".join(op.gradient_names)
         if self._is_adapter:
             inputs = ", ".join(f"{name}={name}" for name in names)
-            yield f"call = Call({op.name!r}, dict({inputs}), arguments, {case.call.layout!r})"
+            rest = [case.call.layout, *filter(None, [dict(case.call.conventions)])]
+            yield f"call = Call({op.name!r}, dict({inputs}), arguments, {repr(rest)[1:-1]})"
             yield f"[{outputs}] = adapter.forward(call, {self._device!r})"
             if grads:
                 upstream = ", ".join(grads)
@@ -138,6 +140,7 @@ class _Writer:
             return
         forward = f"{function}({', '.join(names)}, **arguments)"
         if grads and self._origin.backward is None:
+            forward += "[0]" * (len(op.output_names) > 1)
             fields = {"x": names[0], "call": forward, "grads": grads[0], "result": gradients}
             yield self.dialect.gradient.format(**fields)
             return
@@ -166,9 +169,14 @@ class _Writer:
             yield "same = [np.array_equal(*pair, equal_nan=True) for pair in zip(before, after)]"
             yield 'assert all(same), "the call changed an input"'
         if not judgement.evidence:
-            results = op.outputs(case.call) if shown.check == "forward" else op.gradients(case.call)
-            for result in results:
+            outputs = shapes.outputs(
+                op, case.call, shown.backend.conventions(op.name, shown.device)
+            )
+            for result in outputs if shown.check == "forward" else op.gradients(case.call):
                 yield from self._form(result)
+        if judgement.symptom == INCONSISTENT:
+            yield from self._follows(case)
+            return
         for evidence in judgement.evidence:
             if not evidence.comparison.ok:
                 yield from self._value(evidence)
@@ -189,20 +197,37 @@ class _Writer:
         yield f"    function({', '.join(arrays)}, **arguments)"
         yield from ("    return result", "", *self.call(case, "interleaved"))
 
+    def _follows(self, case: Case) -> Iterator[str]:
+        """Either pass may be the one that is repaired, so neither result is fixed here."""
+        op = registry.op(case.call.op)
+        names = [*case.call.inputs][:1], op.output_names, _grad_names(case), op.gradient_names
+        yield f"cells, copies, sent, received = {self._copies(case, [n[0] for n in names])}"
+        yield "for value in np.unique(cells[cells == cells]):"
+        yield "    due, found = sent[copies == value], received[cells == value].sum()"
+        yield f"    slack = (due.size + 8) * {2.0 ** -Precision.of(case.dtype).stored_bits:.2g}"
+        yield "    assert abs(found - due.sum()) <= slack * abs(due).sum(), ("
+        yield '        f"copies of {value} send back {due.sum()}, its cell gets {found}"'
+        yield "    )"
+
     def _copies(self, case: Case, names: Sequence[str]) -> str:
         copy = self.dialect.to_numpy.format("each")
         parts = (f"{'*' * isinstance(case.call.inputs.get(name), list)}{name}" for name in names)
         return f"[{copy} for each in [{', '.join(parts)}]]"
 
     def _form(self, result: Result) -> Iterator[str]:
-        name, dtype = result.name, self._dtype(result.dtype)
-        yield f"assert isinstance({name}, {self.dialect.kind}), type({name})"
+        name = result.name
+        if result.shape or self.dialect is not _NUMPY:  # NumPy gives a scalar for the shape ()
+            yield f"assert isinstance({name}, {self.dialect.kind}), type({name})"
         yield f"assert {name}.shape == {result.shape}, {name}.shape"
-        yield f"assert {name}.dtype == {dtype}, {name}.dtype"
+        if result.dtype == INDEX:
+            yield f'assert "int" in str({name}.dtype), {name}.dtype'
+        else:
+            yield f"assert {name}.dtype == {self._dtype(result.dtype)}, {name}.dtype"
 
     def _value(self, evidence: Evidence) -> Iterator[str]:
         name, got = evidence.name, evidence.got
-        yield f"got = {self.dialect.to_numpy.format(name)}"
+        is_whole = got.dtype.kind != "f"  # and float64 would round it
+        yield f"got = {name if is_whole else self.dialect.to_numpy.format(name)}"
         ranked = np.argsort(-evidence.comparison.ratio, axis=None, kind="stable")[:_SEARCHED]
         cells = [tuple(map(int, np.unravel_index(flat, got.shape))) for flat in ranked]
         cells = [cell for cell in cells if evidence.wrong[cell]]
@@ -210,7 +235,7 @@ class _Writer:
             test, words = literals.condition(claim, sum(float(got[c]) for c in claim.cells))
             if len(claim.cells) == 1:
                 what = f"{name}{list(claim.cells[0])}"
-                yield f"value = got{list(claim.cells[0]) or '[()]'}"
+                yield f"value = got{list(claim.cells[0]) or '[()]'}" + ".item()" * is_whole
             else:
                 what = f"the sum of {name} over tied cells"
                 yield f"value = sum(got[cell] for cell in {list(claim.cells)})"
@@ -256,5 +281,4 @@ def _broken(evidence: Evidence, cells: Sequence[tuple[int, ...]]) -> Claim | Non
 
 
 def _grad_names(case: Case) -> list[str]:
-    names = registry.op(case.call.op).output_names
-    return [f"grad_{name}" for name in names[: len(case.grad_outputs or ())]]
+    return shapes.upstream_names(registry.op(case.call.op)) if case.grad_outputs else []

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from diffharness.dtypes import Array, widen
+from diffharness.dtypes import Array, exact, widen
 from diffharness.expect.base import over
 
 #: The most rows and columns drawn of a result, and of an input.
@@ -65,7 +65,7 @@ class Arrays:
         ]
 
     def _result(self, name: str, index: tuple[int, ...] | None) -> dict[str, Any]:
-        got, expected, bound = (widen(self._load(f"{name}_{part}")) for part in _PARTS[:3])
+        got, expected, bound = (exact(self._load(f"{name}_{part}")) for part in _PARTS[:3])
         if f"{name}_ratio" in self._names:
             ratio = widen(self._load(f"{name}_ratio"))
         else:  # release 0.1 stored none
@@ -152,6 +152,8 @@ def _exact(value: Any) -> str:
 
 def _against(value: float, bound: float) -> str:
     """Down to a tenth of the bound, so that two values further apart than it never read alike."""
+    if isinstance(value, np.integer):
+        return str(value)
     if not (math.isfinite(value) and value and 0 < bound < math.inf):
         return _exact(float(value))
     digits = math.ceil(math.log10(abs(value)) - math.log10(bound)) + 2
