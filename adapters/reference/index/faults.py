@@ -1,0 +1,57 @@
+"""Hypotheses that several index ops share, as the results that such a fault gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from diffharness import Call, dtypes, registry
+from diffharness.dtypes import Array
+from diffharness.expect import Expectation
+from diffharness.extend import Hypothesis, Pointers, Reference
+
+Change = Callable[[Sequence[Expectation]], Sequence[Expectation]]
+
+
+@dataclass(frozen=True)
+class _Altered:
+    right: Reference
+    change: Change
+
+    def forward(self) -> Sequence[Expectation]:
+        return self.change(self.right.forward())
+
+    def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
+        return self.right.backward(grad_outputs)
+
+
+def of_indices(name: str, cause: str, change: Callable[[Call, Array], Array]) -> Hypothesis:
+    """The right cell is found, and its index comes out changed."""
+
+    def reference(call: Call, conventions: Mapping[str, str]) -> Reference:
+        def renamed(expectations: Sequence[Expectation]) -> Sequence[Expectation]:
+            *values, indices = expectations
+            assert isinstance(indices, Pointers)
+            names = np.arange(indices.right.shape[-1]) if indices.names is None else indices.names
+            return [*values, replace(indices, names=change(call, names))]
+
+        return _Altered(registry.op(call.op).reference(call, conventions), renamed)
+
+    return Hypothesis(name, cause, reference=reference)
+
+
+def narrow_indices() -> Iterator[Hypothesis]:
+    for dtype in ("float32", "float16", "bfloat16", "int16", "uint16", "int8", "uint8"):
+        cause = f"the index passes through {dtype}, which cannot count that far"
+        yield of_indices("narrow-index", cause, functools.partial(_stored, dtype))
+
+
+def narrowed(dtype: str, array: Array) -> Array:
+    return array.astype(dtypes.by_name(dtype))
+
+
+def _stored(dtype: str, call: Call, names: Array) -> Array:
+    return narrowed(dtype, names).astype(np.int64)

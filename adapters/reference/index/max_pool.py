@@ -1,0 +1,231 @@
+"""`max_pool2d`: the maximum of each window, and its index."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from diffharness import Call, dtypes
+from diffharness.dtypes import Array
+from diffharness.expect import Expectation
+from diffharness.extend import INDEX, Case, Hypothesis, InvalidInput, Pointers, Result, Step
+
+from . import faults, steps, winners
+from .base import (
+    VALUE_TRAITS,
+    IndexOp,
+    Traits,
+    check_flags,
+    check_size,
+    drawing,
+    input_of,
+    is_integer,
+)
+from .windows import SIZES, Line, Pooled, pair
+
+_MAX_POINTS = 1024
+
+
+def _cut(axis: int, clue: Callable[[Array], str]) -> Step:
+    return steps.step(
+        lambda case: ({"x": cut} for cut in steps.cuts(case.call.inputs["x"], axis)),
+        lambda case: clue(case.call.inputs["x"]),
+    )
+
+
+def _area_clue(x: Array) -> str:
+    return steps.length_clue("cells in a plane", math.prod(x.shape[2:]), 120)
+
+
+def _lesser(name: str, least: int, clue: str) -> Step:
+    """Takes one of the four sizes toward its least value, along either axis."""
+
+    def changes(case: Case) -> Iterator[steps.Change]:
+        given = case.call.arguments[name]
+        is_pair = isinstance(given, (tuple, list))
+        kind, (down, across) = type(given[0] if is_pair else given), pair(given)
+        options = [(least, least), (least, across), (down, least), (down - 1, across - 1)]
+        options += [
+            (down // 2, across),
+            (down, across // 2),
+            (down - 1, across),
+            (down, across - 1),
+        ]
+        for one, other in options:
+            if min(one, other) >= least and (one, other) != (down, across):
+                if is_pair:
+                    yield {name: (kind(one), kind(other))}
+                elif one == other:
+                    yield {name: kind(one)}
+
+    return steps.step(changes, lambda case: clue * (max(pair(case.call.arguments[name])) > least))
+
+
+def _with(cause: str, **values: Any) -> Hypothesis:
+    return Hypothesis("windows", cause, lambda case: _valid(case.changed(**values)))
+
+
+def _swapped(*names: str) -> Hypothesis:
+    def rewrite(case: Case) -> Case:
+        return _valid(
+            case.changed(**{name: pair(case.call.arguments[name])[::-1] for name in names})
+        )
+
+    return Hypothesis(
+        "swapped", f"the height and width of {' and '.join(names)} are swapped", rewrite
+    )
+
+
+def _valid(case: Case) -> Case:
+    MaxPool().validate(case.call)
+    return case
+
+
+class _Zeros(Pooled):
+    """Where a zero takes part in the maximum: in the padding, or in every window."""
+
+    def __init__(self, everywhere: bool, call: Call, conventions: Mapping[str, str]) -> None:
+        super().__init__(call, conventions)
+        not_above = (np.where(self._inside, self._values, 0) <= 0).all(-1)
+        self._beaten = not_above & (everywhere | ~self._inside.all(-1))
+
+    def forward(self) -> Sequence[Expectation]:
+        y, indices = super().forward()
+        assert isinstance(indices, Pointers)
+        zeroed = replace(y, choices=[np.where(self._beaten, 0, y.value)])  # type: ignore[type-var]
+        return [zeroed, replace(indices, right=indices.right & ~self._beaten[..., None])]
+
+
+def _by_height(call: Call, names: Array) -> Array:
+    height, width = call.inputs["x"].shape[2:]
+    return names // width * height + names % width
+
+
+def _by_columns(call: Call, names: Array) -> Array:
+    height, width = call.inputs["x"].shape[2:]
+    return names % width * height + names // width
+
+
+def _in_padded(call: Call, names: Array) -> Array:
+    width, (top, left) = call.inputs["x"].shape[3], pair(call.arguments["padding"])
+    return (names // width + top) * (width + 2 * left) + names % width + left
+
+
+def _is_pair(call: Call) -> bool:
+    return isinstance(call.arguments["kernel_size"], (tuple, list))
+
+
+class MaxPool(IndexOp):
+    name = "max_pool2d"
+    arguments = (*SIZES, "ceil_mode")
+    defaults: ClassVar = {"padding": 0, "dilation": 1, "ceil_mode": False}
+    output_names = ("y", "indices")
+    index_names = ("indices",)
+    conventions: Mapping[str, Sequence[str]] = {
+        "index_base": ("plane", "tensor", "window", "tensor_columns"),
+        "last_window": ("dropped", "kept"),
+        "nan": winners.NAN_RULES,
+    }
+    traits: ClassVar[Traits] = {
+        "dilated": lambda call: max(pair(call.arguments["dilation"])) > 1,
+        "padded": lambda call: max(pair(call.arguments["padding"])) > 0,
+        "ceil_mode": lambda call: bool(call.arguments["ceil_mode"]),
+        "single_size": lambda call: not _is_pair(call),
+        "size_pair": _is_pair,
+        "empty_windows": lambda call: (
+            not all(line.inside.any(-1).all() for line in Line.both(call, {}))
+        ),
+        **VALUE_TRAITS,
+    }
+    steps = (
+        _cut(0, lambda x: "only with several images" * (len(x) > 1)),
+        _cut(1, lambda x: "only with several channels" * (x.shape[1] > 1)),
+        steps.setting("ceil_mode", False, "only with ceil_mode"),
+        _lesser("dilation", 1, "only with dilation"),
+        _lesser("padding", 0, "only with padding"),
+        _cut(2, _area_clue),
+        _cut(3, lambda x: ""),
+        _lesser("kernel_size", 1, ""),
+        _lesser("stride", 1, "only with a stride above 1"),
+        *steps.VALUES,
+    )
+    hypotheses = (
+        _with("dilation is ignored", dilation=1),
+        _with("padding is ignored", padding=0),
+        _with("ceil_mode is ignored", ceil_mode=False),
+        _with("ceil_mode is always on", ceil_mode=True),
+        *map(_swapped, SIZES),
+        _swapped(*SIZES),
+        Hypothesis(
+            "from-zero",
+            "the padding counts as 0, and beats a window of negative values",
+            reference=functools.partial(_Zeros, False),
+        ),
+        Hypothesis(
+            "from-zero",
+            "the maximum starts from 0, so a window of negative values gives 0",
+            reference=functools.partial(_Zeros, True),
+        ),
+        faults.of_indices(
+            "index", "the index counts rows by the height, not the width", _by_height
+        ),
+        faults.of_indices("index", "the index counts down the columns", _by_columns),
+        faults.of_indices("index", "the index counts in the padded map", _in_padded),
+        faults.of_indices("index", "the index counts from 1", lambda call, names: names + 1),
+        *faults.narrow_indices(),
+    )
+
+    def validate(self, call: Call) -> None:
+        x = input_of(call, 4, 4)
+        if not x.size or x.dtype.kind == "b":
+            raise InvalidInput(
+                f"x must hold numbers and have no empty axis; it is {x.dtype}{x.shape}"
+            )
+        check_flags(call, "ceil_mode")
+        for name in SIZES:
+            given, least = call.arguments[name], int(name != "padding")
+            sides = given if isinstance(given, (tuple, list)) else (given, given)
+            if len(sides) != 2 or not all(is_integer(n) and least <= int(n) < 2**31 for n in sides):
+                raise InvalidInput(f"{name} must be an integer from {least}, or two, not {given!r}")
+        lines = Line.both(call, {"last_window": "kept"})
+        if any(line.padding > line.kernel // 2 for line in lines):
+            raise InvalidInput("the padding must be at most half of the kernel")
+        if any(line.room < 0 for line in lines):
+            raise InvalidInput(f"a window is larger than the padded map of {x.shape[2:]}")
+        check_size(math.prod([*x.shape[:2], *(line.count * line.kernel for line in lines)]))
+
+    def outputs(self, call: Call) -> Sequence[Result]:
+        return self.outputs_under(call, call.conventions)
+
+    def outputs_under(self, call: Call, conventions: Mapping[str, str]) -> Sequence[Result]:
+        x = call.inputs["x"]
+        shape = (*x.shape[:2], *(line.count for line in Line.both(call, conventions)))
+        return [Result("y", shape, dtypes.name_of(x.dtype)), Result("indices", shape, INDEX)]
+
+    def reference(self, call: Call, conventions: Mapping[str, str]) -> Pooled:
+        return Pooled(call, conventions)
+
+    def picture(
+        self, call: Call, conventions: Mapping[str, str], check: str, index: Sequence[int] | None
+    ) -> dict[str, Any] | None:
+        """The wrong element's window, or those that read the wrong cell, with their taps."""
+        if index is None:
+            return None
+        lines, cell = Line.both(call, conventions), list(index)
+        if check == "forward":
+            down, across = (line.taps[[at]] for line, at in zip(lines, index[2:], strict=True))
+            right = Pooled(call, {**conventions, "index_base": "plane"}).forward()[1]
+            cell[2:] = divmod(max(int(right.value[tuple(index)]), 0), lines[1].side)
+        else:
+            down, across = (
+                line.taps[(line.taps == at).any(-1)][:3]
+                for line, at in zip(lines, index[2:], strict=True)
+            )
+        boxes = [(i[0], j[0], i[-1] + 1, j[-1] + 1) for i in down for j in across]
+        points = [(i + 0.5, j + 0.5) for i in np.unique(down) for j in np.unique(across)]
+        return drawing(cell, boxes, points[:_MAX_POINTS])

@@ -1,0 +1,206 @@
+"""The cases of `upsample_nearest`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diffharness import dtypes, registry
+from diffharness.extend import Axis, Case, Family, InvalidInput
+from diffharness.matrix import Row
+
+from . import common
+from .common import apart, shape_of
+
+OP = "upsample_nearest"
+
+#: By rank. The axes past the first two are resized, or all if there are no more.
+_SHAPES = {"4": (2, 3, 5, 7), "1": (7,), "2": (5, 7), "3": (2, 3, 7), "5": (2, 2, 3, 5, 7)}
+
+#: The scales of the last three axes.
+_WHOLE = {"whole": (4, 2, 3), "double": (2, 2, 2), "same": (1, 1, 1), "one_axis": (1, 3, 1)}
+_FRACTIONS = {
+    "fraction": (1.25, 2.5, 1.5),
+    "inexact": (1.3, 1.7, 0.6),
+    "halved": (0.5, 0.5, 0.5),
+    "down": (0.7, 0.4, 0.75),
+    "barely": (1.2, 2.1, 1.1),  # as many outputs as a whole scale gives, which invites a shortcut
+    "single": (0.5, 0.25, 0.2),
+}
+_LEADING = {"leading": (2, 3, 1, 2, 1), "leading_fraction": (1.5, 0.75, 2, 1.5, 0.5)}
+_RATIOS = _WHOLE | _FRACTIONS | _LEADING
+
+GIVEN = Axis(
+    "given", ("scales", "sizes"), apart=["sizes"], needs={"scales": ["scales"], "sizes": ["sizes"]}
+)
+_SCALE_TYPES = ("float16", "float32", "float64", "int32", "uint8")
+
+#: Scales that binary cannot hold, on lengths at which a coordinate comes near an integer.
+_DECIMALS = ("1.1", "1.2", "1.4", "2.2", "0.6", "0.7", "0.3", "3.3")
+
+_LARGE = {
+    "past_float16": ((1, 1, 2, 3001), (1, 1, 1, 1.5)),
+    "past_16_bits": ((1, 1, 70_001, 1), (1, 1, 2, 1)),
+    "steep": ((1, 2, 2, 3), (1, 1, 64, 80)),
+    "many_planes": ((2, 35_001, 1, 1), (1, 1, 1, 2)),
+}
+
+_FAULTS = {
+    name: (name, (1, 2, 3, 4), arguments)
+    for name, arguments in {
+        "both": {"scales": (1.0, 1.0, 2.0, 2.0), "sizes": (1, 2, 6, 8)},
+        "neither": {},
+        "length": {"scales": (1.0, 1.0, 2.0)},
+        "zero_scale": {"scales": (1.0, 1.0, 0.0, 2.0)},
+        "zero_size": {"sizes": (1, 2, 0, 8)},
+    }.items()
+}
+
+
+def families(op: str, tier: str) -> list[Family]:
+    fractional = {"fractional": [*_FRACTIONS, "leading_fraction"], "leading_axes": list(_LEADING)}
+    ranks = {"leading_axes": ["1", "2"], **{f"rank_{rank}": [rank] for rank in _SHAPES}}
+    tiny = [
+        *(common.ANY_DTYPE, apart("ratio", *_RATIOS, shown=True, reshapes=True, needs=fractional)),
+        *(common.COPIED_DATA, apart("rank", *_SHAPES, reshapes=True, needs=ranks), GIVEN),
+        *(common.X_MEMORY, common.GRAD_MEMORY, common.INT_TYPE),
+        apart("scale_type", "float", "int", *_SCALE_TYPES, needs={"numpy_scalars": _SCALE_TYPES}),
+    ]
+    pairs = [("dtype", "data"), ("ratio", "rank"), ("ratio", "given"), ("ratio", "x_memory")]
+    plain = apart("dtype", "float32", *([] if tier == "quick" else ["float64"]), reshapes=True)
+    choices = registry.op(op).conventions
+    options = [
+        apart("dtype", "float32"),
+        apart("coordinates", *choices["coordinates"], shown=True),
+        apart("rounding", *choices["rounding"], shown=True),
+        apart("ratio", "fraction", "halved", "whole", "double", "inexact", "single", reshapes=True),
+        GIVEN,
+    ]
+    modes = ("coordinates", "rounding")
+    lengths = _treacherous()[: 8 if tier == "quick" else None]
+    sweep = [plain, _of_rank_4("lengths", lengths, "sizes"), _memory(tier)]
+    decimal = [plain, _of_rank_4("scale", _DECIMALS, "scales"), _memory(tier)]
+    limit = {"fractional": ["past_float16"], "rank_4": list(_LARGE)}
+    large = [
+        common.large_dtypes(tier, "uint8"),
+        apart("limit", *_LARGE, shown=True, reshapes=True, needs=limit),
+        GIVEN,
+    ]
+    return [
+        common.family(
+            *(op, tier, "tiny", tiny, _tiny, _allows),
+            pairs=pairs,
+            triples=[("ratio", "rank", "given"), ("ratio", "rank", "x_memory")],
+        ),
+        common.rejects(op, tier, _FAULTS),
+        common.family(
+            op,
+            tier,
+            "options",
+            options,
+            _options,
+            pairs=[modes],
+            triples=[(*modes, "ratio", "given")],
+        ),
+        common.family(op, tier, "sweep", sweep, _sweep, batch=10),
+        common.family(op, tier, "decimal", decimal, _decimal, batch=10),
+        common.family(op, tier, "large", large, _large, batch=10),
+    ]
+
+
+def _of_rank_4(name: str, choices: Sequence[str], given: str) -> Axis:
+    needs = dict.fromkeys(("fractional", "rank_4", given), choices)
+    return apart(name, *choices, shown=True, reshapes=True, needs=needs)
+
+
+def _memory(tier: str) -> Axis:
+    kinds = ["contiguous"] if tier == "quick" else ["contiguous", "channels_last"]
+    return apart("x_memory", *kinds, needs={"strides": ["channels_last"]})
+
+
+@functools.cache
+def _treacherous() -> list[str]:
+    """Two resizes to a case, of those up to 64 cells that a usual formula in float32 gets wrong.
+
+    The formulas take turns, each from its smallest lengths.
+    """
+    side, size, i = np.ogrid[1:65, 1:65, 0:64]
+    one, other, at = (each.astype(np.float32) for each in (side, size, i))
+    half = np.float32(0.5)
+    formulas = [
+        (at / (other / one), i * side // size),
+        (at * (one / other), i * side // size),
+        (at * (1 / (other / one)), i * side // size),
+        ((at + half) * (one / other), (2 * i + 1) * side // (2 * size)),
+    ]
+    wrong = (
+        np.argwhere(((np.floor(got) != exact) & (i < size)).any(-1)) + 1 for got, exact in formulas
+    )
+    ranked = (sorted(each.tolist(), key=sum) for each in wrong)
+    turns = itertools.chain(*itertools.zip_longest(*ranked))
+    names = list(dict.fromkeys(f"{pair[0]}to{pair[1]}" for pair in turns if pair))
+    return [f"{down}_{across}" for down, across in zip(names[::2], names[1::2], strict=False)]
+
+
+def _arguments(shape: Sequence[int], scales: Sequence[float], row: Row) -> dict[str, Any]:
+    if row.get("given") == "sizes":
+        sizes = tuple(math.floor(side * scale) for side, scale in zip(shape, scales, strict=True))
+        return {"sizes": common.typed(row, sizes)}
+    name = row.get("scale_type", "float")
+    kind = {"float": float, "int": int}.get(name) or dtypes.by_name(name).type
+    return {"scales": tuple(map(kind, scales))}
+
+
+def _resize(row: Row) -> tuple[Sequence[int], dict[str, Any]]:
+    shape, scales = _SHAPES[row.get("rank", "4")], _RATIOS[row["ratio"]]
+    if row["ratio"] in _LEADING:
+        return shape, _arguments(shape, scales[: len(shape)], row)
+    kept = 2 * (len(shape) > 2)
+    return shape, _arguments(shape, (*[1] * kept, *scales[kept - len(shape) :]), row)
+
+
+def _allows(row: Row) -> bool:
+    unused = row["scale_type"] != "float" if row["given"] == "sizes" else row["int_type"] != "int"
+    is_cut = "int" in row["scale_type"] and any(scale % 1 for scale in _RATIOS[row["ratio"]])
+    if unused or is_cut or not common.memory_matters(row, _SHAPES[row["rank"]]):
+        return False
+    shape, arguments = _resize(row)
+    try:
+        registry.op(OP).validate(common.call_of(OP, np.empty(shape, bool), arguments))
+    except InvalidInput:  # a scale in float16 may leave the size to rounding
+        return False
+    return True
+
+
+def _tiny(row: Row, rng: np.random.Generator) -> Case:
+    return common.build(OP, *_resize(row), row, rng)
+
+
+def _options(row: Row, rng: np.random.Generator) -> Case:
+    asks = {name: row[name] for name in ("coordinates", "rounding")}
+    return common.build(OP, *_resize(row), row, rng, **asks)
+
+
+def _sweep(row: Row, rng: np.random.Generator) -> Case:
+    sides, sizes = zip(
+        *(shape_of(each.replace("to", "x")) for each in row["lengths"].split("_")), strict=True
+    )
+    return common.build(OP, (1, 2, *sides), {"sizes": (1, 2, *sizes)}, row, rng)
+
+
+def _decimal(row: Row, rng: np.random.Generator) -> Case:
+    scale = float(row["scale"])
+    return common.build(OP, (1, 2, 23, 61), {"scales": (1.0, 1.0, scale, scale)}, row, rng)
+
+
+def _large(row: Row, rng: np.random.Generator) -> Case:
+    shape, scales = _LARGE[row["limit"]]
+    case = common.build(OP, shape, _arguments(shape, scales, row), row, rng)
+    if row["limit"] == "steep":  # gradients around zero would cancel, and hide a sum that stalls
+        return case.changed(grad_outputs=[np.abs(grad) for grad in case.grad_outputs or ()] or None)
+    return case
