@@ -118,7 +118,7 @@ class Backend:
             asked = {**own, **call.conventions}
             if not any(asked == {**own, **offer} for offer in [{}, *support.offers]):
                 return f"no such choice of {' and '.join(call.conventions)}"
-            if case.figures and case.figures.conventions != asked:
+            if case.figures and not case.figures.conventions.items() <= asked.items():
                 return "other conventions than the figures"
         traits = traits_of(op)
         for name in support.unsupported:

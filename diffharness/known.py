@@ -145,6 +145,7 @@ def _reproduces(simulated: Sequence[tuple[Array, Array]] | None, judgement: Judg
         model, got = dtypes.exact(array)[each.wrong], each.got[each.wrong]
         with np.errstate(invalid="ignore"):
             near = (np.abs(got - model) <= slack[each.wrong]) & (slack[each.wrong] > 0)
+        near |= np.isposinf(slack[each.wrong])  # memory that was never written
         if not (near | (got == model) | (np.isnan(got) & np.isnan(model))).all():
             return False
     return True

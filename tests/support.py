@@ -17,7 +17,8 @@ from diffharness.op import conventions_of
 from diffharness.selection import Selection
 from diffharness.settings import Settings
 
-OPS = list(registry.ops())
+OPS = [name for name in registry.ops() if "roi" in name]
+INDEX_OPS = [name for name in registry.ops() if name not in OPS]
 MAXIMA = ["roi_pool", "roi_max_align"]
 PLAIN = "roi_align-float32-tiny-batched-inside-normal"
 

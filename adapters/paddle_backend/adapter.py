@@ -17,7 +17,6 @@ from paddle.vision import ops
 
 from diffharness import Call, Support, codec, dtypes
 from diffharness.dtypes import Array
-from diffharness.errors import Unsupported
 
 Tensor = Any
 

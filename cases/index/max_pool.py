@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ _ASKS = {
 
 
 def _needs(windows: dict[str, Sequence[Any]]) -> dict[str, list[str]]:
-    tests = {
+    tests: dict[str, Callable[[Sequence[Any]], bool]] = {
         "size_pair": lambda each: isinstance(each[0], tuple),
         "single_size": lambda each: not isinstance(each[0], tuple),
         "padded": lambda each: np.max(each[2]) > 0,
@@ -78,7 +78,7 @@ def _needs(windows: dict[str, Sequence[Any]]) -> dict[str, list[str]]:
     }
     return {
         trait: [name for name in windows if test(windows[name])] for trait, test in tests.items()
-    }  # type: ignore[no-untyped-call]
+    }
 
 
 def families(op: str, tier: str) -> list[Family]:

@@ -183,7 +183,8 @@ def _tiny(row: Row, rng: np.random.Generator) -> Case:
 
 def _options(row: Row, rng: np.random.Generator) -> Case:
     asks = {name: row[name] for name in ("coordinates", "rounding")}
-    return common.build(OP, *_resize(row), row, rng, **asks)
+    shape, arguments = _resize(row)
+    return common.build(OP, shape, arguments, row, rng, **asks)
 
 
 def _sweep(row: Row, rng: np.random.Generator) -> Case:

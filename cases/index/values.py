@@ -34,9 +34,8 @@ def make(kind: str, shape: tuple[int, ...], dtype: str, rng: np.random.Generator
         return _close(shape, dtype, rng)
     if kind in ("extremes", "lowest", "highest"):
         ends = _ends(dtype)
-        chances = {"extremes": None, "lowest": (0.85, 0.15, 0, 0, 0, 0)}
-        chances["highest"] = (0, 0, 0, 0, 0.15, 0.85)
-        return ends[rng.choice(len(ends), shape, p=chances[kind])]
+        chances = {"lowest": [0.85, 0.15, 0, 0, 0, 0], "highest": [0, 0, 0, 0, 0.15, 0.85]}
+        return ends[rng.choice(len(ends), shape, p=chances.get(kind))]
     values = _distinct(size, dtype, rng).reshape(shape)
     if kind == "negative":
         return np.where(values > 0, -values, values).astype(stored)

@@ -78,11 +78,16 @@ _DIALECTS = {
 def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
     case = shown.backend.fit(shown.case.up_to(shown.check), shown.device)
     origin = shown.backend.origin(case.call.op)
-    writer = _Writer(origin, shown.device)
-    blocks = [writer.loading()]
+    op = registry.op(case.call.op)
+    results = shapes.outputs(op, case.call, shown.backend.conventions(op.name, shown.device))
+    writer = _Writer(origin, shown.device, [result.name for result in results])
+    preamble = shown.backend.executor.preamble() if origin.framework == "adapter" else []
+    blocks = [[*preamble, *writer.loading()]]
     for before, device in earlier:
         lines = ["# An earlier call, without which the failure does not show."]
-        other, made = _Writer(origin, device), shown.backend.fit(before, device)
+        made = shown.backend.fit(before, device)
+        names = writer.outputs if before.call.op == op.name else None
+        other = _Writer(origin, device, names or registry.op(before.call.op).output_names)
         blocks.append([*lines, *other.inputs(made), *other.call(made)])
     blocks += [list(writer.inputs(case)), list(writer.test(case, shown))]
     body = "\n\n".join("\n".join(block) for block in blocks)
@@ -93,8 +98,8 @@ def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
 
 
 class _Writer:
-    def __init__(self, origin: Origin, device: str) -> None:
-        self._origin, self._device = origin, device
+    def __init__(self, origin: Origin, device: str, outputs: Sequence[str]) -> None:
+        self._origin, self._device, self.outputs = origin, device, outputs
         self.dialect = _DIALECTS.get(origin.framework, _NUMPY)
         self._is_adapter = origin.framework == "adapter"
 
@@ -128,7 +133,7 @@ class _Writer:
     def call(self, case: Case, function: str = "function") -> Iterator[str]:
         """Leaves each result under its name."""
         op, names, grads = registry.op(case.call.op), list(case.call.inputs), _grad_names(case)
-        outputs, gradients = ", ".join(op.output_names), ", ".join(op.gradient_names)
+        outputs, gradients = ", ".join(self.outputs), ", ".join(op.gradient_names)
         if self._is_adapter:
             inputs = ", ".join(f"{name}={name}" for name in names)
             rest = [case.call.layout, *filter(None, [dict(case.call.conventions)])]
@@ -140,7 +145,7 @@ class _Writer:
             return
         forward = f"{function}({', '.join(names)}, **arguments)"
         if grads and self._origin.backward is None:
-            forward += "[0]" * (len(op.output_names) > 1)
+            forward += "[0]" * (len(self.outputs) > 1)
             fields = {"x": names[0], "call": forward, "grads": grads[0], "result": gradients}
             yield self.dialect.gradient.format(**fields)
             return
@@ -185,7 +190,7 @@ class _Writer:
         op, names = registry.op(case.call.op), list(case.call.inputs)
         if variant == variants.TRACKED:
             call = f"function({', '.join(names)}, **arguments)"
-            yield self.dialect.tracked.format(x=names[0], call=call, y=", ".join(op.output_names))
+            yield self.dialect.tracked.format(x=names[0], call=call, y=", ".join(self.outputs))
             return
         other = getattr(op, "sibling")(case).call.inputs.values()  # noqa: B009
         arrays = (

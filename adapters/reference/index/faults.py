@@ -34,7 +34,8 @@ def of_indices(name: str, cause: str, change: Callable[[Call, Array], Array]) ->
     def reference(call: Call, conventions: Mapping[str, str]) -> Reference:
         def renamed(expectations: Sequence[Expectation]) -> Sequence[Expectation]:
             *values, indices = expectations
-            assert isinstance(indices, Pointers)
+            if not isinstance(indices, Pointers):
+                return expectations
             names = np.arange(indices.right.shape[-1]) if indices.names is None else indices.names
             return [*values, replace(indices, names=change(call, names))]
 

@@ -13,7 +13,7 @@ import numpy as np
 from diffharness import Call, dtypes
 from diffharness.dtypes import Array
 from diffharness.expect import Expectation
-from diffharness.extend import INDEX, Case, Hypothesis, InvalidInput, Pointers, Result, Step
+from diffharness.extend import INDEX, Case, Copied, Hypothesis, InvalidInput, Pointers, Result, Step
 
 from . import faults, steps, winners
 from .base import (
@@ -92,13 +92,15 @@ class _Zeros(Pooled):
     def __init__(self, everywhere: bool, call: Call, conventions: Mapping[str, str]) -> None:
         super().__init__(call, conventions)
         not_above = (np.where(self._inside, self._values, 0) <= 0).all(-1)
-        self._beaten = not_above & (everywhere | ~self._inside.all(-1))
+        self._beaten: Array = not_above & (everywhere | ~self._inside.all(-1))
 
     def forward(self) -> Sequence[Expectation]:
-        y, indices = super().forward()
-        assert isinstance(indices, Pointers)
-        zeroed = replace(y, choices=[np.where(self._beaten, 0, y.value)])  # type: ignore[type-var]
-        return [zeroed, replace(indices, right=indices.right & ~self._beaten[..., None])]
+        return [
+            replace(each, right=each.right & ~self._beaten[..., None])
+            if isinstance(each, Pointers)
+            else Copied([np.where(self._beaten, 0, each.value)], self._dtype)
+            for each in super().forward()
+        ]
 
 
 def _by_height(call: Call, names: Array) -> Array:
@@ -127,7 +129,7 @@ class MaxPool(IndexOp):
     output_names = ("y", "indices")
     index_names = ("indices",)
     conventions: Mapping[str, Sequence[str]] = {
-        "index_base": ("plane", "tensor", "window", "tensor_columns"),
+        "index_base": ("plane", "tensor", "window", "tensor_columns", "none"),
         "last_window": ("dropped", "kept"),
         "nan": winners.NAN_RULES,
     }
@@ -205,7 +207,8 @@ class MaxPool(IndexOp):
     def outputs_under(self, call: Call, conventions: Mapping[str, str]) -> Sequence[Result]:
         x = call.inputs["x"]
         shape = (*x.shape[:2], *(line.count for line in Line.both(call, conventions)))
-        return [Result("y", shape, dtypes.name_of(x.dtype)), Result("indices", shape, INDEX)]
+        y, indices = Result("y", shape, dtypes.name_of(x.dtype)), Result("indices", shape, INDEX)
+        return [y] if conventions.get("index_base") == "none" else [y, indices]
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> Pooled:
         return Pooled(call, conventions)

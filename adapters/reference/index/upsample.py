@@ -49,7 +49,7 @@ def _on_axis(case: Case, axis: int, x: Array, value: float) -> steps.Change:
 
 def _fewer_resized(case: Case) -> Iterator[steps.Change]:
     x = case.call.inputs["x"]
-    for axis in np.flatnonzero(_resized(case.call)):
+    for axis in np.flatnonzero(_resized(case.call)).tolist():
         yield _on_axis(case, axis, x.take([0], axis), 1)
 
 
@@ -63,7 +63,7 @@ def _smaller(case: Case) -> Iterator[steps.Change]:
 
 def _plainer_scales(case: Case) -> Iterator[steps.Change]:
     x, (name, values) = case.call.inputs["x"], _given(case.call)
-    for axis in np.flatnonzero(_resized(case.call)):
+    for axis in np.flatnonzero(_resized(case.call)).tolist():
         now = float(values[axis]) / (x.shape[axis] if name == "sizes" else 1)
         for scale in (2, 3, 0.5, 1.5):
             if scale == now:
