@@ -1,0 +1,69 @@
+"""The `onnx` backend: the reference evaluator, ONNX's own operators in Python."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from diffharness import Call, Support
+from diffharness.dtypes import Array
+from diffharness.errors import Unsupported
+
+from . import nodes, proto
+
+_OPS = ("roi_align", "roi_max_align")
+
+#: RoiAlign and MaxPool are loops in Python, at about 10 microseconds a step.
+MAX_STEPS = 2**18
+
+
+class EvaluatorAdapter:
+    def versions(self) -> Mapping[str, str]:
+        return {"onnx": onnx.__version__}
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        return {"cpu": {op: _support(op) for op in _OPS}}
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        node = nodes.node_of(call)
+        if _steps(node) > MAX_STEPS:
+            raise Unsupported(
+                f"no call of over {MAX_STEPS:,} steps in the evaluator's Python loops"
+            )
+        model = onnx.ModelProto.FromString(proto.model(node))
+        with np.errstate(all="ignore"):
+            return ReferenceEvaluator(model).run(None, node.feeds)
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        raise Unsupported("no backward")
+
+
+def _support(op: str) -> Support:
+    return Support(
+        dtypes=nodes.DTYPES[nodes.OPERATORS[op][0]],
+        layouts=[nodes.LAYOUTS[op]] if op in nodes.LAYOUTS else (),
+        features=("strides",),
+        conventions=nodes.CONVENTIONS.get(op, {}),
+        offers=nodes.OFFERS.get(op, ()),
+        backward=False,
+    )
+
+
+def _steps(node: proto.Node) -> float:
+    """About as many as the innermost loop takes."""
+    x, attributes = node.feeds["x"], node.attributes
+    if node.op_type == "MaxPool":
+        taps = math.prod(map(float, attributes["kernel_shape"]))
+        windows = x.size / max(math.prod(map(float, attributes["strides"])), 1)
+        return windows * (taps / 8 + 4)
+    if node.op_type != "RoiAlign":
+        return 0
+    boxes, ratio = node.feeds["rois"].astype(np.float64), float(attributes["sampling_ratio"])
+    bins = np.array([attributes["output_width"], attributes["output_height"]], np.float64)
+    sides = (boxes[:, 2:4] - boxes[:, :2]) * attributes["spatial_scale"]
+    samples = np.full(sides.shape, ratio * bins) if ratio else sides + bins
+    return float(samples.prod(axis=1).sum()) * (x.shape[1] + 2)

@@ -1,0 +1,77 @@
+"""The `onnxruntime` backend: one-node models on ONNX Runtime's CPU provider."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from diffharness import Call, Support, dtypes
+from diffharness.dtypes import Array
+from diffharness.errors import Unsupported
+
+from . import nodes, proto
+
+_REJECTS = {
+    "roi_align": ("roi_width", "float_size", "batch_index"),
+    "roi_max_align": ("roi_width", "float_size", "batch_index"),
+    "roi_pool": ("roi_width", "float_size", "zero_size", "batch_index"),
+}
+_CONVENTIONS: dict[str, dict[str, str]] = {}
+
+_ERRORS_ONLY = 3
+
+
+class OnnxRuntimeAdapter:
+    def __init__(self) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # a repro script has no worker
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        self._runtime = onnxruntime
+        self._options = onnxruntime.SessionOptions()
+        self._options.intra_op_num_threads = 1
+        self._options.log_severity_level = _ERRORS_ONLY
+
+    def versions(self) -> Mapping[str, str]:
+        return {"onnxruntime": self._runtime.__version__}
+
+    def supports(self) -> Mapping[str, Mapping[str, Support]]:
+        return {"cpu": {op: self._support(op) for op in nodes.OPERATORS if op in nodes.LAYOUTS}}
+
+    def forward(self, call: Call, device: str) -> Sequence[Array]:
+        node = nodes.node_of(call)
+        return self._session(node).run(None, node.feeds)
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        raise Unsupported("no backward")
+
+    def _session(self, node: proto.Node) -> Any:
+        model = proto.model(node)
+        return self._runtime.InferenceSession(model, self._options, ["CPUExecutionProvider"])
+
+    def _support(self, op: str) -> Support:
+        return Support(
+            dtypes=self._dtypes(op),
+            layouts=[nodes.LAYOUTS[op]] if op in nodes.LAYOUTS else (),
+            features=("strides",),
+            conventions={**nodes.CONVENTIONS.get(op, {}), **_CONVENTIONS.get(op, {})},
+            offers=nodes.OFFERS.get(op, ()),
+            backward=False,
+            rejects=_REJECTS[op],
+        )
+
+    def _dtypes(self, op: str) -> list[str]:
+        """Those of this release's kernels. float16 runs on the float32 one, between casts."""
+        op_type, opset = nodes.OPERATORS[op]
+        found = {
+            name[len("tensor(") : -1]
+            for kernel in self._runtime.capi._pybind_state.get_all_opkernel_def()
+            if (kernel.op_name, kernel.domain) == (op_type, "")
+            and kernel.provider == "CPUExecutionProvider"
+            and kernel.version_range[0] <= opset <= kernel.version_range[1]
+            for name in kernel.type_constraints.get("T1") or kernel.type_constraints["T"]
+        }
+        names = {{"float": "float32", "double": "float64"}.get(name, name) for name in found}
+        # Its Python interface takes no bfloat16 array.
+        return [name for name in dtypes.NAMES if name in (names | {"float16"}) - {"bfloat16"}]
