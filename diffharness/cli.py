@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__, dump, known_file, listing, merge, options
+from . import __version__, dump, export, known_file, listing, merge, options
 from .author import commands
 from .baseline import Baseline
 from .errors import UsageError
@@ -176,4 +176,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--cause", default="", metavar="TEXT", help="what you found, in one line")
     add("--name", help="the entry's name (default: from the finding's key)")
     add("--to", type=Path, metavar="FILE", help="append to this file rather than print")
+
+    export.declare(command("export", export.export, export.HELP).add_argument)
     return parser
