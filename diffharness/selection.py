@@ -28,8 +28,7 @@ Batch = list[str]
 class Selection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        paths = settings.vectors or list(registry.load("vectors").values())
-        self._vectors = {case.id: case for case in vectors.load(paths)}
+        self._vectors = vectors.Vectors(settings.vectors)
         self._replays = {name: vectors.read_stored(each) for name, each in settings.replays.items()}
         ops = [] if settings.vectors else dict.fromkeys(settings.ops or registry.ops())
         self.families = [family for op in ops for family in registry.families(op, settings.tier)]
@@ -99,7 +98,7 @@ class Selection:
     @property
     def _searches(self) -> bool:
         cases = self._settings.cases
-        return not cases or any(c not in self._named and c not in self._vectors for c in cases)
+        return not cases or any(c not in self._named and not self._vectors.get(c) for c in cases)
 
     @property
     def _endless(self) -> bool:
@@ -126,7 +125,8 @@ class Selection:
         by_op: dict[str, list[Batch]] = defaultdict(list)
         for (op, *_), members in groups.items():
             by_op[op] += _split((case_id for _, case_id in members), members[0][0].batch)
-        outside = [[case_id] for case_id in self._vectors if self._matches(case_id)]
+        ids = self._vectors.ids(self._settings.ops or registry.ops(), self._settings.cases)
+        outside = [[case_id] for case_id in ids if self._matches(case_id)]
         return [*outside, *_in_turn(map(iter, by_op.values()))]
 
     def _walk(self) -> Iterator[Batch]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import codec, documents, registry
+from . import codec, documents, dtypes, registry
 from .case import Case, Figures
 from .errors import DamagedFile
 from .op import conventions_of
@@ -20,6 +20,40 @@ FORMAT_VERSION = 1
 _DEFAULT_DTYPES = ("float32", "float64")
 _PRINTED = {"forward": "forward_atol", "backward": "backward_atol"}
 _SPELLED_OUT = {"(R, 5): batch index, x1, y1, x2, y2": "batched"}
+
+
+class Vectors:
+    """Those at the given paths, or else the installed ones.
+
+    A `diffharness.vectors` entry point names a path, or a function that makes the cases of one op.
+    Such a function may be slow, so it is called only for an op whose vectors are asked for.
+    """
+
+    def __init__(self, paths: Sequence[Path] = ()) -> None:
+        sources: list[Any] = list(paths or registry.load("vectors").values())
+        self._makers = [each for each in sources if callable(each)]
+        self._read = {case.id: case for case in load(p for p in sources if not callable(p))}
+        self._made: dict[str, dict[str, Case]] = {}
+
+    def get(self, case_id: str) -> Case | None:
+        if case_id in self._read or case_id.split("-")[2:3] != ["vectors"]:
+            return self._read.get(case_id)
+        return self._of(case_id.partition("-")[0]).get(case_id)
+
+    def ids(self, ops: Iterable[str], patterns: Sequence[str] = ()) -> list[str]:
+        """At least those of these ops that one of the patterns, if there are any, matches."""
+        heads = [re.split(r"[*?[]", pattern)[0] for pattern in patterns] or [""]
+
+        def may_match(op: str) -> bool:
+            stems = (f"{op}-{dtype}-vectors-" for dtype in dtypes.NAMES)
+            return any(s.startswith(head) or head.startswith(s) for s in stems for head in heads)
+
+        return [*self._read, *(case_id for op in ops if may_match(op) for case_id in self._of(op))]
+
+    def _of(self, op: str) -> dict[str, Case]:
+        if op not in self._made:
+            self._made[op] = {case.id: case for make in self._makers for case in make(op)}
+        return self._made[op]
 
 
 def load(paths: Iterable[Path]) -> list[Case]:
@@ -100,4 +134,7 @@ def read_stored(stored: Mapping[str, Any], get: codec.Get = codec.get_inline) ->
     case = documents.read_case(stored["call"], str(stored["id"]), get)
     if stored["figures"] is None:
         return case
-    return dataclasses.replace(case, figures=read_figures(stored["figures"], case, get))
+    figures = read_figures(stored["figures"], case, get)
+    # Unlike a vector's file, a stored case names every convention that its figures depend on.
+    named = documents.table_at(stored["figures"], "conventions")
+    return dataclasses.replace(case, figures=dataclasses.replace(figures, conventions=named))

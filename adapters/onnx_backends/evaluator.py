@@ -15,7 +15,14 @@ from diffharness.errors import Unsupported
 
 from . import nodes, proto
 
-_OPS = ("roi_align", "roi_max_align")
+_OPS = [op for op in nodes.OPERATORS if op != "roi_pool"]  # it has no MaxRoiPool
+
+_REJECTS = {
+    "max_pool2d": ("zero_kernel", "zero_stride", "float_size", "large_padding", "small_input"),
+    **dict.fromkeys(("argmax", "argmin"), ("axis_range", "float_axis", "empty_axis")),
+    "upsample_nearest": ("both", "neither", "length", "zero_scale", "zero_size"),
+    **dict.fromkeys(("tril", "triu"), ("vector", "float_k")),
+}
 
 #: RoiAlign and MaxPool are loops in Python, at about 10 microseconds a step.
 MAX_STEPS = 2**18
@@ -50,6 +57,7 @@ def _support(op: str) -> Support:
         conventions=nodes.CONVENTIONS.get(op, {}),
         offers=nodes.OFFERS.get(op, ()),
         backward=False,
+        rejects=_REJECTS.get(op, ()),
     )
 
 

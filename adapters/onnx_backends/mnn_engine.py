@@ -72,7 +72,7 @@ class MnnAdapter:
         return {"MNN": MNN.version()}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {op: each for op, each in _SUPPORTS.items() if op in nodes.LAYOUTS}}
+        return {"cpu": _SUPPORTS}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         if call.op in nodes.LAYOUTS:

@@ -16,8 +16,12 @@ _REJECTS = {
     "roi_align": ("roi_width", "float_size", "batch_index"),
     "roi_max_align": ("roi_width", "float_size", "batch_index"),
     "roi_pool": ("roi_width", "float_size", "zero_size", "batch_index"),
+    "max_pool2d": ("zero_kernel", "zero_stride", "float_size", "large_padding", "small_input"),
+    **dict.fromkeys(("argmax", "argmin"), ("axis_range", "float_axis", "empty_axis")),
+    "upsample_nearest": ("both", "neither", "length", "zero_scale", "zero_size"),
+    **dict.fromkeys(("tril", "triu"), ("vector", "float_k")),
 }
-_CONVENTIONS: dict[str, dict[str, str]] = {}
+_CONVENTIONS = {op: {"nan": "either"} for op in ("max_pool2d", "argmax", "argmin")}
 
 _ERRORS_ONLY = 3
 
@@ -37,7 +41,7 @@ class OnnxRuntimeAdapter:
         return {"onnxruntime": self._runtime.__version__}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {op: self._support(op) for op in nodes.OPERATORS if op in nodes.LAYOUTS}}
+        return {"cpu": {op: self._support(op) for op in nodes.OPERATORS}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         node = nodes.node_of(call)
