@@ -314,6 +314,7 @@ def _summary(evidence: Evidence) -> str:
         words = [" to ".join(dict.fromkeys(map(text, ends))) for ends in ranges[:_NAMED_VALUES]]
         wanted = " or ".join(words + ["another tie"] * (len(ranges) > _NAMED_VALUES))
     worst = (
-        comparison.note or f"{evidence.name}{list(index)} is {text(got.item())}, expected {wanted}"
+        comparison.note
+        or f"{evidence.name}{list(index) or ''} is {text(got.item())}, expected {wanted}"
     )
     return f"{worst}; {evidence.wrong.sum():,} of {evidence.wrong.size:,} elements are wrong"

@@ -17,6 +17,9 @@ from .errors import UsageError
 
 Row = Mapping[str, str]
 
+#: The need of a call that asks for a convention. An author's function has no argument for that.
+ASKS = "asks"
+
 
 @dataclass(frozen=True)
 class Axis:

@@ -12,7 +12,7 @@ import numpy as np
 from diffharness import Call, dtypes, registry
 from diffharness.dtypes import Array
 from diffharness.extend import Axis, Case, Family
-from diffharness.matrix import Row
+from diffharness.matrix import ASKS, Row
 
 from ..memory import lay_out
 from . import values
@@ -23,6 +23,11 @@ Make = Callable[[Row, np.random.Generator], Case]
 def apart(name: str, *choices: str, **more: Any) -> Axis:
     """An axis on which a backend may lack, or stumble over, every value but the default."""
     return Axis(name, choices, apart=choices[1:], **more)
+
+
+def asking(name: str, *choices: str) -> Axis:
+    """An axis whose every value asks the backend for a convention."""
+    return apart(name, *choices, shown=True, needs={ASKS: choices})
 
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")

@@ -108,7 +108,7 @@ def families(op: str, tier: str) -> list[Family]:
     large = [common.large_dtypes(tier, "int8"), limit, Axis("data", ("distinct", "ties"))]
     huge = [apart("dtype", "float32", *([] if tier == "quick" else ["int8"]), reshapes=True)]
     some_windows = dataclasses.replace(window, values=("padded", "same", "past", "past_padded"))
-    options = [huge[0], apart("asks", *_ASKS, shown=True), some_windows]
+    options = [huge[0], common.asking("asks", *_ASKS), some_windows]
     hollow = [
         apart("dtype", "float32", "float64", reshapes=True),
         Axis(

@@ -12,7 +12,7 @@ import numpy as np
 
 from diffharness import dtypes, registry
 from diffharness.extend import Axis, Case, Family, InvalidInput
-from diffharness.matrix import Row
+from diffharness.matrix import ASKS, Row
 
 from . import common
 from .common import apart, shape_of
@@ -42,6 +42,14 @@ _SCALE_TYPES = ("float16", "float32", "float64", "int32", "uint8")
 
 #: Scales that binary cannot hold, on lengths at which a coordinate comes near an integer.
 _DECIMALS = ("1.1", "1.2", "1.4", "2.2", "0.6", "0.7", "0.3", "3.3")
+
+#: Under which a coordinate that is an integer, or an integer and a half, lies on a boundary.
+_MODES = {
+    "own": {},
+    "asymmetric": {"coordinates": "asymmetric", "rounding": "floor"},
+    "centres": {"coordinates": "half_pixel", "rounding": "round_prefer_ceil"},
+    "corners": {"coordinates": "align_corners", "rounding": "floor"},
+}
 
 _LARGE = {
     "past_float16": ((1, 1, 2, 3001), (1, 1, 1, 1.5)),
@@ -76,14 +84,19 @@ def families(op: str, tier: str) -> list[Family]:
     choices = registry.op(op).conventions
     options = [
         apart("dtype", "float32"),
-        apart("coordinates", *choices["coordinates"], shown=True),
-        apart("rounding", *choices["rounding"], shown=True),
+        common.asking("coordinates", *choices["coordinates"]),
+        common.asking("rounding", *choices["rounding"]),
         apart("ratio", "fraction", "halved", "whole", "double", "inexact", "single", reshapes=True),
         GIVEN,
     ]
     modes = ("coordinates", "rounding")
     lengths = _treacherous()[: 8 if tier == "quick" else None]
     sweep = [plain, _of_rank_4("lengths", lengths, "sizes"), _memory(tier)]
+    sweep += [
+        apart(
+            "mode", *list(_MODES)[: 2 if tier == "quick" else None], needs={ASKS: list(_MODES)[1:]}
+        )
+    ]
     decimal = [plain, _of_rank_4("scale", _DECIMALS, "scales"), _memory(tier)]
     limit = {"fractional": ["past_float16"], "rank_4": list(_LARGE)}
     large = [
@@ -107,7 +120,7 @@ def families(op: str, tier: str) -> list[Family]:
             pairs=[modes],
             triples=[(*modes, "ratio", "given")],
         ),
-        common.family(op, tier, "sweep", sweep, _sweep, batch=10),
+        common.family(op, tier, "sweep", sweep, _sweep, pairs=[("lengths", "mode")], batch=10),
         common.family(op, tier, "decimal", decimal, _decimal, batch=10),
         common.family(op, tier, "large", large, _large, batch=10),
     ]
@@ -191,7 +204,9 @@ def _sweep(row: Row, rng: np.random.Generator) -> Case:
     sides, sizes = zip(
         *(shape_of(each.replace("to", "x")) for each in row["lengths"].split("_")), strict=True
     )
-    return common.build(OP, (1, 2, *sides), {"sizes": (1, 2, *sizes)}, row, rng)
+    return common.build(
+        OP, (1, 2, *sides), {"sizes": (1, 2, *sizes)}, row, rng, **_MODES[row["mode"]]
+    )
 
 
 def _decimal(row: Row, rng: np.random.Generator) -> Case:

@@ -12,7 +12,9 @@ import numpy as np
 
 from .. import dtypes, registry
 from ..errors import UnknownName, UsageError
+from ..matrix import ASKS
 from ..op import check_names, conventions_of, traits_of
+from ..matrix import ASKS
 from ..options import DEFAULT_SHRINK, DEFAULT_TIMEOUT
 from ..settings import Settings
 
@@ -94,7 +96,7 @@ class Options:
         """What the op's cases may need, and a function has only if it says so."""
         axes = (axis for family in registry.families(self.op, "full") for axis in family.axes)
         needs = {name for axis in axes for name in axis.needs}
-        return sorted(needs - {"strides", *traits_of(registry.op(self.op))})
+        return sorted(needs - {ASKS, "strides", *traits_of(registry.op(self.op))})
 
     def settings(self, out: Path) -> Settings:
         return Settings(

@@ -20,15 +20,13 @@ from .. import codec, covering, documents, dtypes, registry, shapes
 from ..adapter import Support
 from ..case import Case
 from ..errors import UsageError
-from ..matrix import Axis, Family, Row
+from ..matrix import ASKS, Axis, Family, Row
 from ..op import check_names
 from .function import Claims
 from .options import Options
 
 REJECTS = "rejects"
 _OWN = "own"
-#: The family whose calls ask for a convention, which a function has no argument for.
-_OPTIONS = "options"
 
 
 def claims_of(options: Options) -> Claims:
@@ -60,11 +58,10 @@ class Plan:
             "layout": [n for n in options.layouts if n in support.layouts],
         }
         optional = {"strides", *options.optional_features}
-        self._lacking = {*support.unsupported, *(optional - set(support.features))}
+        self._lacking = {ASKS, *support.unsupported, *(optional - set(support.features))}
         #: The full tier's, which have every axis and give a case the ID that it has in the matrix.
         self._whole = {family.name: family for family in registry.families(options.op, "full")}
-        families = registry.families(options.op, options.tier)
-        narrowed = (self._narrowed(family) for family in families if family.name != _OPTIONS)
+        narrowed = map(self._narrowed, registry.families(options.op, options.tier))
         self.families = [f for f in narrowed if f and (f.name != REJECTS or support.rejects)]
 
     @property

@@ -318,13 +318,21 @@ def _changes_nothing(hypothesis: Hypothesis, seen: _Seen, case: Case, check: str
         and (old.call.op, old.dtype, old.call.arguments)
         == (new.call.op, new.dtype, new.call.arguments)
         and all(hypothesis.restore(got, check) is got for got in seen.results or ())
-        and all(np.array_equal(*pair) for pair in zip(arrays(old), arrays(new), strict=True))
+        and all(
+            one.dtype == other.dtype and np.array_equal(one, other)
+            for one, other in zip(arrays(old), arrays(new), strict=True)
+        )
     )
 
 
-def _clearest(record: Record) -> tuple[bool, bool, str | None]:
-    """Plain wrong values in a wide dtype say the most, so they go first."""
-    return record.symptom != "value", record.dtype in dtypes.HALVES, record.finding
+def _clearest(record: Record) -> tuple[bool, bool, bool, str | None]:
+    """A wrong shape says the most, then plain wrong values in a wide dtype, so they go first."""
+    return (
+        record.symptom != "shape",
+        record.symptom != "value",
+        record.dtype in dtypes.HALVES,
+        record.finding,
+    )
 
 
 def _spread(records: Sequence[Record]) -> Iterator[Record]:

@@ -70,9 +70,7 @@ RIGHT = {
 }
 
 FAULTS = {
-    "indices returned as float32": pool(
-        INDICES, "    return y, indices.astype(np.float32)", detail="expected an integer type"
-    ),
+    "indices returned as float32": pool(INDICES, "    return y, indices.astype(np.float32)"),
     "indices through float32": pool(
         INDICES,
         "    return y, indices.astype(np.float32).astype(np.int64)",
@@ -113,7 +111,10 @@ FAULTS = {
         "count -= 1", "pass", cause="last_window is kept", clue="ceil_mode"
     ),
     "dilation ignored": pool(
-        "    room = side", "    gap = 1\n    room = side", cause="dilation is ignored", clue="dilation"
+        "    room = side",
+        "    gap = 1\n    room = side",
+        cause="dilation is ignored",
+        clue="dilation",
     ),
     "the whole gradient to every tie": pool(SHARE, "    share = best", cause=ADJOINT),
     "overlapping windows overwrite": pool(
@@ -172,11 +173,11 @@ FAULTS = {
         SCATTER,
         "    scales = scales and tuple(np.float32(scale) for scale in scales)\n" + SCATTER,
         cause="pick different cells",
-        small=False,
     ),
     "int64 copied through float64": upsample(
         GATHER,
         "    return x.astype(np.float64)[sources(x, scales, sizes)].astype(x.dtype)",
+        cause="through float64",
         clue="large",
         dtypes=["int64"],
     ),
@@ -191,7 +192,5 @@ FAULTS = {
         cause="32 bits",
         clue="k other than 0",
     ),
-    "an unsigned k negated": of(
-        "tril", "diagonal <= int(k)", "-diagonal >= -k", clue="k as np.", also=("32 bits",)
-    ),
+    "an unsigned k negated": of("tril", "diagonal <= int(k)", "-diagonal >= -k", clue="k as np."),
 }

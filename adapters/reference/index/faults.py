@@ -11,7 +11,7 @@ import numpy as np
 from diffharness import Call, dtypes, registry
 from diffharness.dtypes import Array
 from diffharness.expect import Expectation
-from diffharness.extend import Hypothesis, Pointers, Reference
+from diffharness.extend import Case, Hypothesis, InvalidInput, Pointers, Reference
 
 Change = Callable[[Sequence[Expectation]], Sequence[Expectation]]
 
@@ -48,6 +48,27 @@ def narrow_indices() -> Iterator[Hypothesis]:
     for dtype in ("float32", "float16", "bfloat16", "int16", "uint16", "int8", "uint8"):
         cause = f"the index passes through {dtype}, which cannot count that far"
         yield of_indices("narrow-index", cause, functools.partial(_stored, dtype))
+
+
+def narrow_values() -> Iterator[Hypothesis]:
+    """Of integers. The hypotheses of every op have the float types."""
+    for dtype in ("float64", "float32", "int32"):
+        cause = f"the integers pass through {dtype}, which cannot hold them all"
+        yield Hypothesis("precision", cause, functools.partial(_through, dtype))
+
+
+def if_valid(case: Case) -> Case | None:
+    """On a call that the op does not define, any result may come."""
+    try:
+        registry.op(case.call.op).validate(case.call)
+    except InvalidInput:
+        return None
+    return case
+
+
+def _through(dtype: str, case: Case) -> Case:
+    x = case.call.inputs["x"]
+    return case.changed(x=narrowed(dtype, x).astype(x.dtype)) if x.dtype.kind in "iu" else case
 
 
 def narrowed(dtype: str, array: Array) -> Array:

@@ -62,28 +62,28 @@ def _lesser(name: str, least: int, clue: str) -> Step:
                     yield {name: (kind(one), kind(other))}
                 elif one == other:
                     yield {name: kind(one)}
+        if name == "padding" and max(down, across):  # real cells in its place, for a small map
+            x = np.pad(
+                case.call.inputs["x"], [(0, 0), (0, 0), (down, down), (across, across)], "edge"
+            )
+            yield {"x": x, name: (kind(0), kind(0)) if is_pair else kind(0)}
 
     return steps.step(changes, lambda case: clue * (max(pair(case.call.arguments[name])) > least))
 
 
 def _with(cause: str, **values: Any) -> Hypothesis:
-    return Hypothesis("windows", cause, lambda case: _valid(case.changed(**values)))
+    return Hypothesis("windows", cause, lambda case: faults.if_valid(case.changed(**values)))
 
 
 def _swapped(*names: str) -> Hypothesis:
-    def rewrite(case: Case) -> Case:
-        return _valid(
+    def rewrite(case: Case) -> Case | None:
+        return faults.if_valid(
             case.changed(**{name: pair(case.call.arguments[name])[::-1] for name in names})
         )
 
     return Hypothesis(
         "swapped", f"the height and width of {' and '.join(names)} are swapped", rewrite
     )
-
-
-def _valid(case: Case) -> Case:
-    MaxPool().validate(case.call)
-    return case
 
 
 class _Zeros(Pooled):
@@ -180,6 +180,7 @@ class MaxPool(IndexOp):
         faults.of_indices("index", "the index counts in the padded map", _in_padded),
         faults.of_indices("index", "the index counts from 1", lambda call, names: names + 1),
         *faults.narrow_indices(),
+        *faults.narrow_values(),
     )
 
     def validate(self, call: Call) -> None:

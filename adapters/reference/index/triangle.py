@@ -12,7 +12,7 @@ from diffharness import Call, dtypes
 from diffharness.dtypes import Array
 from diffharness.extend import Case, Copied, Hypothesis, InvalidInput, Result
 
-from . import steps
+from . import faults, steps
 from .base import VALUE_TRAITS, IndexOp, Traits, drawing, input_of, is_integer
 
 
@@ -107,6 +107,7 @@ class Triangle(IndexOp):
             "it multiplies by a mask, so a dropped infinity or NaN becomes NaN and not 0",
             _multiplied,
         ),
+        *faults.narrow_values(),
     )
 
     def __init__(self, name: str) -> None:

@@ -13,7 +13,7 @@ from diffharness.dtypes import Array
 from diffharness.expect import Expectation
 from diffharness.extend import Case, Hypothesis, InvalidInput, Result
 
-from . import sources, steps
+from . import faults, sources, steps
 from .base import VALUE_TRAITS, IndexOp, Traits, check_size, drawing, input_of, is_integer
 from .sources import Resized, sizes_of
 
@@ -89,21 +89,24 @@ def _axes_clue(case: Case) -> str:
 
 
 def _reordered(cause: str, order: Callable[[list[Any]], list[Any]]) -> Hypothesis:
-    def rewrite(case: Case) -> Case:
+    def rewrite(case: Case) -> Case | None:
         name, values = _given(case.call)
-        if name == "scales":
-            case = case.changed(scales=tuple(order(values)))
-            Upsample().validate(case.call)
-        return case
+        return (
+            case if name == "sizes" else faults.if_valid(case.changed(scales=tuple(order(values))))
+        )
 
     return Hypothesis("scales", cause, rewrite)
 
 
-def _swapped(case: Case) -> Case:
+def _swapped(case: Case) -> Case | None:
     name, values = _given(case.call)
-    case = case.changed(**{name: (*values[:-2], *values[-2:][::-1])})
-    Upsample().validate(case.call)
-    return case
+    return faults.if_valid(case.changed(**{name: (*values[:-2], *values[-2:][::-1])}))
+
+
+def _without_choices(case: Case) -> Case | None:
+    """How many copies a cell has depends on how each close coordinate was rounded."""
+    lines = sources.along(case.call, {n: each[0] for n, each in Upsample.conventions.items()})
+    return case if all((line.lapsed == line.exact).all() for line in lines) else None
 
 
 def _rounded_size(rule: Callable[[float], int]) -> Callable[[Case], Case]:
@@ -200,13 +203,18 @@ class Upsample(IndexOp):
             "size", "the output's size is rounded to nearest, not down", _rounded_size(round)
         ),
         Hypothesis(
-            "mean", "the gradients of a cell's copies are averaged, not added", reference=_Averaged
+            "mean",
+            "the gradients of a cell's copies are averaged, not added",
+            _without_choices,
+            reference=_Averaged,
         ),
         Hypothesis(
             "overwritten",
             "the gradients of a cell's copies overwrite each other, where they must be added",
+            _without_choices,
             reference=_Overwritten,
         ),
+        *faults.narrow_values(),
     )
 
     def validate(self, call: Call) -> None:
