@@ -1,8 +1,16 @@
 """Makes `pytest cases -n auto` run the matrix."""
 
+import compileall
 import os
 
 pytest_plugins = ["diffharness.pytest_matrix"]
 
 # xdist's workers are the parallelism, so the reference's matrix products get one thread each.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile the source."""
+    if not hasattr(config, "workerinput"):
+        for package in ("diffharness", "adapters", "cases", "reports"):
+            compileall.compile_dir(config.rootpath / package, quiet=2)

@@ -6,6 +6,7 @@ import fnmatch
 import functools
 import itertools
 import random
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
@@ -31,7 +32,8 @@ class Selection:
         self._vectors = vectors.Vectors(settings.vectors)
         self._replays = {name: vectors.read_stored(each) for name, each in settings.replays.items()}
         ops = [] if settings.vectors else dict.fromkeys(settings.ops or registry.ops())
-        self.families = [family for op in ops for family in registry.families(op, settings.tier)]
+        named = [op for op in ops if self._may_start(f"{op}-")]
+        self.families = [family for op in named for family in registry.families(op, settings.tier)]
 
     def build(self, case_id: str) -> Case:
         case = self._vectors.get(case_id) or self._replays.get(case_id)
@@ -111,12 +113,21 @@ class Selection:
             not patterns or any(case_id == p or fnmatch.fnmatchcase(case_id, p) for p in patterns)
         )
 
+    def _may_start(self, start: str) -> bool:
+        """Whether a `--case` pattern may match an ID that starts so."""
+        fixed = (re.split(r"[*?[]", pattern)[0] for pattern in self._settings.cases or [""])
+        return any(start.startswith(each) or each.startswith(start) for each in fixed)
+
+    def _may_match(self, family: Family) -> bool:
+        dtypes = next(axis.values for axis in family.axes if axis.name == "dtype")
+        return any(self._may_start(f"{family.op}-{dtype}-{family.name}") for dtype in dtypes)
+
     @functools.cached_property
     def _listed(self) -> list[Batch]:
         groups: dict[tuple[str, ...], list[tuple[Family, str]]] = defaultdict(list)
         rows = dict(self._named)
         if self._searches and not self._endless:
-            for family in self.families:
+            for family in filter(self._may_match, self.families):
                 rows.update((family.id(row), (family, row)) for row in covering.cover(family))
         for case_id, (family, row) in rows.items():
             if self._matches(case_id):
