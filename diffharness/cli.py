@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__, dump, export, known_file, listing, merge, options
+from . import __version__, dump, export, known_file, listing, merge, options, recipes
 from .author import commands
 from .baseline import Baseline
 from .errors import UsageError
@@ -102,6 +102,12 @@ def _list(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _setup(arguments: argparse.Namespace) -> int:
+    for line in recipes.set_up(arguments.names, arguments.dir):
+        print(line, flush=True)
+    return 0
+
+
 def _replay(arguments: argparse.Namespace) -> int:
     failed, text = replay(
         arguments.dump, Settings.of(arguments), arguments.function, arguments.backward
@@ -163,6 +169,11 @@ def _parser() -> argparse.ArgumentParser:
     add = command("list", _list, "show the ops, backends and known divergences").add_argument
     add("--cases", dest="list_cases", action="store_true", help="print the case IDs instead")
     options.declare(add, options.SELECTING)
+
+    text = "make the environment of a backend that needs its own, or of another release"
+    add = command("setup", _setup, text).add_argument
+    add("names", nargs="+", metavar="NAME[@RELEASE]", help="such as caffe2, or chainer@6.7.0")
+    add("--dir", type=options.folder, help="make them here (default: in the cache folder)")
 
     add = command("replay", _replay, "run a dump again; exit 1 if its finding shows").add_argument
     add("dump", type=Path, metavar="DUMP", help="a folder in failures/")

@@ -109,8 +109,6 @@ class Worker:
         python: str | None = None,
     ) -> None:
         """`python` is another interpreter than ours."""
-        if python:
-            interpreter.check(label, python)
         self._python = python
         self._label, self._spec, self._timeout, self._arguments = label, spec, timeout, arguments
         self._description: Description | None = None

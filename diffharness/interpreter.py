@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib.util
 import itertools
 import json
@@ -74,7 +73,6 @@ def check(label: str, python: str) -> None:
         raise UsageError(f"backend {label!r} cannot start: {python} {problem}.")
 
 
-@functools.cache
 def problem_with(python: str) -> str:
     try:
         output = _probe(python)

@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 from collections.abc import Iterator, Sequence
 
-from . import dtypes, environments, registry
+from . import dtypes, environments, interpreter, registry
 from .backend import Backend
 from .errors import MissingFramework, UnknownName, UsageError
 from .op import check_names, conventions_of, traits_of
@@ -37,6 +37,8 @@ def started(settings: Settings) -> Iterator[list[Backend]]:
         starting = []
         for label in names(settings):
             python = settings.pythons.get(label) or _own_environment(label)
+            if python:
+                interpreter.check(label, python)
             backend = Backend.in_worker(label, settings.timeout, python)
             starting.append(stack.enter_context(contextlib.closing(backend)))
         backends = []

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from . import codec, dtypes, wire
+from . import codec, dtypes, limits, wire
 from .adapter import Adapter, Call, Support
 from .dtypes import Array
 from .errors import DeviceFault, Unsupported
@@ -115,6 +115,7 @@ def _checked(results: Any) -> list[Array]:
             raise TypeError(f"expected NumPy arrays as results, got a {type(result).__name__}")
         if dtypes.name_of(result.dtype) not in dtypes.NAMES or not result.dtype.isnative:
             raise TypeError(f"a result has the dtype {result.dtype}, which no op returns")
+        limits.ARRAY.check(result.size, f"a result of shape {result.shape}")
     return list(results)
 
 

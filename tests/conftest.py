@@ -17,6 +17,9 @@ settings.load_profile("seeded")
 # A shell starts background jobs with SIGINT ignored, which the tests' children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# What `diffharness setup` made for this user must not join the tests' runs.
+os.environ["DIFFHARNESS_ENVIRONMENTS"] = os.devnull
+
 
 class Shell:
     """Runs the command line in a scratch folder, with the faulty backends installed."""
