@@ -17,7 +17,7 @@ from diffharness.outdir import OutDir
 from diffharness.records import FAILURES
 from diffharness.results import SavedRun
 
-from . import dumps, findings, outcome
+from . import dumps, findings, outcome, releases
 from .findings import Entry
 from .outcome import Outcome
 from .text import count, cut, reach, tally
@@ -48,6 +48,7 @@ def render(run: SavedRun) -> str:
         *_verdict(run, Outcome.of(run, entries)),
         *_causes(run, "New", of_status[NEW]),
         *_versions(run),
+        *_releases(run),
         *_causes(run, "Still failing", of_status[STILL_FAILING]),
         *_causes(run, "Failing", of_status[findings.FAILING]),
         *_keys("Fixed", of_status[FIXED]),
@@ -114,6 +115,17 @@ def _versions(run: SavedRun) -> Iterator[str]:
         yield _table(["Of", "Package", "Before", "Now"], [[*map(_cell, row)] for row in changes])
 
 
+def _releases(run: SavedRun) -> Iterator[str]:
+    if (found := releases.differences(run)) is None:
+        return
+    yield f"### {releases.TITLE}"
+    if not found:
+        yield "None."
+    for heading, differences in found.items():
+        yield f"{_prose(heading)}:"
+        yield _list(f"{_code(each.key)}: {_prose(each.text)}" for each in differences)
+
+
 def _known(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
     met: Counter[str] = Counter()
     for entry in entries:
@@ -135,7 +147,9 @@ def _backends(run: SavedRun) -> Iterator[str]:
     if ranked:
         yield "### Checks"
         rows = [[_cell(p), *(f"{places[p][name]:,}" for name in columns)] for p in ranked]
-        yield _table(["Backend", *columns], rows)
+        for place, row in zip(ranked, rows, strict=True):
+            row.append(_cell(releases.packages(run.header, place.rpartition("/")[0])))
+        yield _table(["Backend", *columns, "Versions"], rows)
 
 
 def _list(items: Iterable[str]) -> str:

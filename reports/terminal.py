@@ -11,7 +11,7 @@ from diffharness.dump_text import printable
 from diffharness.records import FAILURES
 from diffharness.results import SavedRun
 
-from . import dumps, findings, outcome
+from . import dumps, findings, outcome, releases
 from .findings import Entry
 from .outcome import Outcome
 from .text import count, in_dtype_order, reach, tally
@@ -33,12 +33,14 @@ def render(run: SavedRun) -> str:
 
     sections = (
         _table(run),
+        _versions(run),
         _known_findings(of_kind(findings.KNOWN)),
         _causes(run, entries),
         _findings(
             run, "Imprecise findings, which fail only with --strict", of_kind(findings.IMPRECISE)
         ),
         _findings(run, "Findings", of_kind(findings.FAILING)),
+        _releases(run),
         _baseline(run, entries),
         _totals(run, Outcome.of(run, entries)),
     )
@@ -63,6 +65,24 @@ def _table(run: SavedRun) -> Iterator[str]:
 def _cell(counts: Counter[str]) -> str:
     shown = [f"{counts[verdict]} {word}" for verdict, word in _WORDS.items() if counts[verdict]]
     return ", ".join(shown) or ("unsupported" if counts else "not run")
+
+
+def _versions(run: SavedRun) -> Iterator[str]:
+    labels = [label for label in run.header["backends"] if releases.packages(run.header, label)]
+    if labels:
+        yield "Versions"
+    width = max(map(len, labels), default=0)
+    yield from (f"  {label:{width}}  {releases.packages(run.header, label)}" for label in labels)
+
+
+def _releases(run: SavedRun) -> Iterator[str]:
+    if (found := releases.differences(run)) is None:
+        return
+    yield releases.TITLE + ("" if found else ": none")
+    for heading, differences in found.items():
+        yield f"  {heading}"
+        width = max(len(each.key) for each in differences)
+        yield from (f"    {each.key:{width}}  {each.text}" for each in differences)
 
 
 def _known_findings(known: Sequence[Entry]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from diffharness import dtypes
 from diffharness.results import SavedRun
 
-from .. import dumps, findings, outcome
+from .. import dumps, findings, outcome, releases
 from ..findings import Entry
 from ..outcome import Outcome
 from ..text import count, cut, in_dtype_order
@@ -24,6 +24,7 @@ _LIST_ROOM = 3_000_000
 _PAGE_ROOM = 5_000_000
 _GRID_ROOM = 600_000
 _PLOT_ROOM = 200_000
+_RELEASE_ROOM = 100_000
 
 _MOST_PAGES = 500
 _MOST_REASONS = 12
@@ -46,6 +47,13 @@ class Content:
         pages = _Pages(run, surveyed)
         cells = Room(_GRID_ROOM).fitting(_cells(run, entries))
         margins = Room(_PLOT_ROOM).fitting(_margins(surveyed))
+        compared = releases.differences(run)
+        differing = [
+            {"heading": heading, **vars(each)}
+            for heading, differences in (compared or {}).items()
+            for each in differences
+        ]
+        differences = Room(_RELEASE_ROOM).fitting(iter(differing))
         left_out = [
             (len(entries) - len(listed), "finding", "not listed"),
             (len(listed) - pages.pages, "listed finding", "without cases, axis values and dumps"),
@@ -53,12 +61,14 @@ class Content:
             (pages.cases_left_out, "check", f"past the first {survey.MOST_CASES} of a finding"),
             (len(run.cells) - len(cells), "cell", "not in the grid"),
             (len(surveyed.margins) - len(margins), "row", "not in the plot"),
+            (len(differing) - len(differences), "difference", "between releases not listed"),
         ]
         document = {
             **_facts(run),
             "verdict": vars(verdict),
             "counts": _counts(entries),
             "findings": listed,
+            "releases": None if compared is None else differences,
             "cells": cells,
             "wholeGrid": len(cells) == len(run.cells),
             "margins": margins,

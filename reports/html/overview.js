@@ -5,6 +5,7 @@ function overview(list) {
     "main",
     verdict(),
     attention(),
+    releases(),
     changes(),
     gridSection(),
     list.element,
@@ -113,6 +114,28 @@ function brief(findings) {
         { title: first.replay },
         [],
       ),
+  );
+}
+
+/** What fails under one label of a backend and passes under another. */
+function releases() {
+  if (!run.releases) return null;
+  const byKey = new Map(run.findings.map((finding) => [finding.key, finding]));
+  const row = ({ key, text }) => {
+    const finding = byKey.get(key);
+    return finding ? findingRow({ ...finding, detail: text, checks: null }) : h("p", key);
+  };
+  const card = ([heading, differences]) =>
+    h(
+      "div.card.cause",
+      h("header", h("h3", heading)),
+      paged(h("div.rows"), differences, 6, 100, row, "finding"),
+    );
+  return section(
+    "releases",
+    "Differences between releases",
+    !run.releases.length && "None.",
+    [...groupBy(run.releases, (each) => each.heading)].map(card),
   );
 }
 
