@@ -74,6 +74,10 @@ _NIGHTLY_TRIPLES = [
     ("dtype", "map", "x_memory"),
     ("layout", "geometry", "aligned"),
     ("layout", "geometry", "ratio"),
+    # A backend may have one layout only, and be unaligned only.
+    *(("layout", "aligned", other) for other in ("data", "map", "output", "scale")),
+    *(("layout", "aligned", other) for other in ("int_type", "scale_type")),
+    *(("layout", "aligned", other) for other in ("x_memory", "rois_memory", "grad_memory")),
     ("geometry", "ratio", "aligned"),
     ("geometry", "scale", "ratio"),
 ]
@@ -154,8 +158,9 @@ def families(op: str, tier: str) -> list[Family]:
                 _apart("int_type", "int", "int8", "uint8"),  # whose products overflow here
                 Axis("data", ("normal", "ties")),
                 TWO_RATIOS,
+                ALIGNED,
             ],
-            full_only=[ALIGNED],
+            triples=[("layout", "aligned", "limit")],
         ),
         family(
             "sweep",
