@@ -1,6 +1,6 @@
 """The built-in backends. Only a worker imports their frameworks."""
 
-from diffharness import AdapterSpec, cache
+from diffharness import AdapterSpec, Recipe, cache
 
 NUMPY = AdapterSpec(f"{__name__}.numpy_backend:NumpyAdapter")
 
@@ -29,4 +29,36 @@ CUDA = AdapterSpec(
     f"{__name__}.cuda_backend:CudaAdapter",
     requires=("cuda",),
     install="pip install '.[cuda]' in diffharness's folder",
+)
+
+CHAINER = AdapterSpec(
+    f"{__name__}.chainer_backend:ChainerAdapter",
+    requires=("chainer",),
+    install="diffharness setup chainer",
+    environment={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    recipe=Recipe(
+        "7.8.1",
+        # Chainer needs distutils, pkg_resources, and numpy.float, which went in NumPy 1.24.
+        python="3.11",
+        pip=(
+            (
+                *("setuptools==65.5.0", "wheel", "numpy==1.23.5"),
+                *("six", "filelock", "protobuf", "typing_extensions"),
+            ),
+            ("--no-build-isolation", "--no-deps", "chainer=={release}"),
+        ),
+    ),
+)
+
+CAFFE2 = AdapterSpec(
+    f"{__name__}.caffe2_backend:Caffe2Adapter",
+    requires=("caffe2",),
+    install="diffharness setup caffe2",
+    environment={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    recipe=Recipe(
+        "1.10.2",
+        python="3.9",
+        # Caffe2 reads NumPy scalars with numpy.asscalar, which went in NumPy 1.23.
+        conda=("pytorch={release}=cpu*", "numpy<1.23", "protobuf", "future", "six"),
+    ),
 )
