@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from diffharness.dtypes import FLOATS, HALVES, Array
@@ -19,14 +23,18 @@ def real(name: str, value: object) -> float:
     return float(value)
 
 
-def output_size(value: object) -> tuple[int, int]:
-    pair = value if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2:
-        raise ValueError(f"output_size must be one integer or two, not {value!r}")
-    height, width = (integer("output_size", side) for side in pair)
-    if height < 1 or width < 1:
-        raise ValueError(f"output_size must be positive, not {value!r}")
+def pair(name: str, value: object, least: int = 1) -> tuple[int, int]:
+    sides = value if isinstance(value, tuple | list) else (value, value)
+    if len(sides) != 2:
+        raise ValueError(f"{name} must be one integer or two, not {value!r}")
+    height, width = (integer(name, side) for side in sides)
+    if height < least or width < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")
     return height, width
+
+
+def output_size(value: object) -> tuple[int, int]:
+    return pair("output_size", value)
 
 
 def arrays(x: Array, rois: Array) -> None:
@@ -53,3 +61,60 @@ def groups(channels: int, size: tuple[int, int]) -> int:
     if rest:
         raise ValueError(f"{channels} channels are not a multiple of the {size[0]}x{size[1]} bins")
     return count
+
+
+class Windows(NamedTuple):
+    """The windows of a max pool along one axis."""
+
+    side: int
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+    size: int
+
+
+def windows(
+    shape: Sequence[int],
+    kernel_size: object,
+    stride: object,
+    padding: object,
+    dilation: object,
+    ceil_mode: bool,
+) -> tuple[Windows, Windows]:
+    if len(shape) != 4:
+        raise ValueError(f"x must be (N, C, H, W), not {shape}")
+    pairs = (
+        *(pair("kernel_size", kernel_size), pair("stride", stride)),
+        *(pair("padding", padding, least=0), pair("dilation", dilation)),
+    )
+    axes = []
+    for side, kernel, step, pad, gap in zip(shape[2:], *pairs, strict=True):
+        if pad > kernel // 2:
+            raise ValueError(f"padding must be at most half of kernel_size, not {padding!r}")
+        room = side + 2 * pad - gap * (kernel - 1) - 1
+        size = (room + (step - 1 if ceil_mode else 0)) // step + 1
+        if ceil_mode and (size - 1) * step - pad >= side:
+            size -= 1
+        if size < 1:
+            raise ValueError(f"x must be large enough for one window, not {shape}")
+        axes.append(Windows(side, kernel, step, pad, gap, size))
+    return axes[0], axes[1]
+
+
+def resized(
+    shape: Sequence[int], scales: Sequence[object] | None, sizes: Sequence[object] | None
+) -> list[int]:
+    """The shape that `upsample_nearest` gives."""
+    given = sizes if scales is None else scales
+    if given is None or (scales is not None and sizes is not None):
+        raise ValueError("one of scales and sizes must be given, and the other None")
+    if len(given) != len(shape):
+        raise ValueError(f"there must be one scale or size for each axis of {shape}: {given!r}")
+    sides = [
+        integer("a size", value) if scales is None else math.floor(side * real("a scale", value))
+        for side, value in zip(shape, given, strict=True)
+    ]
+    if min(sides) < 1:
+        raise ValueError(f"every side of the output must be positive, not {sides}")
+    return sides

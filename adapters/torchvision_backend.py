@@ -1,4 +1,4 @@
-"""The `torchvision` backend: `torchvision.ops`, differentiated by autograd."""
+"""The `torchvision` backend: `torchvision.ops` and torch's own, differentiated by autograd."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from diffharness import Call, Support
 from diffharness.dtypes import Array
 from diffharness.framework import Function
 
+from . import torch_index
 from .frameworks.with_torch import Torch
 
 _OPS = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
@@ -30,7 +31,10 @@ class TorchvisionAdapter:
             # It checks neither the batch index nor for a size of 0.
             rejects=("roi_width", "float_size", "channels"),
         )
-        return {device: dict.fromkeys(_OPS, support) for device in _TORCH.devices()}
+        return {
+            device: {**dict.fromkeys(_OPS, support), **torch_index.supports(device)}
+            for device in _TORCH.devices()
+        }
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         return _TORCH.call(_function(call), list(call.inputs.values()), device)
@@ -44,4 +48,8 @@ class TorchvisionAdapter:
 
 
 def _function(call: Call) -> Function:
+    if call.op not in _OPS:
+        return functools.partial(
+            getattr(torch_index, call.op), **call.arguments, **call.conventions
+        )
     return functools.partial(getattr(torchvision.ops, call.op), **call.arguments)

@@ -1,7 +1,8 @@
-"""The `cuda` backend: our own kernels, in `roi_ops.cu`, on a GPU and on `cuda-host`."""
+"""The `cuda` backend: our own kernels, in two `.cu` files, on a GPU and on `cuda-host`."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ from diffharness.dtypes import FLOATS, HALVES, Array
 from diffharness.errors import MissingFramework
 
 from .. import checks
+from . import index
+from .index import TYPES
 
 SOURCE = Path(__file__).parent / "roi_ops.cu"
 
@@ -29,7 +32,6 @@ _OPS = {
     "roi_average_pool": "Pool, false",
     "ps_roi_pool": "Pool, false",
 }
-_TYPES = {"float16": "__half", "bfloat16": "__nv_bfloat16", "float32": "float", "float64": "double"}
 
 _FIELDS = (
     *("rois", "roi_columns", "channels", "out_channels", "height", "width", "bins_y", "bins_x"),
@@ -39,7 +41,7 @@ _PROBLEM = np.dtype([("scale", np.float64), *((name, np.int32) for name in _FIEL
 
 
 def _kernel(direction: str, op: str, dtype: str, rois_dtype: str) -> str:
-    return f"roi_{direction}<{_TYPES[dtype]}, {_TYPES[rois_dtype]}, {_OPS[op]}>"
+    return f"roi_{direction}<{TYPES[dtype]}, {TYPES[rois_dtype]}, {_OPS[op]}>"
 
 
 KERNELS = sorted(
@@ -49,7 +51,7 @@ KERNELS = sorted(
             for direction, op, dtype in itertools.product(("forward", "backward"), _OPS, FLOATS)
             for rois_dtype in ([dtype, "float32"] if dtype in HALVES else [dtype])
         ),
-        *(f"convert<{_TYPES[dtype]}>" for dtype in HALVES),
+        *(f"convert<{TYPES[dtype]}>" for dtype in HALVES),
         *("clear<float>", "clear<double>"),
     }
 )
@@ -61,10 +63,12 @@ class CudaAdapter:
 
     def __init__(self, source: Path = SOURCE, kernels: Sequence[str] = KERNELS) -> None:
         self._modules: dict[str, Module] = {}
+        self._index_modules: dict[str, Module] = {}
         self._absent: dict[str, str] = {}
         for device in ("cuda-host", "cuda"):
             try:
                 self._modules[device] = Module(source, device, kernels=kernels)
+                self._index_modules[device] = Module(index.SOURCE, device, kernels=index.KERNELS)
             except Unavailable as error:
                 self._absent[device] = str(error)
         if not self._modules:
@@ -80,34 +84,44 @@ class CudaAdapter:
             features=("float32_rois",),
             rejects=("roi_width", "float_size", "zero_size", "batch_index", "channels"),
         )
-        return {device: dict.fromkeys(_OPS, support) for device in self._modules}
+        return {
+            device: {**dict.fromkeys(_OPS, support), **index.SUPPORTS} for device in self._modules
+        }
 
     def absent_devices(self) -> Mapping[str, str]:
         return self._absent
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
+        if call.op in index.SUPPORTS:
+            return index.forward(call, functools.partial(self._launch, device))
         x, (problem, shape) = call.inputs["x"], _problem(call)
         y = _unwritten(shape, x.dtype)
         self._launch(device, _name("forward", call), y.size, problem, x, call.inputs["rois"], y)
         return [y]
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
-        x, (problem, _), (grad_y,) = call.inputs["x"], _problem(call), grad_outputs
+        x, (grad_y,) = call.inputs["x"], grad_outputs
+        launch = functools.partial(self._launch, device)
+        if call.op in ("tril", "triu"):
+            return [index.triangle(call, grad_y, launch)]
         sums = _unwritten(x.shape, "float32" if x.dtype.name in HALVES else x.dtype)
-        self._launch(device, f"clear<{_TYPES[sums.dtype.name]}>", x.size, np.int64(x.size), sums)
-        arguments = (problem, x, call.inputs["rois"], grad_y, sums)
-        self._launch(device, _name("backward", call), grad_y.size, *arguments)
+        launch(f"clear<{TYPES[sums.dtype.name]}>", x.size, np.int64(x.size), sums)
+        if call.op in index.SUPPORTS:
+            index.add_gradient(call, grad_y, sums, launch)
+        else:
+            arguments = (_problem(call)[0], x, call.inputs["rois"], grad_y, sums)
+            launch(_name("backward", call), grad_y.size, *arguments)
         if sums.dtype == x.dtype:
             return [sums]
         grad_x = _unwritten(x.shape, x.dtype)
-        kernel = f"convert<{_TYPES[x.dtype.name]}>"
-        self._launch(device, kernel, x.size, np.int64(x.size), sums, grad_x)
+        launch(f"convert<{TYPES[x.dtype.name]}>", x.size, np.int64(x.size), sums, grad_x)
         return [grad_x]
 
     def _launch(self, device: str, kernel: str, count: int, *arguments: Any) -> None:
         if count:  # a GPU refuses a grid of no blocks
             blocks = min(math.ceil(count / self.block), self.max_blocks)
-            self._modules[device].launch(kernel, blocks, self.block, *arguments)
+            modules = self._index_modules if kernel in index.KERNELS else self._modules
+            modules[device].launch(kernel, blocks, self.block, *arguments)
 
 
 def _name(direction: str, call: Call) -> str:

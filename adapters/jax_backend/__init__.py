@@ -1,4 +1,4 @@
-"""The RoI ops in `jax.numpy`, compiled by `jax.jit` and differentiated by `jax.vjp`."""
+"""The ops in JAX, compiled by `jax.jit` and differentiated by `jax.vjp`."""
 
 from .adapter import JaxAdapter
 

@@ -11,6 +11,7 @@ import jaxlib.version
 from diffharness import Call, Support
 from diffharness.dtypes import FLOATS, Array
 
+from . import index
 from .ops import OPS, run
 
 _REJECTS = ("roi_width", "float_size", "zero_size", "batch_index")
@@ -35,16 +36,18 @@ class JaxAdapter:
             )
             for name, op in OPS.items()
         }
-        return dict.fromkeys(self._devices, ops)
+        return {device: {**ops, **index.SUPPORTS} for device in self._devices}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        return [self._run(call, None, device)]
+        return self._run(call, None, device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         (grad_y,) = grad_outputs
-        return [self._run(call, grad_y, device)]
+        return self._run(call, grad_y, device)
 
-    def _run(self, call: Call, grad_y: Array | None, device: str) -> Array:
-        x, rois = call.inputs["x"], call.inputs["rois"]
+    def _run(self, call: Call, grad_y: Array | None, device: str) -> Sequence[Array]:
         with jax.default_device(self._devices[device]):
-            return run(OPS[call.op], x, rois, grad_y, **call.arguments)
+            if call.op in index.SUPPORTS:
+                return index.run(call, grad_y)
+            x, rois = call.inputs["x"], call.inputs["rois"]
+            return [run(OPS[call.op], x, rois, grad_y, **call.arguments)]

@@ -1,4 +1,4 @@
-"""The six ops on NumPy arrays: validation, working precision, padding and compilation."""
+"""The six RoI ops on NumPy arrays: validation, working precision, padding and compilation."""
 
 from __future__ import annotations
 
@@ -131,7 +131,7 @@ def _programs(
     kernel: Kernel, signature: Hashable, *, optimise: bool
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """New functions for each signature, because JAX frees executables with their function."""
-    jit = partial(jax.jit, compiler_options=None if optimise else _quick_compilation())
+    jit = partial(jax.jit, compiler_options=None if optimise else quick_compilation())
     return (
         jit(lambda x, grid: jax.vjp(lambda x: kernel(x, grid), x)),
         jit(lambda pullback, grad_y: pullback(grad_y)),
@@ -139,7 +139,7 @@ def _programs(
 
 
 @cache
-def _quick_compilation() -> dict[str, Any]:
+def quick_compilation() -> dict[str, Any]:
     """Those of `_QUICK_COMPILATION` that this release of XLA has."""
     options = {}
     for name, value in _QUICK_COMPILATION.items():

@@ -1,4 +1,4 @@
-"""The `numpy` backend: plain loops over RoIs, in the dtype under test.
+"""The `numpy` backend: plain loops, in the dtype under test.
 
 It shares nothing with the reference and is judged like any other backend.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from diffharness import Call, Support, dtypes
 from diffharness.dtypes import Array
 
-from . import arguments, kernels
+from . import arguments, index, kernels
 
 
 class NumpyAdapter:
@@ -26,10 +26,14 @@ class NumpyAdapter:
             features=("strides", "float32_rois"),
             rejects=("roi_width", "float_size", "zero_size", "batch_index", "channels"),
         )
-        return {"cpu": dict.fromkeys(kernels.OPS, support)}
+        return {"cpu": {**dict.fromkeys(kernels.OPS, support), **index.SUPPORTS}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
+        if call.op in index.SUPPORTS:
+            return index.forward(call)
         return [kernels.forward(call.op, arguments.parse(call))]
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        if call.op in index.SUPPORTS:
+            return [index.backward(call, grad_outputs[0])]
         return [kernels.backward(call.op, arguments.parse(call), grad_outputs[0])]
