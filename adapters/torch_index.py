@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from diffharness import Support
 from diffharness.dtypes import FLOATS
+from diffharness.errors import DeviceFault
 
 #: torch has few kernels for uint16, uint32 and uint64, and none of these.
 _NUMBERS = (*FLOATS, "uint8", "int8", "int16", "int32", "int64")
@@ -64,6 +65,31 @@ def max_pool2d(
     return functional.max_pool2d(
         x, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode, return_indices=True
     )
+
+
+def guarded_max_pool2d_backward(x: Tensor, grad_y: Tensor, **arguments: Any) -> Tensor:
+    """The gradient; if an index is past its plane, from a buffer with a guard zone behind it.
+
+    The CPU kernel adds at whatever index the forward gave. Under autograd, one past the last plane
+    would corrupt the worker's heap, and some later case would get the blame.
+    """
+    y, indices = max_pool2d(x.requires_grad_(), **arguments)
+    if (farthest := int(indices.max())) < x.shape[2] * x.shape[3]:
+        return torch.autograd.grad(y, x, grad_y)[0]
+    memory = x.new_zeros(x.numel() + farthest)
+    grad_x, guard = memory[: x.numel()].view(x.shape), memory[x.numel() :]
+    # In any other layout, the kernel would work on a copy that has no guard zone.
+    grad_y, x, indices = (
+        each.detach().clone(memory_format=torch.contiguous_format) for each in (grad_y, x, indices)
+    )
+    sizes = [arguments[name] for name in ("kernel_size", "stride", "padding", "dilation")]
+    torch.ops.aten.max_pool2d_with_indices_backward(
+        grad_y, x, *sizes, arguments["ceil_mode"], indices, grad_input=grad_x
+    )
+    if guard.any():
+        message = "max_pool2d_with_indices_backward writes past the end of grad_input"
+        raise DeviceFault(message, kind="out-of-bounds", fatal=False)
+    return grad_x
 
 
 def argmax(x: Tensor, axis: Any, keepdims: bool, select_last_index: bool) -> Tensor:

@@ -41,6 +41,9 @@ class TorchvisionAdapter:
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         inputs = list(call.inputs.values())
+        if call.op == "max_pool2d" and device == "cpu":
+            guarded = functools.partial(torch_index.guarded_max_pool2d_backward, **call.arguments)
+            return _TORCH.call(guarded, [*inputs, *grad_outputs], device)
         return _TORCH.pull_back(_function(call), inputs, [0], grad_outputs, device)
 
     def functions(self) -> Mapping[str, Mapping[str, str]]:
