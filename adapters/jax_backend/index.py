@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -46,20 +46,50 @@ SUPPORTS = {
 def run(call: Call, grad_y: Array | None) -> list[Array]:
     """The op's outputs, or the gradient of x if `grad_y` is given."""
     x, k = call.inputs["x"], call.arguments.get("k", 0)
-    function = partial(_OPS[call.op], **call.arguments)
-
-    def backward(x: jax.Array, grad_y: jax.Array) -> Sequence[jax.Array]:
-        return jax.vjp(lambda x: function(x)[0], x)[1](grad_y)
-
-    # A new function for each call, because JAX frees an executable with its function.
-    jit = partial(jax.jit, compiler_options=quick_compilation())
     with jax.enable_x64(x.itemsize == 8 or not -(2**31) <= k < 2**31):
-        results = jit(function)(x) if grad_y is None else jit(backward)(x, grad_y)
+        if call.op in ("tril", "triu"):
+            results = _triangle(partial(getattr(jnp, call.op), k=k), x, grad_y)
+        else:
+            forward, backward = _programs(call.op, (x.shape, x.dtype), *_constants(call))
+            results = forward(x) if grad_y is None else backward(x, grad_y)
         return [np.array(result) for result in results]
 
 
-def _max_pool2d(x: jax.Array, **arguments: Any) -> list[jax.Array]:
-    axes = checks.windows(x.shape, **arguments)
+def _triangle(
+    function: Callable[[Any], jax.Array], x: Array, grad_y: Array | None
+) -> Sequence[jax.Array]:
+    """Step by step, so that every k shares the programs of its shape. `jit` compiles for each k."""
+    with jax.disable_jit():
+        return [function(x)] if grad_y is None else jax.vjp(function, x)[1](grad_y)
+
+
+def _constants(call: Call) -> Sequence[Hashable]:
+    """What a program is compiled for. Calls that spell the same sizes differently share one."""
+    shape, arguments = call.inputs["x"].shape, call.arguments
+    if call.op == "max_pool2d":
+        return checks.windows(shape, **arguments)
+    if call.op == "upsample_nearest":
+        return checks.resized(shape, **arguments)
+    return [arguments[name] for name in ("axis", "keepdims", "select_last_index")]
+
+
+@lru_cache(maxsize=100, typed=True)
+def _programs(
+    op: str, signature: Hashable, *constants: Hashable
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """New functions for each signature, because JAX frees executables with their function."""
+
+    def forward(x: jax.Array) -> list[jax.Array]:
+        return _OPS[op](x, *constants)
+
+    def backward(x: jax.Array, grad_y: jax.Array) -> Sequence[jax.Array]:
+        return jax.vjp(lambda x: forward(x)[0], x)[1](grad_y)
+
+    jit = partial(jax.jit, compiler_options=quick_compilation())
+    return jit(forward), jit(backward)
+
+
+def _max_pool2d(x: jax.Array, *axes: checks.Windows) -> list[jax.Array]:
     window: dict[str, Any] = {
         "window_dimensions": (1, 1, *(axis.kernel for axis in axes)),
         "window_strides": (1, 1, *(axis.stride for axis in axes)),
@@ -124,15 +154,9 @@ def _position(
     return [(x.size if axis is None else x.shape[axis]) - 1 - from_end]
 
 
-def _upsample_nearest(x: jax.Array, **arguments: Any) -> list[jax.Array]:
-    return [jax.image.resize(x, checks.resized(x.shape, **arguments), "nearest")]
-
-
 _OPS: dict[str, Callable[..., list[jax.Array]]] = {
     "max_pool2d": _max_pool2d,
     "argmax": partial(_position, jnp.argmax),
     "argmin": partial(_position, jnp.argmin),
-    "upsample_nearest": _upsample_nearest,
-    "tril": lambda x, k: [jnp.tril(x, k)],
-    "triu": lambda x, k: [jnp.triu(x, k)],
+    "upsample_nearest": lambda x, *shape: [jax.image.resize(x, shape, "nearest")],
 }
