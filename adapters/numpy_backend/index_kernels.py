@@ -34,8 +34,8 @@ def max_pool2d(
 ) -> tuple[Array, Array]:
     """The first maximum of each window, or its first NaN. A window with no cell has index -1."""
     images, channels, height, width = x.shape
-    pairs = map(_pair, (kernel_size, stride, padding, dilation))
-    rows, columns = (_taps(*axis, ceil_mode, last_window) for axis in zip((height, width), *pairs))
+    axes = zip((height, width), _pair(kernel_size), _pair(stride), _pair(padding), _pair(dilation))
+    rows, columns = (_taps(*axis, ceil_mode, last_window) for axis in axes)
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     y = np.full((images, channels, rows.shape[1], columns.shape[1]), lowest, x.dtype)
     indices = np.full(y.shape, -1, np.int64)
