@@ -215,7 +215,8 @@ class Judge:
             )
         ]
         for each in evidence:
-            if not each.comparison.ok:
+            # A forward that is wrong itself says nothing of its choices.
+            if not each.comparison.ok and self("forward", forward).verdict != Verdict.MISMATCH:
                 detail = f"by the cells that the forward picked, {_summary(each)}"
                 return Judgement(
                     Verdict.MISMATCH, detail, INCONSISTENT, INCONSISTENT_CAUSE, evidence

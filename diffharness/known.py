@@ -80,7 +80,7 @@ class Divergence:
         except InvalidVersion:
             in_range = not self.versions
         on_device = not self.devices or subject.device in self.devices
-        return subject.adapter == self.backend and in_range and on_device
+        return subject.adapter.casefold() == self.backend.casefold() and in_range and on_device
 
     def covers(self, case: Case, check: str) -> bool:
         in_region = case is self.example or all(

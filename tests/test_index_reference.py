@@ -265,6 +265,7 @@ def test_a_backward_follows_the_cell_that_its_forward_picked():
         assert judge(case, y, backward=cell[other]) == "inconsistent"
         assert judge(case, y, backward=(cell[4] + cell[5]) / 2) == "inconsistent"
         assert judge(case, y, backward=cell[3]) == "value"
+        assert judge(case, [0, *y[1:]], backward=cell[other]) == "pass"  # the forward is to blame
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ _MAPS = ("2x3", "1x1", "1x37")
 #: A shape and windows, past a limit at which kernels break.
 _LARGE = {
     "past_float16": ((1, 2, 50, 61), (3, 2, 1, 1, False)),
-    "past_16_bits": ((1, 1, 257, 263), ((2, 3), (4, 5), (0, 0), (1, 1), False)),
+    "past_16_bits": ((1, 2, 257, 263), ((2, 3), (4, 5), (0, 0), (1, 1), False)),
     "many_taps": ((1, 2, 20, 41), ((17, 19), (2, 3), (0, 0), (1, 1), False)),
     "many_planes": ((2, 35_001, 1, 2), ((1, 2), (1, 1), (0, 0), (1, 1), False)),
 }
@@ -105,7 +105,8 @@ def families(op: str, tier: str) -> list[Family]:
     ]
     limit_needs = _needs({name: each[1] for name, each in _LARGE.items()})
     limit = apart("limit", *_LARGE, shown=True, reshapes=True, needs=limit_needs)
-    large = [common.large_dtypes(tier, "int8"), limit, Axis("data", ("distinct", "ties"))]
+    large = [common.large_dtypes(tier, "int8", "int16"), limit, Axis("data", ("distinct", "ties"))]
+    large += [apart("x_memory", "contiguous", "channels_last", needs=common.X_MEMORY.needs)]
     huge = [apart("dtype", "float32", *([] if tier == "quick" else ["int8"]), reshapes=True)]
     some_windows = dataclasses.replace(window, values=("padded", "same", "past", "past_padded"))
     options = [huge[0], common.asking("asks", *_ASKS), some_windows]
@@ -141,7 +142,16 @@ def families(op: str, tier: str) -> list[Family]:
         ),
         common.family(op, tier, "hollow", hollow, _hollow, pairs=[("dtype", "along")]),
         common.family(op, tier, "options", options, _options, pairs=[("asks", "window")]),
-        common.family(op, tier, "large", large, _large, batch=10),
+        common.family(
+            op,
+            tier,
+            "large",
+            large,
+            _large,
+            pairs=[("limit", "x_memory")],
+            triples=[("dtype", "limit", "x_memory")],
+            batch=10,
+        ),
         common.family(op, tier, "huge", huge, _huge, batch=1),
     ]
 

@@ -51,6 +51,8 @@ _MODES = {
     "corners": {"coordinates": "align_corners", "rounding": "floor"},
 }
 
+_LINES = ("first", "second")
+
 _LARGE = {
     "past_float16": ((1, 1, 2, 3001), (1, 1, 1, 1.5)),
     "past_16_bits": ((1, 1, 70_001, 1), (1, 1, 2, 1)),
@@ -91,13 +93,17 @@ def families(op: str, tier: str) -> list[Family]:
     ]
     modes = ("coordinates", "rounding")
     lengths = _treacherous()[: 8 if tier == "quick" else None]
-    sweep = [plain, _of_rank_4("lengths", lengths, "sizes"), _memory(tier)]
-    sweep += [
+    sweep = [
+        *(plain, _fractional("lengths", lengths, "sizes"), _memory(tier)),
         apart(
             "mode", *list(_MODES)[: 2 if tier == "quick" else None], needs={ASKS: list(_MODES)[1:]}
-        )
+        ),
+        # Both resizes of a plane, or one alone along a line, for which there are other kernels.
+        apart(
+            "along", "plane", *_LINES, reshapes=True, needs={"rank_4": ["plane"], "rank_3": _LINES}
+        ),
     ]
-    decimal = [plain, _of_rank_4("scale", _DECIMALS, "scales"), _memory(tier)]
+    decimal = [plain, _fractional("scale", _DECIMALS, "scales", "rank_4"), _memory(tier)]
     limit = {"fractional": ["past_float16"], "rank_4": list(_LARGE)}
     large = [
         common.large_dtypes(tier, "uint8"),
@@ -120,14 +126,23 @@ def families(op: str, tier: str) -> list[Family]:
             pairs=[modes],
             triples=[(*modes, "ratio", "given")],
         ),
-        common.family(op, tier, "sweep", sweep, _sweep, pairs=[("lengths", "mode")], batch=10),
+        common.family(
+            op,
+            tier,
+            "sweep",
+            sweep,
+            _sweep,
+            pairs=[("lengths", "mode"), ("lengths", "along")],
+            triples=[("lengths", "mode", "along")],
+            batch=10,
+        ),
         common.family(op, tier, "decimal", decimal, _decimal, batch=10),
         common.family(op, tier, "large", large, _large, batch=10),
     ]
 
 
-def _of_rank_4(name: str, choices: Sequence[str], given: str) -> Axis:
-    needs = dict.fromkeys(("fractional", "rank_4", given), choices)
+def _fractional(name: str, choices: Sequence[str], *more: str) -> Axis:
+    needs = dict.fromkeys(("fractional", *more), choices)
     return apart(name, *choices, shown=True, reshapes=True, needs=needs)
 
 
@@ -201,9 +216,10 @@ def _options(row: Row, rng: np.random.Generator) -> Case:
 
 
 def _sweep(row: Row, rng: np.random.Generator) -> Case:
-    sides, sizes = zip(
-        *(shape_of(each.replace("to", "x")) for each in row["lengths"].split("_")), strict=True
-    )
+    resizes = row["lengths"].replace("to", "x").split("_")
+    if row["along"] in _LINES:
+        resizes = [resizes[_LINES.index(row["along"])]]
+    sides, sizes = zip(*map(shape_of, resizes), strict=True)
     return common.build(
         OP, (1, 2, *sides), {"sizes": (1, 2, *sizes)}, row, rng, **_MODES[row["mode"]]
     )
