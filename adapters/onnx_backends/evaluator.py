@@ -17,12 +17,17 @@ from . import nodes, proto
 
 _OPS = [op for op in nodes.OPERATORS if op != "roi_pool"]  # it has no MaxRoiPool
 
+# It has few checks of its own. These are the kinds of input on which it always raises.
 _REJECTS = {
-    "max_pool2d": ("zero_kernel", "zero_stride", "float_size", "large_padding", "small_input"),
+    **dict.fromkeys(("roi_align", "roi_max_align"), ("float_size", "zero_size")),
+    "max_pool2d": ("zero_kernel", "zero_stride", "float_size", "small_input"),
     **dict.fromkeys(("argmax", "argmin"), ("axis_range", "float_axis", "empty_axis")),
-    "upsample_nearest": ("both", "neither", "length", "zero_scale", "zero_size"),
-    **dict.fromkeys(("tril", "triu"), ("vector", "float_k")),
+    "upsample_nearest": ("neither", "length"),
 }
+
+# ONNX's text says nothing of NaN. op_argmax.py calls NumPy's argmax, in which it wins; in
+# op_max_pool.py it is kept only as a window's first cell, and _op_common_pool.py drops it.
+_CONVENTIONS = {"max_pool2d": {"nan": "either"}}
 
 #: RoiAlign and MaxPool are loops in Python, at about 10 microseconds a step.
 MAX_STEPS = 2**18
@@ -54,7 +59,7 @@ def _support(op: str) -> Support:
         dtypes=nodes.DTYPES[nodes.OPERATORS[op][0]],
         layouts=[nodes.LAYOUTS[op]] if op in nodes.LAYOUTS else (),
         features=("strides",),
-        conventions=nodes.CONVENTIONS.get(op, {}),
+        conventions={**nodes.CONVENTIONS.get(op, {}), **_CONVENTIONS.get(op, {})},
         offers=nodes.OFFERS.get(op, ()),
         backward=False,
         rejects=_REJECTS.get(op, ()),

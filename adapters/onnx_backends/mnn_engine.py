@@ -31,6 +31,7 @@ _FLOAT = Support(["float32"], features=["strides"])
 # The converter narrows every wider type to one of these.
 _FORWARD = Support(["float32", "int32"], features=["strides"], backward=False)
 
+# A batch index out of range is logged, and the result returned unwritten.
 _ROI = replace(_FLOAT, layouts=["batched"])
 _ARG = replace(
     _FORWARD,
@@ -53,6 +54,7 @@ _SUPPORTS = {
     "upsample_nearest": replace(
         _FORWARD,
         backward=True,
+        rejects=["neither", "length"],
         conventions=nodes.CONVENTIONS["upsample_nearest"],
         offers=[  # ResizeOnnx.cpp
             offer
@@ -62,8 +64,7 @@ _SUPPORTS = {
         unsupported=["leading_axes"],  # ShapeInterp.cpp: "Don't support batch / channel resize"
     ),
     # The converter builds these from a Select that runs in a module, and not in a training graph.
-    "tril": _FORWARD,
-    "triu": _FORWARD,
+    **dict.fromkeys(("tril", "triu"), replace(_FORWARD, rejects=["vector", "float_k"])),
 }
 
 
@@ -123,7 +124,8 @@ def _converted(node: proto.Node) -> Iterator[Callable[[], str]]:
 
 def _run(file: str, node: proto.Node) -> list[Array]:
     module = MNN.nn.load_module_from_file(file, ["x"], list(node.outputs))
-    results = module.forward([_variable(node.feeds["x"])])
+    (declared,) = module.get_info()["inputs"]  # NC4HW4 for a pool or a resize
+    results = module.forward([expr.convert(_variable(node.feeds["x"]), declared.data_format)])
     if not results:
         raise RuntimeError("MNN's module returned nothing")
     return [_read(each) for each in results]

@@ -94,7 +94,7 @@ def node_of(call: Call) -> Node:
             "pads": pair(arguments["padding"]) * 2,
             "dilations": pair(arguments["dilation"]),
             "ceil_mode": int(arguments["ceil_mode"]),
-            "storage_order": STORAGE_ORDERS.index(chosen["index_base"]),
+            "storage_order": int(chosen["index_base"] == STORAGE_ORDERS[1]),
         }
     elif op_type == "Resize":
         scales, sizes = arguments["scales"], arguments["sizes"]

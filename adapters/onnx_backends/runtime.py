@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ _REJECTS = {
     "upsample_nearest": ("both", "neither", "length", "zero_scale", "zero_size"),
     **dict.fromkeys(("tril", "triu"), ("vector", "float_k")),
 }
+#: The oldest release in which a check was seen. Before, it read out of bounds or divided by 0.
+_CHECKED_SINCE = {("RoiAlign", "batch_index"): (1, 24, 4), ("MaxPool", "zero_stride"): (1, 28)}
+
+# ONNX's text says nothing of NaN. Here a search starts from the first element, so a NaN wins there
+# and nowhere else.
 _CONVENTIONS = {op: {"nan": "either"} for op in ("max_pool2d", "argmax", "argmin")}
 
 _ERRORS_ONLY = 3
@@ -55,6 +61,8 @@ class OnnxRuntimeAdapter:
         return self._runtime.InferenceSession(model, self._options, ["CPUExecutionProvider"])
 
     def _support(self, op: str) -> Support:
+        op_type = nodes.OPERATORS[op][0]
+        release = tuple(map(int, re.findall(r"\d+", self._runtime.__version__)[:3]))
         return Support(
             dtypes=self._dtypes(op),
             layouts=[nodes.LAYOUTS[op]] if op in nodes.LAYOUTS else (),
@@ -62,7 +70,9 @@ class OnnxRuntimeAdapter:
             conventions={**nodes.CONVENTIONS.get(op, {}), **_CONVENTIONS.get(op, {})},
             offers=nodes.OFFERS.get(op, ()),
             backward=False,
-            rejects=_REJECTS[op],
+            rejects=[
+                kind for kind in _REJECTS[op] if release >= _CHECKED_SINCE.get((op_type, kind), ())
+            ],
         )
 
     def _dtypes(self, op: str) -> list[str]:
