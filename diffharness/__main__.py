@@ -1,5 +1,25 @@
+"""The start of the command line, which comes before NumPy has loaded."""
+
+import os
 import sys
 
-from .cli import main
+#: Jobs are the parallelism, so the reference's matrix products get one thread each.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
-sys.exit(main())
+
+def main() -> int:
+    # With no threads of NumPy's, this process can fork its lanes. An author's function is not to
+    # inherit the limit.
+    added = {name: value for name, value in ONE_THREAD.items() if name not in os.environ}
+    os.environ.update(added)
+    import numpy  # noqa: F401
+
+    for name in added:
+        del os.environ[name]
+    from . import cli
+
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

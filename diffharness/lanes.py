@@ -17,6 +17,8 @@ from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from . import forked
+from .__main__ import ONE_THREAD
 from .bench import Bench
 from .errors import UsageError
 from .outdir import OutDir
@@ -25,30 +27,23 @@ from .settings import Settings
 from .study.diagnose import Diagnosis
 from .worker import die_with_parent
 
-#: The lanes are the parallelism, so the reference's matrix products get one thread each.
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-
 _EXAMINE_KNOWN = "examine known"
 _DIAGNOSE = "diagnose"
+
+_Process = subprocess.Popen[bytes] | forked.Forked
 
 
 class Lanes:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
+        self._processes: dict[Connection, _Process] = {}
 
     def start(self, count: int) -> dict[str, Any]:
         """Starts the lanes, and returns the description of their backends once all are ready."""
         for _ in range(count):
             ours, theirs = socket.socketpair()
             with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                    stdin=subprocess.DEVNULL,
-                    env={**_ENVIRONMENT, **os.environ},
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
+                process = _start(theirs.fileno())
             connection = Connection(ours.detach())
             self._processes[connection] = process
             connection.send(self._settings)
@@ -136,6 +131,18 @@ class Lanes:
         return message
 
 
+def _start(descriptor: int) -> _Process:
+    if forked.is_safe():
+        return forked.Forked(lambda: _main(descriptor), descriptor)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, str(descriptor)],
+        stdin=subprocess.DEVNULL,
+        env={**ONE_THREAD, **os.environ},
+        pass_fds=[descriptor],
+        start_new_session=True,
+    )
+
+
 def _run_batch(controller: Connection, bench: Bench, batch: list[str], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     for case_id in batch:
@@ -165,6 +172,11 @@ def _serve(controller: Connection) -> None:
         controller.recv()  # stays until the controller has read it
 
 
-if __name__ == "__main__":
+def _main(descriptor: int) -> None:
+    os.environ.update({**ONE_THREAD, **os.environ})  # for the workers
     with contextlib.suppress(EOFError, ConnectionError):
-        _serve(Connection(int(sys.argv[1])))
+        _serve(Connection(descriptor))
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]))
