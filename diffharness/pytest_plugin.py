@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from . import options
-from .errors import UsageError
 
 if TYPE_CHECKING:
     from .pytest_output import Output
@@ -22,8 +21,6 @@ SHARE = pytest.StashKey[str]()
 #: The fixtures by which our tests are known.
 FIXTURES = {"diffharness_part", "_matrix_bench"}
 
-_PLANNED = pytest.StashKey[int]()
-
 
 class FindingWarning(UserWarning):
     """Something to look at that does not fail the run."""
@@ -31,6 +28,8 @@ class FindingWarning(UserWarning):
 
 @contextlib.contextmanager
 def refusing() -> Iterator[None]:
+    from .errors import UsageError
+
     try:
         yield
     except UsageError as error:
@@ -62,18 +61,27 @@ def diffharness_part(request: pytest.FixtureRequest) -> Callable[[], None]:
     return lambda: pytest_suite.run(request)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
-    report = yield
-    if SHARE in item.stash:
-        stash = item.config.stash
-        if _PLANNED not in stash:
-            stash[_PLANNED] = sum(map(_will_share, item.session.items))
-        report.diffharness = [stash[_PLANNED], item.stash[SHARE]]
-        del item.stash[SHARE]
-    elif report.when == "setup" and report.skipped and _will_share(item):
-        report.diffharness = [0, ""]
-    return report
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(map(_will_share, session.items)):
+        session.config.pluginmanager.register(_Sender())
+
+
+class _Sender:
+    """In a process that runs tests of ours: puts the share of each into its report."""
+
+    _planned: int | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if SHARE in item.stash:
+            if self._planned is None:
+                self._planned = sum(map(_will_share, item.session.items))
+            report.diffharness = [self._planned, item.stash[SHARE]]
+            del item.stash[SHARE]
+        elif report.when == "setup" and report.skipped and _will_share(item):
+            report.diffharness = [0, ""]
+        return report
 
 
 def _will_share(item: pytest.Item) -> bool:
