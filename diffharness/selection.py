@@ -145,7 +145,8 @@ class Selection:
         for family in self.families:
             for shape in covering.combinations([axis for axis in family.axes if axis.reshapes]):
                 fixed = dict(shape)
-                if self._settings.wants(family.op, fixed["dtype"]) and family.complete(fixed):
+                wanted = "dtype" not in fixed or self._settings.wants(family.op, fixed["dtype"])
+                if wanted and family.complete(fixed):
                     rows = covering.product(family, fixed, self._settings.seed)
                     streams.append(_split(map(family.id, rows), family.batch))
         random.Random(self._settings.seed).shuffle(streams)
