@@ -110,7 +110,9 @@ class Engine:
         self, case: Case, backend: Backend, device: str, check: str, judgement: Judgement
     ) -> Divergence | None:
         """A range of error admits many faults, so it counts only while its example is unchanged."""
-        entries = list(self._divergences) if judgement.symptom else []
+        if judgement.symptom is None:
+            return None
+        entries = list(self._divergences)
         while entry := known.match(entries, _subject(backend, device), case, check, judgement):
             if entry.error is None or self.examine(entry, backend, device) == "present":
                 break

@@ -106,8 +106,8 @@ class Judge:
         self._op, self._case = op, shapes.fitted(op, case, conventions)
         self._conventions = {**conventions, **case.call.conventions}
         self._make_reference = reference or op.reference
-        self._expectations = functools.cache(lambda check: self._expect(self._reference, check))
-        self._blindness = functools.cache(self._find_blindness)
+        self._expected: dict[str, Sequence[Expectation]] = {}
+        self._blindness: dict[str, str] = {}
 
     def __call__(self, check: str, outcome: Outcome, forward: Outcome | None = None) -> Judgement:
         """`forward` is the outcome of the call that came before a backward one."""
@@ -138,7 +138,9 @@ class Judge:
                 return replace(other, detail=detail, variant=name)
         if disagreement := self._against_figures(check, evidence):
             return disagreement
-        if reason := self._blindness(check):
+        if check not in self._blindness:
+            self._blindness[check] = self._find_blindness(check)
+        if reason := self._blindness[check]:
             return Judgement(Verdict.INCONCLUSIVE, reason, evidence=evidence)
         return judgement
 
@@ -171,6 +173,11 @@ class Judge:
     @functools.cached_property
     def _lapses(self) -> list[Lapse]:
         return list(getattr(self._reference, "lapses", tuple)())
+
+    def _expectations(self, check: str) -> Sequence[Expectation]:
+        if check not in self._expected:
+            self._expected[check] = self._expect(self._reference, check)
+        return self._expected[check]
 
     def _expect(self, reference: Reference, check: str) -> Sequence[Expectation]:
         if check == "forward":

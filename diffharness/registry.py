@@ -20,10 +20,16 @@ from .op import Op
 
 
 @functools.cache
+def _entry_points() -> Any:
+    """Each scan reads a file of every installed package."""
+    return metadata.entry_points()
+
+
+@functools.cache
 def load(group: str) -> Mapping[str, Any]:
     """All that is registered in the group `diffharness.<group>`, by name."""
     loaded = {}
-    for entry in sorted(metadata.entry_points(group=f"diffharness.{group}"), key=lambda e: e.name):
+    for entry in sorted(_entry_points().select(group=f"diffharness.{group}"), key=lambda e: e.name):
         if entry.name in loaded and group != "adapters":  # one may stand in for another
             _refuse(group, entry.name, "two installed packages give that name")
         try:
@@ -68,7 +74,7 @@ def adapter(name: str) -> AdapterSpec:
 
 @functools.cache
 def framework_names() -> list[str]:
-    return sorted(metadata.entry_points(group="diffharness.frameworks").names)
+    return sorted(_entry_points().select(group="diffharness.frameworks").names)
 
 
 def check_framework(name: object) -> None:
@@ -81,7 +87,7 @@ def framework(name: str) -> Framework:
     """Imports this framework, and no other."""
     check_framework(name)
     try:
-        loaded: Framework = metadata.entry_points(group="diffharness.frameworks")[name].load()()
+        loaded: Framework = _entry_points().select(group="diffharness.frameworks")[name].load()()
     except ModuleNotFoundError as error:
         raise MissingFramework(
             f"the framework {name!r} needs {error.name}, which is not installed."

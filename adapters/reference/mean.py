@@ -28,8 +28,12 @@ from .regions import (
     Regions,
 )
 
-#: Of stacks of matrices along y, values with their channels last, and stacks along x.
+#: Of factors along y, values with their channels last, and factors along x: summed over the pairs
+#: of factors.
 Product = Callable[[Array, Array, Array], Array]
+Sums = Iterable[tuple[str, Array]]
+
+_VALUE = "value"
 
 # With weights W, slack E and U = W + E, the value is Wy x Wx, the sum of the absolute terms is
 # Uy |x| Ux, and the slack moves the value by at most Ey |x| Ux + Wy |x| Ex. These pick the four
@@ -108,8 +112,13 @@ class Mean:
 
     def _chunks(self, regions: Regions) -> Iterable[tuple[Chunk, tuple[_Matrices, _Matrices]]]:
         bins_y, bins_x, image = regions.y.bins, regions.x.bins, self._x.size // self.shape[0]
+        height, width = self.shape[2:]
+
+        def kept(y: int, x: int) -> int:
+            return bins_y * min(3 * bins_y * y, height) + bins_x * min(3 * bins_x * x, width)
+
         return self._prepared.of(
-            regions, lambda y, x: image + bins_y * y + bins_x * x, self._matrices
+            regions, lambda y, x: image + bins_y * y + bins_x * x, self._matrices, kept
         )
 
     def _matrices(self, chunk: Chunk) -> tuple[_Matrices, _Matrices]:
@@ -125,21 +134,21 @@ class Mean:
             return None
         return y.cells[:, None] * self.shape[3] + x.cells
 
-    def _sums(
-        self, product: Product, y: _Matrices, values: Array, x: _Matrices
-    ) -> dict[str, Array]:
+    def _sums(self, product: Product, y: _Matrices, values: Array, x: _Matrices) -> Sums:
         """The value; the sum of the absolute terms; the most that the weights' slack moves the
-        value; and the share of denormal inputs. The last two are left out where they are 0."""
+        value; and the share of denormal inputs. The last two are left out where they are 0.
+
+        Each is made when the last has been used, while its memory is still in the cache.
+        """
+        yield _VALUE, product(y.factors[:1], values, x.factors[:1])
         size = np.abs(values)
-        products = product(y.factors[1:], size, x.factors[1:])
-        sums = {"value": product(y.factors[:1], values, x.factors[:1])[0], SUMMATION: products[0]}
-        if len(products) > 1:
-            sums[COORDINATES] = np.add(products[1], products[2], out=products[1])
+        yield SUMMATION, product(y.factors[1:2], size, x.factors[1:2])
+        if len(y.factors) > 2:
+            yield COORDINATES, product(y.factors[2:], size, x.factors[2:])
         if np.count_nonzero(size < self._precision.smallest_normal):
             flushable = self._precision.flushable(values)
             if np.count_nonzero(flushable):
-                sums[UNDERFLOW] = product(y.factors[1:2], flushable, x.factors[1:2])[0]
-        return sums
+                yield UNDERFLOW, product(y.factors[1:2], flushable, x.factors[1:2])
 
     def _bounded(self, total: _Total, shape: tuple[int, ...]) -> Bounded:
         terms, mass = total.terms[..., None], total[SUMMATION]
@@ -148,7 +157,7 @@ class Mean:
         underflow = roundings * (3 * self._precision.underflow) + total.sums.get(UNDERFLOW, 0.0)
         value, *parts = (
             each.reshape(*shape, each.shape[-1]).transpose(0, 3, 1, 2)
-            for each in (total["value"], total[COORDINATES], mass, underflow)
+            for each in (total[_VALUE], total[COORDINATES], mass, underflow)
         )
         named = dict(zip((COORDINATES, SUMMATION, UNDERFLOW), parts, strict=True))
         return Bounded(value, named, self._precision, empty=not np.count_nonzero(terms))
@@ -161,13 +170,13 @@ class _Total:
         self._shape, self.terms = shape, np.zeros(shape[:-1])
         self.sums: dict[str, Array] = {}
 
-    def add(self, rows: Array | None, terms: Array, sums: dict[str, Array]) -> None:
+    def add(self, rows: Array | None, terms: Array, sums: Sums) -> None:
         """To these rows, of which no two are the same, or else to all."""
         if rows is None:
-            self.terms, self.sums = terms, sums
+            self.terms, self.sums = terms, dict(sums)
             return
         self.terms[rows] += terms
-        for name, each in sums.items():
+        for name, each in sums:
             each += self[name].take(rows, axis=0)
             self[name][rows] = each
 
@@ -189,15 +198,13 @@ def _channels_last(x: Array) -> Array:
 def _gather(y: Array, window: Array, x: Array) -> Array:
     height, width, channels = window.shape
     strips = y.reshape(-1, height).dot(window.reshape(height, -1))
-    return x[:, :, None] @ strips.reshape(*y.shape[:3], width, channels)
+    return _summed(x[:, :, None] @ strips.reshape(*y.shape[:3], width, channels))
 
 
 def _scatter(y: Array, grad: Array, x: Array) -> Array:
-    factors, rows, bins, height = y.shape
-    strips = x.swapaxes(2, 3)[:, :, None] @ grad
-    down = y.reshape(factors, -1, height).swapaxes(1, 2)
-    window = down @ strips.reshape(factors, rows * bins, -1)
-    return window.reshape(factors, height, *strips.shape[3:])
+    strips, down = x.swapaxes(2, 3)[:, :, None] @ grad, y.reshape(-1, y.shape[3])
+    window: Array = down.T @ strips.reshape(len(down), -1)
+    return window.reshape(-1, *strips.shape[3:])
 
 
 def _gather_by_position(y: Array, window: Array, x: Array) -> Array:
@@ -206,12 +213,17 @@ def _gather_by_position(y: Array, window: Array, x: Array) -> Array:
     down = y.transpose(2, 0, 1, 3).reshape(bins_y, -1, height)
     strips = down @ planes.reshape(bins_y, height, -1)
     strips = strips.reshape(bins_y, factors, rows, bins_x, -1, width)
-    return (strips @ x[..., None])[..., 0].transpose(1, 2, 0, 3, 4)
+    return _summed((strips @ x[..., None])[..., 0].transpose(1, 2, 0, 3, 4))
 
 
 def _scatter_by_position(y: Array, grad: Array, x: Array) -> Array:
     (factors, rows, bins_y, height), (_, _, bins_x, width) = y.shape, x.shape
-    strips = grad.swapaxes(0, 1)[..., None] * x[:, None, :, :, None]
-    planes = y.transpose(0, 2, 3, 1) @ strips.reshape(factors, bins_y, rows, -1)
-    planes = planes.reshape(factors, bins_y, height, bins_x, -1, width)
-    return planes.transpose(0, 2, 5, 4, 1, 3).reshape(factors, height, width, -1)
+    strips = grad.swapaxes(0, 1)[:, None, ..., None] * x[:, :, :, None]
+    down = y.reshape(-1, bins_y, height).transpose(1, 2, 0)
+    planes = down @ strips.reshape(bins_y, factors * rows, -1)
+    planes = planes.reshape(bins_y, height, bins_x, -1, width)
+    return planes.transpose(1, 4, 3, 0, 2).reshape(height, width, -1)
+
+
+def _summed(products: Array) -> Array:
+    return products[0] if len(products) == 1 else products[0] + products[1]

@@ -20,6 +20,7 @@ Cost = Callable[[int, int], int]
 ALL = slice(None)
 
 _CHUNK_ELEMENTS = 2**19
+_KEPT_ELEMENTS = 2**20
 
 #: Up to so many elements, the calls of NumPy take the time and not their arithmetic.
 SMALL_CALL = 2**18
@@ -85,7 +86,7 @@ class Regions:
 
 
 class Prepared(Generic[T]):
-    """What a reduction makes of each chunk. For a small call, the forward's serves the backward."""
+    """What a reduction makes of each chunk. If it is small, the forward's serves the backward."""
 
     def __init__(self, images: int, mixes: bool = True) -> None:
         """`mixes` is whether one chunk may have regions of several images."""
@@ -93,16 +94,17 @@ class Prepared(Generic[T]):
         self._kept: tuple[Regions, list[tuple[Chunk, T]]] | None = None
 
     def of(
-        self, regions: Regions, cost: Cost, prepare: Callable[[Chunk], T]
+        self, regions: Regions, cost: Cost, prepare: Callable[[Chunk], T], kept: Cost | None = None
     ) -> Iterable[tuple[Chunk, T]]:
+        """`kept` is the size of what `prepare` returns, if that is less than `cost`."""
         if self._kept and self._kept[0] is regions:
             return self._kept[1]
-        most = (max([1, *axis.samples.tolist()]) for axis in (regions.y, regions.x))
+        most = [max([1, *axis.samples.tolist()]) for axis in (regions.y, regions.x)]
         elements = len(regions) * cost(*most)
         is_small = self._mixes and 0 < elements * self._images <= SMALL_CALL
         chunks = [regions.whole()] if is_small else regions.chunks(cost)
         each = ((chunk, prepare(chunk)) for chunk in chunks)
-        if self._kept or elements > _CHUNK_ELEMENTS:
+        if self._kept or (len(regions) * kept(*most) if kept else elements) > _KEPT_ELEMENTS:
             return each
         self._kept = regions, list(each)
         return self._kept[1]

@@ -22,6 +22,8 @@ _SMALL = 4
 #: Random small cases to try when cutting has stopped short.
 _DRAWS = 24
 
+_BINARY, _DECIMAL = 2.0 ** np.arange(8), 10.0 ** np.arange(5)
+
 _AXES = ("rows", "columns")
 
 
@@ -154,8 +156,9 @@ def _same_rois(s: Sketch) -> Iterator[Sketch]:
 
 def _effort(cells: Array) -> Array:
     """How hard each coordinate is to read: its binary places, then its size."""
-    places = sum((cells * 2**place % 1 != 0) for place in range(8))
-    decimals = sum(np.abs(cells * 10**n - np.rint(cells * 10**n)) > 1e-5 * 10**n for n in range(5))
+    places = np.add.reduce(cells[..., None] * _BINARY % 1 != 0, -1)
+    shifted = cells[..., None] * _DECIMAL
+    decimals = np.add.reduce(np.abs(shifted - np.rint(shifted)) > 1e-5 * _DECIMAL, -1)
     return (places + decimals * (places == 8)) * 2.0**20 + np.abs(cells) + (cells < 0)
 
 
@@ -173,12 +176,15 @@ def _rounder_boxes(s: Sketch) -> Iterator[Sketch]:
     is_few = 1 < len(boxes) <= 3 and (boxes != boxes[0]).any()
     rows = [slice(None), *(range(len(boxes)) if is_few else ())]
     wholes = [np.s_[:, :, :], np.s_[:, 0], np.s_[:, 1]]
+    held = np.array(options).astype(dtype).astype(np.float64)
+    is_harder, differs = ~(_effort(held) <= effort), held != boxes
     for part in [*wholes, *itertools.product(rows, (0, 1), (0, 1))]:
-        for option in options:
+        chosen = (slice(None), *part)
+        harder, other = (a[chosen].reshape(len(held), -1).any(1) for a in (is_harder, differs))
+        for option in held[other & ~harder]:
             rounder = boxes.copy()
-            rounder[part] = option[part].astype(dtype)
-            if (_effort(rounder) <= effort).all() and (rounder != boxes).any():
-                yield replace(s, boxes=rounder + 0.0)
+            rounder[part] = option[part]
+            yield replace(s, boxes=rounder + 0.0)
 
 
 def _inside(s: Sketch) -> Iterator[Sketch]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ class Comparison:
     #: Why the result could be neither accepted nor refused.
     undecided: str = ""
 
-    @property
+    @functools.cached_property
     def worst(self) -> float:
         return float(self.ratio.max(initial=0.0))
 
