@@ -1,4 +1,8 @@
-"""`check` against the fault catalogue. CATALOGUE_SEEDS=0,1,2 runs other seeds than 0."""
+"""`check` against the fault catalogue.
+
+The right ones and every sixth fault get all the cases of the default options. The other faults get
+those among them that they need. With CATALOGUE_SEEDS=0,1,2 all get all, on each of those seeds.
+"""
 
 import os
 import runpy
@@ -12,6 +16,7 @@ import diffharness
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:author")
 SEEDS = [int(seed) for seed in os.environ.get("CATALOGUE_SEEDS", "0").split(",")]
+IN_FULL = set(FAULTS if "CATALOGUE_SEEDS" in os.environ else list(FAULTS)[::6])
 
 
 class Author:
@@ -24,15 +29,14 @@ class Author:
         (self.folder / "author.py").write_text(source)
         sys.modules.pop("author", None)
 
-    def check(self, entry, seed):
+    def check(self, entry, seed, **narrowing):
         self.write(entry.source())
         import author
 
         given = {"framework": entry.framework, "backward": getattr(author, "backward", None)}
         # More time to shrink than by default, so that the test does not depend on the machine's.
-        return diffharness.check(
-            entry.op, author.forward, seed=seed, shrink=300, **given, **entry.options
-        )
+        options = {**given, **narrowing, **entry.options}
+        return diffharness.check(entry.op, author.forward, seed=seed, shrink=300, **options)
 
     def passes(self, script, source):
         self.write(source)
@@ -53,6 +57,10 @@ def author(tmp_path, monkeypatch):
     return Author(tmp_path)
 
 
+def needed(entry):
+    return {"dtypes": entry.dtype, "select": None if entry.sized else "*-tiny-*"}
+
+
 def is_small(finding):
     return len(finding.call.inputs["rois"]) <= 1 and max(finding.call.inputs["x"].shape[2:]) <= 4
 
@@ -70,7 +78,7 @@ def test_a_right_one_passes(name, seed, author):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_caught_shrunk_explained_and_scripted(name, seed, author):
     entry = FAULTS[name]
-    result = author.check(entry, seed)
+    result = author.check(entry, seed, **({} if name in IN_FULL else needed(entry)))
     print(result)
     assert not result.ok
     first = next(finding for finding in result.findings if finding.fails)

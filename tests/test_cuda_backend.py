@@ -71,5 +71,6 @@ def test_results_name_the_device_that_ran(shell):
     "backend", ["poisoned", "poisoned_framework", pytest.param("wild", marks=pytest.mark.gpu)]
 )
 def test_a_device_fault_is_one_crash_and_gets_a_new_worker(shell, backend):
-    shell("run", "--backend", backend, "--case", UNBATCHED, "--case", PLAIN, "-n1", status=1)
+    both = ("--case", UNBATCHED, "--case", PLAIN)
+    shell("run", "--backend", backend, *both, "--shrink=0", "-n1", status=1)
     assert [r["verdict"] for r in saved(shell.out)] == ["crash", "inconclusive", "pass", "pass"]

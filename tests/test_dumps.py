@@ -8,13 +8,14 @@ import pytest
 from support import PLAIN, build, saved
 
 from diffharness import dump
+from diffharness.options import DEFAULT_SHRINK
 
 SLICED = "roi_align-bfloat16-tiny-per_image-inside-normal-x_memory=sliced-int_type=int8"
 
 
-def fail(shell, backend, *patterns):
+def fail(shell, backend, *patterns, shrink=DEFAULT_SHRINK):
     cases = (f"--case={pattern}" for pattern in patterns)
-    shell("run", "--backend", backend, *cases, "-n1", status=1)
+    shell("run", "--backend", backend, *cases, f"--shrink={shrink}", "-n1", status=1)
     return shell.out / next(record["dump"] for record in saved(shell.out) if record["dump"])
 
 
@@ -58,7 +59,8 @@ def test_a_failure_that_needs_earlier_calls_is_stored_with_them(shell):
     ],
 )
 def test_an_accepted_finding_is_known(shell, backend, case):
-    folder = fail(shell, backend, case)
+    # Each trial of a crash costs a new worker.
+    folder = fail(shell, backend, case, shrink=1 if backend == "segfault" else DEFAULT_SHRINK)
     assert "needs --cause" in shell("accept", folder, "--to", "known.toml", status=2)
     accept = ("accept", folder, "--to", "known.toml", "--cause", 'a "gain" é')
     shell(*accept)
@@ -67,9 +69,9 @@ def test_an_accepted_finding_is_known(shell, backend, case):
     assert (shell.folder / "known.toml").read_text() == before
     again = ("run", "--backend", backend, "--case", case, "--known", "known.toml")
     assert 'a "gain" é' in shell(*again)
-    shell(*again, "--no-known", status=1)
+    shell(*again, "--no-known", "--shrink=0", status=1)
     if backend == "scaled":
-        assert "Changed" in shell(*again, GAIN="9", status=1)
+        assert "Changed" in shell(*again, "--shrink=0", GAIN="9", status=1)
         assert "Fixed" in shell(*again, GAIN="1")
 
 

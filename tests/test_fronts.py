@@ -11,6 +11,7 @@ import pytest
 from catalogue import entry
 from catalogue.faults import FAULTS, first_in
 from catalogue.right import INDEXED_YX, RIGHT, ROUNDING
+from earlier import earlier
 from support import saved
 
 FEW = "*-tiny-*-inside-normal*"
@@ -129,7 +130,7 @@ def test_a_fresh_worker_shows_what_needs_an_earlier_call(shell, fault):
 )
 def test_a_wrong_target_gets_one_message_and_loses_nothing(shell, source, target, message):
     write(shell, RIGHT["roi_align"])
-    shell(*CHECK, "--case=*-inside-normal")
+    earlier(shell, *CHECK, "--case=*-inside-normal")
     before = saved(shell.out)
     write(shell, source)
     (line,) = shell("check", target, "--op=roi_align", "--framework=numpy", status=2).splitlines()

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from earlier import earlier
 from support import PLAIN, saved
 
 from diffharness.selection import Selection
@@ -15,7 +16,7 @@ from diffharness.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 KEY = "roi_align/scaled/cpu/float32/forward/value"
-FEW = ("--backend=scaled", "--case=roi_*-float32-tiny-batched-inside-normal-map=*", "-n1")
+FEW = ("--backend=scaled", "--case=roi_*-float32-tiny-batched-inside-normal-map=????", "-n1")
 ALIGN = (*FEW, "--op=roi_align")
 
 
@@ -90,7 +91,8 @@ def test_a_backend_that_is_gone_fails_and_changed_versions_show(shell):
 
 
 def test_three_shards_merged_equal_the_whole_run(shell):
-    selection = ("--backend=scaled", "--backend=numpy", "--case=*_pool-float32-tiny-*-inside-*")
+    selection = ("--backend=scaled", "--backend=numpy", "--case=*-float32-tiny-*-inside-normal*")
+    selection += ("--op=roi_pool", "--op=ps_roi_pool", "--shrink=0")
     shell("run", *selection, "--out=whole", "-n1", status=1)
     for index in "123":
         shell("run", *selection, f"--shard={index}/3", f"--out={index}", "-n1", status=1)
@@ -145,7 +147,7 @@ def test_shards_are_a_partition_of_like_parts(tier):
 
 def test_a_budget_is_spread_over_ops_and_families_and_differs_by_seed():
     def order(seed):
-        batches = Selection(Settings(seed=seed)).batches(evenly=True)
+        batches = Selection(Settings(seed=seed, cases=["roi_*", "ps_roi_*"])).batches(evenly=True)
         return [case_id for batch in batches for case_id in batch]
 
     first, second = order(1), order(2)
@@ -170,8 +172,8 @@ def test_a_budget_is_spread_over_ops_and_families_and_differs_by_seed():
     ],
 )
 def test_a_damaged_run_gets_one_message(shell, name, damage, message):
-    shell("run", "--backend=numpy", f"--case={PLAIN}", "--out=old")
-    path = shell.folder / "old" / name
+    earlier(shell)
+    path = shell.out.rename(shell.folder / "old") / name
     path.write_text(damage(path.read_text()))
     for command in (["report", "old"], ["run", "--baseline=old"]):
         (line,) = shell(*command, status=2).splitlines()

@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from earlier import earlier
 from support import PLAIN, saved
 
-FAILING = ("run", "--backend", "scaled", "--case", PLAIN)
+FAILING = ("run", "--backend", "scaled", "--case", PLAIN, "--shrink=0")
 PASSING = ("run", "--backend", "numpy", "--case", PLAIN)
 
 
@@ -39,14 +40,14 @@ def test_a_file_in_the_way_is_left_alone(shell, name):
 
 @pytest.mark.parametrize("name", ["run.json", "results.jsonl"])
 def test_a_result_replaced_by_the_users_file_is_left_alone(shell, name):
-    shell(*PASSING)
+    earlier(shell)
     (shell.out / name).write_text('{"mine": 1}\n')
     assert name in shell(*PASSING, status=2)
     assert (shell.out / name).read_text() == '{"mine": 1}\n'
 
 
 def test_nothing_outside_the_folder_is_removed(shell):
-    shell(*PASSING)
+    earlier(shell)
     (shell.folder / "outside").write_text("mine")
     with (shell.out / ".diffharness-files").open("a") as ledger:
         ledger.write(json.dumps({"kind": "file", "path": "../outside"}) + "\n")
@@ -60,14 +61,14 @@ def test_spaces_and_other_letters_in_the_path(shell):
 
 
 def test_someone_elses_file_with_the_name_of_a_report_stays(shell):
-    shell(*PASSING)
+    earlier(shell)
     (shell.out / "junit.xml").write_text("<testsuites/>")
     assert "junit.xml is not diffharness's" in shell(*PASSING)
     assert (shell.out / "junit.xml").read_text() == "<testsuites/>"
 
 
 def test_a_run_copied_without_its_hidden_files_still_gets_its_reports(shell):
-    shell(*PASSING)
+    earlier(shell)
     (shell.out / ".diffharness-files").unlink()
     (shell.out / "summary.md").unlink()
     for _ in range(2):

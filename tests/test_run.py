@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from earlier import earlier
 from support import PLAIN, saved
 
 UNBATCHED = PLAIN.replace("batched", "unbatched")
@@ -49,7 +50,7 @@ def test_imprecise_fails_only_when_strict(shell):
     ("backend", "finding"), [("segfault", "backward/SIGSEGV"), ("hang", "forward/timeout")]
 )
 def test_a_crash_is_one_verdict_and_the_run_goes_on(shell, backend, finding):
-    shell("run", "--backend", backend, *LAYOUTS, "--timeout", 3, "-n1", status=1)
+    shell("run", "--backend", backend, *LAYOUTS, "--timeout", 3, "--shrink=1", "-n1", status=1)
     records = saved(shell.out)
     (crash,) = (record for record in records if record["verdict"] == "crash")
     assert (crash["case"], crash["finding"].endswith(finding)) == (UNBATCHED, True)
@@ -65,7 +66,7 @@ def test_an_exception_stays_text(shell):
 
 
 def test_one_seed_gives_one_result_on_every_front(shell):
-    selection = {"backend": "scaled", "case": "*_pool-float16-tiny-*", "seed": 3}
+    selection = {"backend": "scaled", "case": "roi_*pool-float16-tiny-batched-*", "seed": 3}
 
     def result(*arguments, prefix="", **more):
         options = (f"--{prefix}{name}={value}" for name, value in selection.items())
@@ -93,7 +94,7 @@ def test_a_budget_is_checked_after_every_case(shell):
 
 
 def test_pytest_keeps_the_last_results_unless_it_runs_a_case(shell):
-    shell("run", *NUMPY, "--case", PLAIN)
+    earlier(shell)
     matrix = (CASES, "-p", "no:cacheprovider", "--diffharness-backend=numpy")
     for more in (["--setup-plan"], ["-k", "known"]):
         shell(*matrix, f"--diffharness-case={UNBATCHED}", *more, module="pytest")
@@ -112,13 +113,13 @@ def test_a_budget_holds_while_nothing_more_matches(shell):
         (["--dtype", "flaot32"], "Did you mean 'float32'?"),
         (["--backend", "torchvison"], "Did you mean 'torchvision'?"),
         (["--tier", "nighty"], "Did you mean 'nightly'?"),
-        (["--backend", "absent"], "Install it with: pip install absent-framework"),
-        (["--backend", "incomplete"], "has no method supports()"),
-        ([*NUMPY, "--device", "cuda"], "device 'cuda'"),
+        (["--case", PLAIN, "--backend", "absent"], "Install it with: pip install absent-framework"),
+        (["--case", PLAIN, "--backend", "incomplete"], "has no method supports()"),
+        ([*NUMPY, "--case", PLAIN, "--device", "cuda"], "device 'cuda'"),
         (["--case", "nothing*"], "select no case"),
         (["--case", "nothing*", "--tier", "full"], "select no case"),
         (["--case", PLAIN, "--case", "nothing*"], "'nothing*' selects no case"),
-        (["--dtype", "int32"], "select no case"),
+        (["--op", "roi_align", "--dtype", "int32"], "select no case"),
         (["--vectors", "missing.json"], "missing.json: No such file"),
         (["--known", "missing.toml"], "missing.toml: No such file"),
         ([*NUMPY, "--out", "diffharness-out/run.json/below"], "cannot write results"),
@@ -128,7 +129,7 @@ def test_a_budget_holds_while_nothing_more_matches(shell):
     ],
 )
 def test_wrong_use_gets_one_message_and_loses_nothing(shell, arguments, message):
-    shell("run", *NUMPY, "--case", PLAIN)
+    earlier(shell)
     before = saved(shell.out)
     (line,) = shell("run", *arguments, status=2).splitlines()
     assert message in line

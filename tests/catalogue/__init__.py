@@ -16,6 +16,8 @@ class Entry:
     #: Whether it shows only on a large input; or else, whether it shrinks to one RoI on 4x4 cells.
     sized: bool = False
     small: bool = True
+    #: One in which it shows.
+    dtype: str = "float32"
     #: What the author says of the function, and the edits that make that true.
     options: dict = field(default_factory=dict)
     setup: tuple = ()

@@ -167,12 +167,14 @@ PRECISION = {
         "        return values.cumsum(axis=-1)[..., -1] / np.float32(values.shape[-1])\n" + MEAN,
         *first_in(FORWARD, "saved['dtype'] = x.dtype"),
         also=("float16",),
+        dtype="float16",
         sized=True,
     ),
     "float32 posing as float64": align(
         "np.float64 if x.dtype == np.float64 else np.float32",
         "np.float32",
         cause="precision is lost",
+        dtype="float64",
     ),
     "boxes through float16": align(
         SCALED,
@@ -292,6 +294,7 @@ GRADIENTS = {
         "x.dtype if x.dtype == torch.float16 else torch.promote_types(x.dtype, torch.float32)",
         file="wrappers.py",
         cause="float16",
+        dtype="float16",
     ),
 }
 
