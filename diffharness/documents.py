@@ -1,14 +1,14 @@
 """Cases in files: vectors, dumps and the examples of known divergences share this form.
 
 A document is flat: `op`, `dtype`, `layout`, then the op's inputs, arguments and upstream gradients
-under their own names. Any value may be a codec node. An array may also be written by hand, as
-nested lists or as a table with `values` or `fill`.
+under their own names, each in a form that `written` reads.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -17,21 +17,20 @@ from typing import Any
 
 import numpy as np
 
-from . import codec, dtypes, registry, shapes
+from . import codec, dtypes, limits, registry, shapes, spelling, written
 from .adapter import Call
 from .case import Case
 from .dtypes import Array
-from .errors import DamagedFile, UnknownName, UsageError
-from .op import conventions_of, dtype_of
+from .errors import DamagedFile, UsageError
+from .op import Op, dtype_of
 
-MAX_FILE_BYTES = 2**28
+_CHUNK_BYTES = 2**20
 
 _MALFORMED = (
     ValueError,
     TypeError,
     AttributeError,
     OverflowError,
-    RecursionError,
     EOFError,
     NotImplementedError,
     zipfile.BadZipFile,
@@ -48,26 +47,64 @@ def reading(place: object) -> Iterator[None]:
         raise DamagedFile(f"{place}: {error.strerror or error}") from error
     except KeyError as error:
         raise DamagedFile(f"{place}: the key {error} is missing") from error
+    except MemoryError as error:
+        raise UsageError(f"{place}: there is not enough memory to read it") from error
+    except RecursionError as error:
+        raise DamagedFile(f"{place}: {limits.DEPTH.refusal('its nesting')}") from error
     except (UsageError, *_MALFORMED) as error:
         raise DamagedFile(f"{place}: {error}") from error
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, limit: limits.Limit = limits.FILE) -> bytes:
+    data = bytearray()
     with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"the file is past the limit of {MAX_FILE_BYTES:,} bytes")
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        limit.check(os.fstat(file.fileno()).st_size, "the file")
+        while chunk := file.read(_CHUNK_BYTES):  # a pipe has no size
+            data += chunk
+            limit.check(len(data), "the file")
+    return bytes(data)
+
+
+def read_text(path: Path) -> str:
+    """JSON or TOML that is small enough to parse."""
+    data = read_bytes(path)
+    limits.VALUES.check(sum(map(data.count, b",[{=")), "the file")
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line}: it is not in UTF-8. Save it as UTF-8.") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_text(path))
+
+
+def parse_json(text: str) -> dict[str, Any]:
     try:
-        document = json.loads(read_text(path), object_pairs_hook=_once_each)
+        document = json.loads(text, object_pairs_hook=_once_each)
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON: {error}") from error
     if not isinstance(document, dict):
         raise ValueError(f"expected a JSON object, found a {type(document).__name__}")
     return document
+
+
+@contextlib.contextmanager
+def edited(path: Path) -> Iterator[dict[str, Any]]:
+    """A JSON file that someone wrote. While it is open, a misspelt name's error has its line."""
+    text = read_text(path)
+    with spelling.located(text):
+        document = parse_json(text)
+        written.check_size(document)
+        yield document
+
+
+def files_in(path: Path, suffix: str) -> list[Path]:
+    """The file itself, or those of a folder with this suffix. Hidden ones are an editor's."""
+    if not path.is_dir():
+        return [path]
+    return sorted(p for p in path.iterdir() if p.suffix.lower() == suffix and p.name[0] != ".")
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -94,10 +131,33 @@ def table_at(document: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return table
 
 
-def check_keys(table: Mapping[str, Any], allowed: Collection[str]) -> None:
-    for key in table:
-        if key not in allowed:
-            raise UnknownName("key", key, allowed)
+def conventions_at(document: Mapping[str, Any], key: str, op: Op) -> dict[str, str]:
+    named = spelling.keyed(table_at(document, key), op.conventions, f"convention of {op.name}")
+    return {
+        name: spelling.one_of(f"choice of {name}", choice, op.conventions[name])
+        for name, choice in named.items()
+    }
+
+
+def op_of(document: Mapping[str, Any]) -> Op:
+    return registry.op(spelling.one_of("op", spelling.required(document, "op"), registry.ops()))
+
+
+def spelled_case(
+    document: Mapping[str, Any], op: Op, other_keys: Collection[str] = ()
+) -> dict[str, Any]:
+    """With its keys, op, dtype and layout in the letter case of their definitions."""
+    inputs = [name for names in op.layouts.values() for name in names]
+    spelt = spelling.keyed(document, _keys(op, inputs, other_keys))
+    for key, choices in (("op", registry.ops()), ("dtype", dtypes.NAMES), ("layout", op.layouts)):
+        if key in spelt:
+            spelt[key] = spelling.one_of(key, spelt[key], choices)
+    return spelt
+
+
+def _keys(op: Op, inputs: Collection[str], other_keys: Collection[str]) -> list[str]:
+    labels = ("op", "dtype", "layout", "axes", "invalid", "asks")
+    return [*labels, *inputs, *op.arguments, *other_keys, *shapes.upstream_names(op)]
 
 
 def write_case(case: Case, put: codec.Put) -> dict[str, Any]:
@@ -121,20 +181,16 @@ def read_case(
     get: codec.Get = codec.get_inline,
     other_keys: Collection[str] = (),
 ) -> Case:
-    op, dtype = registry.op(document["op"]), document["dtype"]
-    if dtype not in dtypes.NAMES:
-        raise UnknownName("dtype", dtype, dtypes.NAMES)
-    layout = document.get("layout", next(iter(op.layouts)))
-    if layout not in op.layouts:
-        raise UnknownName("layout", layout, op.layouts)
+    op = op_of(document)
+    document = spelled_case(document, op, other_keys)
+    written.check_size(document)
+    dtype, layout = document["dtype"], document.get("layout", next(iter(op.layouts)))
     names = op.layouts[layout]
-    keys = ["op", "dtype", "layout", "axes", "invalid", "asks", *names, *op.arguments, *other_keys]
-    check_keys(document, [*keys, *shapes.upstream_names(op)])
+    spelling.keyed(document, _keys(op, names, other_keys))  # no input of another layout
     inputs = {name: read_array(document, name, dtype, get) for name in names}
     given = {**getattr(op, "defaults", {}), **document}
     arguments = {name: _argument(given, name, get) for name in op.arguments}
-    conventions_of(op, asks := table_at(document, "asks"))
-    call = Call(op.name, inputs, arguments, layout, asks)
+    call = Call(op.name, inputs, arguments, layout, conventions_at(document, "asks", op))
     axes = {name: str(value) for name, value in table_at(document, "axes").items()}
     if "invalid" in document:
         return Case(case_id, call, dtype, None, axes, str(document["invalid"]))
@@ -165,8 +221,7 @@ def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> Array:
 def _argument(document: Mapping[str, Any], name: str, get: codec.Get) -> Any:
     node = document[name]
     with reading(name):
-        value = codec.decode(node, get)
-    return tuple(value) if isinstance(value, list) else value
+        return written.argument(node, get)
 
 
 def read_array(document: Mapping[str, Any], name: str, dtype: str, get: codec.Get) -> Any:
@@ -174,45 +229,5 @@ def read_array(document: Mapping[str, Any], name: str, dtype: str, get: codec.Ge
     node = document[name]
     with reading(name):
         if isinstance(node, list) and node and isinstance(node[0], dict):
-            return [_array(item, dtype, get) for item in node]
-        return _array(node, dtype, get)
-
-
-def _array(node: Any, dtype: str, get: codec.Get) -> Array:
-    table = node if isinstance(node, dict) else {"values": node}
-    if table.get("type") == "array":
-        array: Array = codec.decode(table, get)
-        return array
-    check_keys(table, ("values", "fill", "shape", "dtype"))
-    kind = dtypes.by_name(table.get("dtype", dtype))
-    numbers = np.array(table["fill"] if "fill" in table else table["values"], dtype=object)
-    for number in numbers.flat:
-        if isinstance(number, list):
-            raise ValueError("its rows differ in length")
-        is_number = type(number) in (int, float) or (type(number) is bool and kind.kind == "b")
-        if not is_number and number not in ("inf", "-inf", "nan"):
-            raise ValueError(f"{number!r} is not a number")
-    array = _whole(numbers, kind) if kind.kind in "iub" else _rounded(numbers, kind)
-    if not array.size and "shape" not in table:
-        raise ValueError('an empty array needs its shape, as in {"values": [], "shape": [0, 5]}')
-    shape = tuple(table["shape"] if "fill" in table else table.get("shape", array.shape))
-    codec.check_size(shape)
-    return np.full(shape, array) if "fill" in table else array.reshape(shape)
-
-
-def _whole(numbers: Array, kind: np.dtype[Any]) -> Array:
-    """Not by way of float64, which would round the largest."""
-    low, high = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
-    for number in numbers.flat:
-        if isinstance(number, str) or not low <= number <= high or number != int(number):
-            raise ValueError(f"{number} does not fit {kind.name}")
-    return numbers.astype(kind)
-
-
-def _rounded(numbers: Array, kind: np.dtype[Any]) -> Array:
-    exact = numbers.astype(np.float64)
-    with np.errstate(all="ignore"):
-        array = exact.astype(kind)
-    if (lost := np.isinf(dtypes.widen(array)) & np.isfinite(exact)).any():
-        raise ValueError(f"{exact[lost][0]} does not fit {kind.name}")
-    return array
+            return [written.array(item, dtype, get) for item in node]
+        return written.array(node, dtype, get)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from . import codec, documents, dtypes, vectors
+from . import codec, documents, dtypes, limits, vectors
 from .backend import Earlier, Origin
 from .case import Case
 from .dtypes import Array
@@ -37,7 +37,6 @@ REPRO = "repro.py"
 _BUFFERS = "buffers.npz"
 _FILES = (_BUFFERS, ARRAYS, SHRUNK_ARRAYS, CASE, EXHIBIT, REPRO, TEXT)
 
-_MAX_BUFFER_BYTES = 8 * codec.MAX_ELEMENTS
 _LARGE_BYTES = 2**22
 _LABELS = ("finding", "backend", "adapter", "device", "check", "verdict", "symptom", "detail")
 
@@ -196,7 +195,11 @@ def copy_of(run: Path, folder: str) -> dict[str, bytes]:
     """Those of a dump's files that are there."""
     paths = [run / folder / name for name in _FILES] if is_inside(run, folder) else []
     with documents.reading(f"dump {run / folder}"):
-        return {p.name: p.read_bytes() for p in paths if p.is_file() and not p.is_symlink()}
+        paths = [path for path in paths if path.is_file() and not path.is_symlink()]
+        for path in paths:
+            limit = limits.DUMP if path.suffix == ".npz" else limits.FILE
+            limit.check(path.stat().st_size, path.name)
+        return {path.name: path.read_bytes() for path in paths}
 
 
 def read(path: Path) -> Dump:
@@ -262,8 +265,7 @@ def _optional_float(value: Any) -> float | None:
 def _read_buffers(path: Path) -> dict[str, Array]:
     buffers = {}
     with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _MAX_BUFFER_BYTES:
-            raise ValueError(f"its contents are past the limit of {_MAX_BUFFER_BYTES:,} bytes")
+        limits.DUMP.check(sum(member.file_size for member in archive.infolist()), "what it holds")
         for member in archive.infolist():
             if member.flag_bits & 1:
                 raise ValueError(f"{member.filename} is encrypted")
@@ -271,5 +273,6 @@ def _read_buffers(path: Path) -> dict[str, Array]:
                 # The header alone is parsed; what follows is taken as bytes, whatever it claims.
                 np.lib.format.read_magic(file)
                 np.lib.format.read_array_header_1_0(file)
-                buffers[member.filename.removesuffix(".npy")] = np.frombuffer(file.read(), np.uint8)
+                data = file.read(member.file_size)  # without a size, all is inflated, then cut
+                buffers[member.filename.removesuffix(".npy")] = np.frombuffer(data, np.uint8)
     return buffers

@@ -14,7 +14,7 @@ class UnknownName(UsageError):
     """A name that is not among those on offer."""
 
     def __init__(self, kind: str, name: object, choices: Iterable[str]) -> None:
-        choices = list(choices)
+        self.name, choices = name, list(choices)
         nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.4)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         super().__init__(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
@@ -43,3 +43,13 @@ class DeviceFault(Exception):
         super().__init__(message)
         #: `fatal` says that the device is of no more use to this process.
         self.kind, self.fatal = kind, fatal
+
+
+def explained(error: Exception) -> str:
+    """The message for wrong use, or for a machine that has run out of something."""
+    if isinstance(error, MemoryError):
+        detail = f" ({error})" if str(error) else ""
+        return f"there is not enough memory{detail}. Use smaller arrays, or a lower -n."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

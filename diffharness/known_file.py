@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import itertools
 import math
+import re
 import sys
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -14,9 +16,9 @@ import numpy as np
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from . import codec, documents, dtypes, registry
+from . import codec, documents, dtypes, outdir, registry, spelling, written
 from .dump import Dump
-from .errors import UnknownName, UsageError
+from .errors import UsageError
 from .known import Divergence
 
 FORMAT_VERSION = 1
@@ -32,14 +34,15 @@ _KEYS = [
     *("symptoms", "error", "example_misfit", "message", "model", "example"),
 ]
 
+_ENTRY = re.compile(r"^[ \t]*\[\[[ \t]*divergence[ \t]*\]\]", re.IGNORECASE | re.MULTILINE)
+_TABLE = re.compile(r"^([ \t]*\[+[ \t]*)divergence(?=[ \t]*[.\]])", re.IGNORECASE | re.MULTILINE)
+
 
 def load(extra: Sequence[Path] = (), *, built_in: bool = True) -> list[Divergence]:
     """The built-in entries, then those of the extra files."""
     entries: dict[str, Divergence] = {}
     sources = registry.load("known").values() if built_in else ()
-    files = (
-        sorted(each.glob("*.toml")) if each.is_dir() else [each] for each in map(Path, sources)
-    )
+    files = (documents.files_in(Path(each), ".toml") for each in sources)
     for path in dict.fromkeys([*itertools.chain(*files), *extra]):
         with documents.reading(f"known divergences {path}"):
             for entry in parse(documents.read_text(path)):
@@ -49,21 +52,26 @@ def load(extra: Sequence[Path] = (), *, built_in: bool = True) -> list[Divergenc
 
 
 def parse(text: str) -> list[Divergence]:
-    document = tomllib.loads(text)
-    documents.check_version(document["version"], FORMAT_VERSION)
-    documents.check_keys(document, ("version", "divergence"))
-    tables = document.get("divergence", [])
+    # To TOML, [[Divergence]] and [divergence.example] would be two lists.
+    document = tomllib.loads(_TABLE.sub(r"\1divergence", text))
+    with spelling.located(text):
+        documents.check_version(spelling.required(document, "version"), FORMAT_VERSION)
+        tables = spelling.keyed(document, ("version", "divergence")).get("divergence", [])
     if not isinstance(tables, list):
         raise ValueError("each entry starts with [[divergence]], in double brackets")
+    written.check_size(document)
+    starts = [match.start() for match in _ENTRY.finditer(text)]
+    spans = list(itertools.pairwise([*starts, len(text)]))
     entries = []
-    for number, table in enumerate(tables, 1):
-        with documents.reading(f"entry {table.get('name', number)!r}"):
-            entries.append(_entry(table))
+    for number, table in enumerate(tables):
+        span = spans[number] if len(spans) == len(tables) else (0, len(text))
+        name = spelling.first(table, "name", number + 1)
+        with spelling.located(text, *span), documents.reading(f"entry {name!r}"):
+            entries.append(_entry(spelling.keyed(table, _KEYS)))
     return entries
 
 
 def _entry(table: Mapping[str, Any]) -> Divergence:
-    documents.check_keys(table, _KEYS)
     for key in ("name", "cause", "backend"):
         if not isinstance(table[key], str) or not table[key].strip():
             raise ValueError(f"{key} must be text, and not empty")
@@ -72,21 +80,21 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
     example = table["example"]
     with documents.reading("example"):
         example = documents.read_case(example, f"example of {table['name']}")
+    ops = _names("op", table["ops"], registry.ops())
+    axes = {a.name for op in ops for f in registry.families(op, "full") for a in f.axes}
+    where = spelling.keyed(documents.table_at(table, "where"), ["family", *sorted(axes)])
     entry = Divergence(
         name=table["name"],
         cause=table["cause"],
-        backend=table["backend"],
+        backend=spelling.known_as(table["backend"], registry.adapters()),
         versions=SpecifierSet(table["versions"]),
-        ops=_names("op", table["ops"], registry.ops()),
+        ops=ops,
         checks=_names("check", table["checks"], ("forward", "backward", "rejects")),
         symptoms=_names("symptom", table["symptoms"]),
         example=example,
         dtypes=_names("dtype", table.get("dtypes", []), dtypes.NAMES),
         devices=_names("device", table.get("devices", [])),
-        where={
-            axis: _names(axis, values)
-            for axis, values in documents.table_at(table, "where").items()
-        },
+        where={axis: _names(axis, values) for axis, values in where.items()},
         error=_range(table["error"]) if "error" in table else None,
         example_misfit=float(table["example_misfit"]) if "example_misfit" in table else None,
         message=table.get("message", ""),
@@ -96,18 +104,15 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         raise ValueError("the symptom 'value' needs an error range or a model")
     if not any(entry.covers(example, check) for check in example.checks):
         raise ValueError("its example is outside its ops, dtypes or checks")
-    axes = {a.name for op in entry.ops for f in registry.families(op, "full") for a in f.axes}
-    documents.check_keys(entry.where, ["family", *sorted(axes)])
     return entry
 
 
 def _names(kind: str, names: Any, choices: Collection[str] | None = None) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ValueError(f"expected a list of {kind} names in quotes, found {names!r}")
-    for name in names:
-        if choices is not None and name not in choices:
-            raise UnknownName(kind, name, choices)
-    return names
+    if choices is None:
+        return spelling.Names(names)
+    return [spelling.one_of(kind, name, choices) for name in names]
 
 
 def _range(ends: Any) -> tuple[float, float]:
@@ -120,9 +125,7 @@ def _range(ends: Any) -> tuple[float, float]:
 def _model(text: Any) -> tuple[str, str]:
     models = registry.load("models")
     choices = [f"{name}:{flaw}" for name, model in models.items() for flaw in model.flaws]
-    if text not in choices:
-        raise UnknownName("model", text, choices)
-    name, _, flaw = text.partition(":")
+    name, _, flaw = spelling.one_of("model", text, choices).partition(":")
     return name, flaw
 
 
@@ -165,17 +168,24 @@ def draft(dump: Dump, name: str | None, cause: str) -> str:
 
 
 def append(path: Path, entry: str) -> None:
-    """Adds a drafted entry to a file, unless the result would not load."""
+    """Adds a drafted entry to a file, whole or not at all, unless the result would not load."""
     with documents.reading(f"known divergences {path}"):
-        before = documents.read_text(path) if path.exists() else ""
-        added = f"\n{entry}" if before.strip() else with_header(entry)
-        names = [each.name for each in parse(before + added)]
-        if names[-1] in names[:-1]:
-            raise UsageError(f"it has an entry named {names[-1]!r} already. Give another --name.")
-        if before and path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
-            raise UsageError("it is in UTF-16. Save it as UTF-8 first.")
-        with path.open("a", encoding="utf-8") as file:
-            file.write(added)
+        if not path.exists():
+            parse(with_header(entry))
+        with path.open("a+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            before = documents.read_text(path)
+            added = f"\n{entry}" if before.strip() else with_header(entry)
+            added = added.replace("\n", "\r\n") if "\r\n" in before else added
+            names = [each.name for each in parse(before + added)]
+            if names[-1] in names[:-1]:
+                raise UsageError(
+                    f"it has an entry named {names[-1]!r} already. Give another --name."
+                )
+            file.seek(0)
+            if file.read(2) in (b"\xff\xfe", b"\xfe\xff"):
+                raise UsageError("it is in UTF-16. Save it as UTF-8 first.")
+            outdir.append(file, added.encode())
 
 
 def with_header(entry: str) -> str:

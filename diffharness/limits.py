@@ -38,5 +38,5 @@ LINE = Limit("line length", 2**20, "characters")
 DUMP = Limit("dump size", 2**31, "bytes")
 
 #: The reference runs in the harness, where no timeout can stop it. These bound it beforehand.
-WORK = Limit("reference time", 2**36, "steps")
-SPACE = Limit("reference memory", 2**33, "bytes")
+WORK = Limit("reference time", 2**40, "steps")
+SPACE = Limit("reference memory", 2**34, "bytes")

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import IO, Any
 
+from . import limits
 from .errors import UsageError
 
 RUN = "run.json"
@@ -26,6 +27,9 @@ FAILURES = "failures"
 _LEDGER = ".diffharness-files"
 _HEADER = {"format": "diffharness-files", "version": 1}
 _RUN_DRAFT = ".run.json.new"
+
+#: A run that cannot write even so much leaves the last one as it is.
+_LEAST_ROOM = 2**18
 
 _MARK = b"<!-- diffharness report -->"
 
@@ -82,8 +86,10 @@ class OutDir:
     def clear(self) -> None:
         """Removes the last run's own files, and starts a new ledger."""
         with self.writing():
+            with tempfile.TemporaryFile(dir=self.path, buffering=0) as probe:
+                append(probe, bytes(_LEAST_ROOM))
             self._remove(self._entries())
-            (self.path / _LEDGER).write_text(json.dumps(_HEADER) + "\n")
+            (self.path / _LEDGER).write_bytes(b"")
             self._enter("file", _RUN_DRAFT)
             self._enter("file", RUN)
 
@@ -96,7 +102,7 @@ class OutDir:
         if os.path.lexists(self.path / name):
             raise self._refusal(f"the file {self.path / name} is in the way")
         self._enter("file", name)
-        return (self.path / name).open("xb")
+        return (self.path / name).open("xb", buffering=0)
 
     def read(self, name: str) -> bytes:
         with self.writing():
@@ -114,34 +120,39 @@ class OutDir:
                 raise self._refusal(f"the file {self.path / name} is in the way")
             if os.path.lexists(self.path / draft):  # left by a killed run
                 self._remove([entry for entry in self._entries() if entry["path"] == draft])
-            with self.create(draft) as file:
-                file.write(data)
-            (self.path / draft).replace(self.path / name)
+            self._replace(self.create(draft), data, name)
 
     def write_run(self, document: Any) -> None:
         with self.writing():
             text = json.dumps(document, indent=1, allow_nan=False) + "\n"
-            (self.path / _RUN_DRAFT).write_text(text)
-            (self.path / _RUN_DRAFT).replace(self.path / RUN)
+            self._replace((self.path / _RUN_DRAFT).open("wb", buffering=0), text.encode(), RUN)
 
     def claim(self, name: str, key: str) -> tuple[str, bool, bool]:
         """The folder for the dump `name` of the finding `key`; whether this caller is the one to
         write it; and whether it is the finding's first."""
-        with self.writing(), (self.path / _LEDGER).open() as ledger:
-            fcntl.flock(ledger, fcntl.LOCK_EX)
+        with self.writing(), self._ledger() as ledger:
             entries = self._entries()
             for entry in entries:
                 if entry.get("dump") == name:
                     return entry["path"], False, False
             if not (self.path / FAILURES).is_dir():
-                self._enter("folder", FAILURES)
+                append(ledger, _line(kind="folder", path=FAILURES))
                 (self.path / FAILURES).mkdir()
             stem = folder_for(name)
             choices = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
             folder = next(each for each in choices if not os.path.lexists(self.path / each))
-            self._enter("folder", folder, dump=name, key=key)
+            append(ledger, _line(kind="folder", path=folder, dump=name, key=key))
             (self.path / folder).mkdir()
             return folder, True, all(entry.get("key") != key for entry in entries)
+
+    def _replace(self, draft: IO[bytes], data: bytes, name: str) -> None:
+        try:
+            with draft:
+                append(draft, data)
+            os.replace(draft.name, self.path / name)
+        except OSError:
+            os.unlink(draft.name)
+            raise
 
     def _remove(self, entries: Sequence[Mapping[str, Any]]) -> None:
         for entry in reversed(entries):
@@ -170,26 +181,51 @@ class OutDir:
         if os.path.lexists(self.path / FAILURES) and not (self.path / FAILURES).is_dir():
             raise self._refusal(f"its {FAILURES} is not a folder")
 
-    def _enter(self, kind: str, path: str, **labels: str) -> None:
-        with (self.path / _LEDGER).open("a") as ledger:
-            if not ledger.tell():  # as in a run that was copied without its hidden files
-                ledger.write(json.dumps(_HEADER) + "\n")
-            ledger.write(json.dumps({"kind": kind, "path": path, **labels}) + "\n")
+    def _enter(self, kind: str, path: str) -> None:
+        with self._ledger() as ledger:
+            append(ledger, _line(kind=kind, path=path))
+
+    @contextlib.contextmanager
+    def _ledger(self) -> Iterator[IO[bytes]]:
+        """Locked, and ready for a new line."""
+        with (self.path / _LEDGER).open("ab", buffering=0) as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            if not ledger.seek(0, os.SEEK_END):  # also in a run copied without its hidden files
+                append(ledger, _line(**_HEADER))
+            yield ledger
 
     def _entries(self) -> list[dict[str, Any]]:
-        if not os.path.lexists(self.path / _LEDGER):
+        path = self.path / _LEDGER
+        # A full disk may have left it without its first line.
+        if not os.path.lexists(path) or not (size := path.stat().st_size):
             return []
+        limits.FILE.check(size, str(path))
         try:
             # What follows the last newline is a line that a killed run did not finish.
-            header, *entries = map(json.loads, (self.path / _LEDGER).read_text().split("\n")[:-1])
+            header, *entries = map(json.loads, path.read_text().split("\n")[:-1])
             if header == _HEADER and all(e["kind"] and isinstance(e["path"], str) for e in entries):
                 return entries
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             pass
         raise self._refusal(f"its {_LEDGER} is damaged, or from a newer release")
 
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"cannot write results to {self.path}: {reason}. Give another --out.")
+
+
+def append(file: IO[bytes], data: bytes) -> None:
+    """Adds all of the data to an unbuffered file, or, as on a full disk, none of it."""
+    size, rest = file.seek(0, os.SEEK_END), memoryview(data)
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError:
+        file.truncate(size)
+        raise
+
+
+def _line(**entry: Any) -> bytes:
+    return json.dumps(entry).encode() + b"\n"
 
 
 def _opens_with(path: Path, opening: bytes) -> bool:

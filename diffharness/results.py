@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import datetime
+import functools
 import itertools
 import json
 import operator
@@ -18,13 +19,13 @@ from typing import Any
 
 import numpy as np
 
-from . import __version__, documents, dump_text, registry
+from . import __version__, documents, dump_text, limits, registry
 from .coverage import Coverage
 from .dump import EXHIBIT, TEXT, is_inside
 from .errors import DamagedFile
 from .known import Divergence
 from .matrix import Family
-from .outdir import RESULTS, RUN, InTheWay, OutDir
+from .outdir import RESULTS, RUN, InTheWay, OutDir, append
 from .records import SHOWED_NOTHING, Record, Verdict
 from .settings import MAX_SHARDS, Settings
 from .study import exhibit
@@ -110,8 +111,7 @@ class Writer:
     def add(self, records: Sequence[Record]) -> None:
         """Appends the records of one case."""
         with self.out.writing():
-            self._file.write("".join(record.to_json() + "\n" for record in records).encode())
-            self._file.flush()
+            append(self._file, "".join(record.to_json() + "\n" for record in records).encode())
         self._count += len(records)
         self._coverage.add(records)
 
@@ -163,8 +163,11 @@ def merged(old: Any, new: Any) -> Any:
 def read_records(path: Path, op: str | None = None) -> Iterator[Record]:
     """Those of the run in this folder, or of one op."""
     mark = f'"op":{json.dumps(op)}' if op else ""
-    with documents.reading(path / RESULTS), (path / RESULTS).open(encoding="utf-8") as lines:
+    with documents.reading(path / RESULTS), (path / RESULTS).open(encoding="utf-8-sig") as file:
+        lines = iter(functools.partial(file.readline, limits.LINE.most + 1), "")
         for number, line in enumerate(lines, 1):
+            if len(line) > limits.LINE.most:
+                raise limits.LINE.refusal(f"line {number:,}")
             # Only a killed run leaves a line without its end.
             if line.endswith("\n") and mark in line:
                 try:

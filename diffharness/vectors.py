@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import codec, documents, dtypes, registry
+from . import codec, documents, dtypes, registry, shapes, spelling
 from .case import Case, Figures
 from .errors import DamagedFile
-from .op import conventions_of
+from .op import INDEX, conventions_of
 
 FORMAT_VERSION = 1
 
@@ -61,12 +61,12 @@ def load(paths: Iterable[Path]) -> list[Case]:
     cases: dict[str, Case] = {}
     for path in dict.fromkeys(paths):
         with documents.reading(f"vectors {path}"):
-            files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+            files = documents.files_in(path, ".json")
             if not files:
                 raise ValueError("the folder has no *.json file")
         for file in files:
-            with documents.reading(f"vectors {file}"):
-                found = list(_cases(documents.read_json(file), re.sub(r"\W", "_", file.stem)))
+            with documents.reading(f"vectors {file}"), documents.edited(file) as document:
+                found = list(_cases(document, re.sub(r"\W", "_", file.stem)))
             for case in found:
                 if cases.setdefault(case.id, case) is not case:
                     raise DamagedFile(f"vectors {file}: another file has this name. Rename one.")
@@ -74,15 +74,16 @@ def load(paths: Iterable[Path]) -> list[Case]:
 
 
 def _cases(document: dict[str, Any], name: str) -> Iterator[Case]:
-    documents.check_version(document.get("version", FORMAT_VERSION), FORMAT_VERSION)
-    op = registry.op(document["op"])
+    documents.check_version(spelling.first(document, "version", FORMAT_VERSION), FORMAT_VERSION)
+    op = documents.op_of(document)
+    keys = ["version", "source", "conventions", *_PRINTED.values()]
+    keys += [*op.output_names, *op.gradient_names]
+    document = documents.spelled_case(document, op, [*keys, "roi_layout"])
     if "roi_layout" in document:
-        layout = document.pop("roi_layout")
+        layout = spelling.known_as(document.pop("roi_layout"), _SPELLED_OUT)
         document["layout"] = _SPELLED_OUT.get(layout, layout)
     if "invalid" in document:
         raise ValueError("a vector is a valid call, so it takes no key 'invalid'")
-    keys = ["version", "source", "conventions", *_PRINTED.values()]
-    keys += [*op.output_names, *op.gradient_names]
     for dtype in [document["dtype"]] if "dtype" in document else _DEFAULT_DTYPES:
         case_id = f"{op.name}-{dtype}-vectors-{name}"
         case = documents.read_case({**document, "dtype": dtype}, case_id, other_keys=keys)
@@ -94,24 +95,26 @@ def read_figures(
     document: Mapping[str, Any], case: Case, get: codec.Get = codec.get_inline
 ) -> Figures:
     op = registry.op(case.call.op)
+    named = documents.conventions_at(document, "conventions", op)
+    conventions = conventions_of(op, {**case.call.conventions, **named})
     arrays, printed = {}, {}
     for check, results in (
-        ("forward", op.outputs(case.call)),
+        ("forward", shapes.outputs(op, case.call, conventions)),
         ("backward", op.gradients(case.call)),
     ):
         accuracy = document.get(_PRINTED[check], 0)
         if type(accuracy) not in (int, float) or not 0 <= accuracy < math.inf:
             raise ValueError(f"{_PRINTED[check]} must be a number, 0 or more, not {accuracy!r}")
         printed[check] = float(accuracy)
-        for name, shape in ((r.name, r.shape) for r in results if r.name in document):
+        for name, result in ((r.name, r) for r in results if r.name in document):
             if check not in case.checks:
                 raise ValueError(f"{name} needs its upstream gradient, grad_{op.output_names[0]}")
-            array = documents.read_array(document, name, "float64", get)
-            arrays[name] = documents.check_shape(name, array, shape)
+            exact = "float64" if result.dtype in dtypes.FLOATS else result.dtype
+            array = documents.read_array(document, name, "int64" if exact == INDEX else exact, get)
+            arrays[name] = documents.check_shape(name, array, result.shape)
     if not arrays:
         names = " or ".join([*op.output_names, *op.gradient_names])
         raise ValueError(f"it has no expected figures: give {names}")
-    conventions = conventions_of(op, documents.table_at(document, "conventions"))
     return Figures(arrays, printed, conventions, str(document.get("source", "")))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, dtypes, registry
+from .. import dtypes, limits, registry
 from ..dtypes import Array
 from ..errors import UnknownName, UsageError
 from .function import Subject, is_float
@@ -74,8 +74,7 @@ def array_of(name: str, value: Any) -> Array:
             f"{name} has the dtype {array.dtype}, which cannot be judged. "
             f"Use one of {', '.join(dtypes.NAMES)}."
         )
-    if array.size > codec.MAX_ELEMENTS:
-        raise UsageError(f"{name} has more than {codec.MAX_ELEMENTS:,} elements. Use fewer.")
+    limits.ARRAY.check(array.size, name)
     # No framework but NumPy has these layouts.
     odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)
     if odd or not array.dtype.isnative or not array.flags.aligned:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, dtypes, wire
+from .. import codec, dtypes, limits, wire
 from ..dtypes import Array
 from ..executor import Raised, Returned
 from ..framework import Framework, Function
@@ -97,6 +97,7 @@ class Subject:
 
 def _real(results: list[Array]) -> list[Array]:
     for result in results:
+        limits.ARRAY.check(result.size, f"a result of shape {result.shape}")
         if result.dtype.kind not in "fiub" and not is_float(result):
             raise TypeError(f"a result has the dtype {result.dtype}; only real numbers are judged")
     return results

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, covering, documents, dtypes, registry, shapes
+from .. import codec, covering, documents, dtypes, limits, registry, shapes, spelling
 from ..adapter import Support
 from ..case import Case
 from ..errors import UsageError
@@ -115,20 +115,26 @@ class Plan:
     def _own(self) -> dict[str, Case]:
         cases: dict[str, Case] = {}
         for number, given in enumerate(self._options.cases):
-            is_file = isinstance(given, (str, os.PathLike))
-            with documents.reading(given if is_file else f"cases[{number}]"):
-                document = documents.read_json(Path(given)) if is_file else _document(given)
-                cases |= {case.id: case for case in self._read(document, number)}
+            if isinstance(given, (str, os.PathLike)):
+                with documents.reading(given), documents.edited(Path(given)) as document:
+                    cases |= {case.id: case for case in self._read(document, number)}
+            else:
+                with documents.reading(f"cases[{number}]"):
+                    cases |= {case.id: case for case in self._read(_document(given), number)}
         return cases
 
     def _read(self, document: dict[str, Any], number: int) -> Iterator[Case]:
         options, op = self._options, registry.op(self._options.op)
-        documents.check_version(document.pop("version", 1), 1)
+        documents.check_version(spelling.first(document, "version", 1), 1)
+        if str(named := spelling.first(document, "op", op.name)).lower() != op.name.lower():
+            raise ValueError(f"its op is {named}, which is not being checked")
+        document = documents.spelled_case(document, op, ["version"])
+        document.pop("version", None)
         document = {"op": op.name, "layout": options.layouts[0], **document}
         first = document.get(op.layouts[options.layouts[0]][0])
-        fixed = document.get("dtype") or (first.get("dtype") if isinstance(first, dict) else None)
+        own = spelling.first(first, "dtype") if isinstance(first, dict) else None
+        fixed = document.get("dtype") or spelling.known_as(own, dtypes.NAMES)
         for name, value, allowed in (
-            ("op", document["op"], [op.name]),
             ("layout", document["layout"], options.layouts),
             ("dtype", fixed, [None, *self._taken]),
         ):
@@ -159,6 +165,7 @@ def _document(given: Any) -> dict[str, Any]:
             return list(map(plain, value))
         if hasattr(value, "__array__") and not isinstance(value, np.generic):
             array = np.asarray(value)
+            limits.ARRAY.check(array.size, f"the shape {array.shape}")
             return array.copy() if min(array.strides, default=0) < 0 else array
         return value
 
