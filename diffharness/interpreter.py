@@ -102,8 +102,6 @@ def preamble(python: str, spec: AdapterSpec) -> list[str]:
     """The lines with which a script imports the adapter as its worker does."""
     return [
         f"# Run this with {shlex.quote(python)!r}, or another Python that has the framework.",
-        "import runpy",
-        "",
         f"runpy.run_path({bootstrap.__file__!r})['lend'](",
         f"    {_lent(spec)!r}",
         ")",

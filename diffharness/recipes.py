@@ -18,7 +18,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import environments, interpreter, registry
+from . import environments, interpreter, registry, startup
 from .adapter import Recipe
 from .errors import UsageError
 from .executor import Worker
@@ -56,7 +56,8 @@ class _Environment:
             raise UsageError(
                 f"expected a release such as {name}@{self._recipe.release}, not {text!r}."
             )
-        self.label = text
+        # NAME alone means the framework beside the harness, if there is one.
+        self.label = f"{name}@{self._release}" if at or startup.is_here(name) else name
         self.folder = Path(os.path.realpath(parent / f"{name}-{self._release}"))
         self._python = str(self.folder / "bin" / "python")
 

@@ -16,18 +16,18 @@ from .settings import Settings
 def names(settings: Settings) -> list[str]:
     """The labels of the backends that were named, or else of all that are installed."""
     return list(dict.fromkeys(settings.backends)) or [
-        name for name in registry.adapters() if _is_here(name) or _own_environment(name)
+        name for name in registry.adapters() if is_here(name) or _own_environment(name)
     ]
 
 
-def _is_here(name: str) -> bool:
+def is_here(name: str) -> bool:
     return all(importlib.util.find_spec(module) for module in registry.adapter(name).requires)
 
 
 def _own_environment(name: str) -> str | None:
     """The interpreter that `setup` made for a backend whose framework is not beside the harness."""
     recipe = registry.adapter(name).recipe
-    return environments.python(name, recipe.release) if recipe and not _is_here(name) else None
+    return environments.python(name, recipe.release) if recipe and not is_here(name) else None
 
 
 @contextlib.contextmanager

@@ -62,7 +62,7 @@ def _roi_pool(call: Call, grad: Array | None, flaws: Collection[str]) -> Array:
     grad_x = np.zeros(x.shape, x.dtype if grad is None else grad.dtype)
     for row, (box, image) in enumerate(zip(_boxes(call), call.inputs["indices"], strict=True)):
         down, across = (
-            enumerate(_bins(*box[axis::2], bins[axis], x.shape[2 + axis], "float-edges" in flaws))
+            enumerate(_bins(box[axis::2], bins[axis], x.shape[2 + axis], "float-edges" in flaws))
             for axis in (0, 1)
         )
         for (i, rows), (j, columns) in itertools.product(down, across):
@@ -83,15 +83,15 @@ def _roi_pool(call: Call, grad: Array | None, flaws: Collection[str]) -> Array:
     return y if grad is None else grad_x
 
 
-def _boxes(call: Call) -> Array:
+def _boxes(call: Call) -> list[list[int]]:
     """NumPy 1 multiplies two floating scalars in the wider type, and Python's counts as float64."""
     scale = call.arguments["spatial_scale"]
     scale = scale if isinstance(scale, np.floating) else np.float64(scale)
-    return np.rint(call.inputs["rois"] * scale).astype(int)
+    return np.rint(call.inputs["rois"] * scale).astype(int).tolist()
 
 
-def _bins(start: int, end: int, bins: int, side: int, rounded: bool) -> Iterator[slice]:
-    length = max(end - start, 1)
+def _bins(corners: Sequence[int], bins: int, side: int, rounded: bool) -> Iterator[slice]:
+    start, length = corners[0], max(corners[1] - corners[0], 1)
     edges = [i * (length / bins) if rounded else i * length / bins for i in range(bins + 1)]
     for low, high in itertools.pairwise(edges):
         ends = start + math.floor(low), start + math.ceil(high)
@@ -117,7 +117,7 @@ def _unpool_backward(shape: Sequence[int], grad: Array) -> Array:
         return blocks.swapaxes(3, 4).sum(axis=(4, 5))
     total = np.zeros(shape, grad.dtype)
     for tap in np.ndindex(*factors):
-        total += grad[..., *map(slice, tap, [None] * len(tap), factors)]
+        total += grad[tuple(map(slice, (0, 0, *tap), grad.shape, (1, 1, *factors)))]
     return total
 
 
