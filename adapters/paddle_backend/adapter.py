@@ -83,7 +83,7 @@ class PaddleAdapter:
         return {"paddlepaddle": paddle.__version__}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {k: v for k, v in _SUPPORTS.items() if k.startswith("roi")}}
+        return {"cpu": {k: v for k, v in _SUPPORTS.items() if "roi" in k}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         with _tensors() as tensor:

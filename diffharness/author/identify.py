@@ -7,21 +7,18 @@ Then it is checked in full, and whole kinds of call that it gets wrong are ruled
 from __future__ import annotations
 
 import contextlib
-import itertools
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .. import registry, strides
+from .. import registry
 from ..backend import Backend
 from ..case import Case
 from ..dump_text import printable
-from ..executor import Crashed, Returned
-from ..judge import Judge
 from ..op import traits_of
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..result import Result
-from ..worker import arrays_in
+from . import measure
 from .examination import Examination
 from .function import Claims
 from .options import Options
@@ -67,54 +64,38 @@ def _examine(options: Options, start: Start) -> tuple[list[Record], Plan, Result
 
 def _conventions(options: Options, backend: Backend) -> tuple[Options, dict[str, bool]]:
     op, device = registry.op(options.op), options.devices[0]
-    sets = [
-        dict(zip(op.conventions, c, strict=True))
-        for c in itertools.product(*op.conventions.values())
-    ]
     scores: dict[str, list[float]] = {}
     fitting: dict[str, float] = {}
     Examination(options, backend, None).plan(device)  # refuses a device that is missing
     for layout in (n for n in options.layouts if n in backend.supports[device][op.name].layouts):
         plan = Examination(replace(options, layouts=[layout]), backend, None).plan(device)
-        fitting[layout], scores[layout] = _shares(plan, backend, device, sets)
+        fitting[layout], scores[layout] = _shares(plan, backend, device)
     best = max(map(max, scores.values()))
     taken = [n for n, shares in scores.items() if max(shares) >= max(_TAKEN, best * _ALIKE)]
     # If it is right in none, the first in which it at least returns what it should.
     taken = taken or [next(n for n in scores if fitting[n] >= max(fitting.values()) * _ALIKE)]
-    totals = [sum(scores[layout][i] for layout in taken) for i in range(len(sets))]
-    winners = [each for each, total in zip(sets, totals, strict=True) if total == max(totals)]
+    totals = [sum(shares) for shares in zip(*(scores[n] for n in taken), strict=True)]
+    winners = measure.best_sets(op, totals)
     own = {name: value for name, value in winners[0].items() if value != op.conventions[name][0]}
-    settled = {n: best >= _TAKEN and len({w[n] for w in winners}) == 1 for n in op.conventions}
+    settled = {n: best >= _TAKEN and len(measure.choices(n, winners)) == 1 for n in op.conventions}
     return replace(options, layouts=taken, conventions=own), settled
 
 
-def _shares(
-    plan: Plan, backend: Backend, device: str, sets: Sequence[Mapping[str, str]]
-) -> tuple[float, list[float]]:
+def _shares(plan: Plan, backend: Backend, device: str) -> tuple[float, list[float]]:
     """Of the plain small cases: how many gave arrays of the right form, and how many were right
     under each set of conventions."""
-    plain = plan.plain()
-    assert plain is not None
-    op, prefix = registry.op(plain.call.op), "-".join(plain.id.split("-")[:3])
-    built = (plan.build(i).up_to("forward") for i in plan.ids if i.startswith(prefix))
-    cases = [c for c in built if not _is_strided(c) and not traits_of(op)["numpy_scalars"](c.call)]
-    fitting, right = 0, [0] * len(sets)
-    for case in cases:
-        outcome = backend.run(case, device).get("forward")
-        if isinstance(outcome, Crashed):
-            break  # each further crash would cost a new worker
-        if isinstance(outcome, Returned):
-            for number, conventions in enumerate(sets):
-                judgement = Judge(op, case, conventions)("forward", outcome)
-                right[number] += judgement.verdict in (Verdict.PASS, Verdict.IMPRECISE)
-            fitting += bool(judgement.evidence)
+    cases = measure.probes(plan)
+    judged = [measure.judgements(*answer) for answer in measure.answers(cases, backend, device)]
+    sets = range(len(measure.every_set(registry.op(cases[0].call.op))))
+    fitting = sum(any(each.evidence for each in row) for row in judged)
+    right = [sum(measure.is_right(row[number]) for row in judged) for number in sets]
     return fitting / len(cases), [each / len(cases) for each in right]
 
 
 def _ruled_out(options: Options, records: Sequence[Record], plan: Plan) -> Options:
     """Leaves out the dtypes, the backward and the kinds of call that mostly fail."""
     records = [record for record in records if record.verdict not in SHOWED_NOTHING]
-    tests: dict[str, Callable[[Case], bool]] = {"strides": _is_strided}
+    tests: dict[str, Callable[[Case], bool]] = {"strides": measure.is_strided}
     for name, trait in traits_of(registry.op(options.op)).items():
         tests[name] = lambda case, trait=trait: trait(case.call)  # type: ignore[misc]
     built = map(plan.build, dict.fromkeys(record.case for record in records))
@@ -149,12 +130,6 @@ def _ruled_out(options: Options, records: Sequence[Record], plan: Plan) -> Optio
         unsupported=unsupported,
         backward=options.backward if has_backward else False,
     )
-
-
-def _is_strided(case: Case) -> bool:
-    values = [*case.call.inputs.values(), case.grad_outputs]
-    kinds = {strides.describe(array) for value in values for array in arrays_in(value)}
-    return bool(kinds - {"", "offset"})
 
 
 def describe(identity: Identity, target: str) -> str:

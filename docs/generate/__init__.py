@@ -1,0 +1,1 @@
+"""Writes docs/conventions.md and docs/faults.md: `python -m docs.generate`."""

@@ -1,0 +1,52 @@
+"""Writes conventions.md and faults.md from what the backends do when they are run."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from diffharness import known_file, options, startup
+from diffharness.errors import UsageError
+from diffharness.settings import Settings
+
+from . import conventions, faults
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m docs.generate",
+        description=__doc__,
+        epilog="Exit status: 1 if a backend does not do what is declared of it, 2 for wrong use.",
+    )
+    options.declare(parser.add_argument, {"backend": options.SELECTING["backend"]})
+    docs = Path(__file__).parents[1]
+    parser.add_argument("--to", type=options.folder, default=docs, help="default: docs/")
+    arguments = parser.parse_args(argv)
+    try:
+        if not arguments.to.is_dir():
+            raise UsageError(f"--to needs a folder that exists, and {arguments.to} is none.")
+        entries = known_file.load()
+        with startup.started(Settings.of(arguments)) as backends:
+            measured = conventions.measure_all(backends, entries)
+            shown = [faults.show(entry, entries, backends) for entry in entries]
+            pages = {
+                "conventions.md": conventions.page(backends, measured),
+                "faults.md": faults.page(shown),
+            }
+    except UsageError as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return 2
+    if problems := [each.problem for each in (*measured, *shown) if each.problem]:
+        print(*problems, "No page was written.", sep="\n", file=sys.stderr)
+        return 1
+    for name, text in pages.items():
+        (arguments.to / name).write_text(text, encoding="utf-8")
+    if unseen := [each.entry.name for each in shown if not each.seen_in]:
+        print(f"Not run, for want of a backend: {', '.join(unseen)}", file=sys.stderr)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

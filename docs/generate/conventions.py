@@ -1,0 +1,180 @@
+"""The page of conventions, measured as `diffharness identify` measures a function's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from diffharness import registry
+from diffharness.adapter import Support
+from diffharness.author import measure
+from diffharness.author.options import Options
+from diffharness.author.plan import Plan
+from diffharness.backend import Backend
+from diffharness.case import Case
+from diffharness.engine import Engine
+from diffharness.judge import Judgement
+from diffharness.known import Divergence
+
+from .markdown import WORDING, code, codes, prose, release, table
+
+_HEAD = """\
+# Conventions of each backend
+
+A convention is a deliberate choice on which frameworks differ. When you port a model, compare the
+rows of its two frameworks: wherever they differ, the same call gives another result.
+
+`python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. Each
+backend runs the small float32 cases of each op, and the page has the choices under which most are
+right, as [`diffharness identify`](your-op.md) finds them. Cases that meet a [known fault](faults.md)
+are left out. The command fails if an adapter declares anything else.
+
+**Bold** is not the op's default. A dash says that no call which the backend takes tells the choices
+apart. Options are as the adapter declares them, and `diffharness run` tests them."""
+
+#: The share of the probes that must be right for a measurement to mean anything.
+_LEAST_RIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Measured:
+    backend: Backend
+    op: str
+    support: Support
+    declared: Mapping[str, str]
+    #: The sets of conventions under which it is most often right.
+    best: Sequence[Mapping[str, str]]
+    right: int
+    probes: int
+
+    @property
+    def problem(self) -> str:
+        place = f"{self.backend.label}'s {self.op}"
+        if self.right < _LEAST_RIGHT * self.probes:
+            return f"{place} is right in only {self.right} of {self.probes} cases, at best."
+        if self.declared in self.best:
+            return ""
+        nearest = max(self.best, key=lambda each: len(each.items() & self.declared.items()))
+        differences = (
+            f"declares {name}={choice}, but measures as {nearest[name]}"
+            for name, choice in self.declared.items()
+            if choice != nearest[name]
+        )
+        return f"{place} {'; '.join(differences)}."
+
+
+def measure_all(backends: Sequence[Backend], entries: Sequence[Divergence]) -> list[Measured]:
+    engine, measured = Engine(entries), []
+    for name, op in registry.ops().items():
+        # Most backends give the same bytes for a case, and judging under every set is the cost.
+        judged: dict[object, list[Judgement]] = {}
+        for backend in backends if op.conventions else ():
+            device = next(iter(backend.supports))
+            if name in backend.supports[device]:
+                measured.append(_measure(engine, backend, device, name, judged))
+    return measured
+
+
+def _measure(
+    engine: Engine, backend: Backend, device: str, name: str, judged: dict[object, list[Judgement]]
+) -> Measured:
+    op, support = registry.op(name), backend.supports[device][name]
+    declared, sets = backend.conventions(name, device), measure.every_set(op)
+    layout = next((each for each in op.layouts if each in support.layouts), next(iter(op.layouts)))
+    cases = _probes(name, layout, frozenset(support.unsupported))
+    rows = []
+    for case, outcome in measure.answers(cases, backend, device):
+        key = case.id, *((each.dtype, each.shape, each.tobytes()) for each in outcome.results)
+        if key not in judged:
+            judged[key] = measure.judgements(case, outcome)
+        if not engine.match(case, backend, device, "forward", judged[key][sets.index(declared)]):
+            rows.append([measure.is_right(each) for each in judged[key]])
+    scores = [sum(row[number] for row in rows) for number in range(len(sets))]
+    best = measure.best_sets(op, scores)
+    return Measured(backend, name, support, declared, best, max(scores), len(rows))
+
+
+@functools.lru_cache(maxsize=8)
+def _probes(op: str, layout: str, unsupported: frozenset[str]) -> list[Case]:
+    support = Support(["float32"], [layout], unsupported=unsupported)
+    return measure.probes(Plan(Options(op, "numpy", layouts=[layout]), support, ["float32"]))
+
+
+def page(backends: Sequence[Backend], measured: Sequence[Measured]) -> str:
+    sections: dict[str, list[str]] = {}
+    for op in dict.fromkeys(each.op for each in measured):
+        rows = [each for each in measured if each.op == op]
+        sections.setdefault("\n\n".join(_section(op, rows)), []).append(op)
+    blocks = [_HEAD, "## Backends", _backends(backends)]
+    for text, ops in sections.items():
+        blocks += [f"## {codes(ops, ' and ')}", text]
+    return "\n\n".join([*blocks, "## What the choices mean", _meanings()]) + "\n"
+
+
+def _backends(backends: Sequence[Backend]) -> str:
+    rows = []
+    for backend in backends:
+        supports = next(iter(backend.supports.values()))
+        layouts = {n for op, each in supports.items() for n in each.layouts if "roi" in op}
+        lacking = [op for op in registry.ops() if op not in supports]
+        backward = {supports[op].backward for op in supports if registry.op(op).gradient_names}
+        rows.append(
+            [
+                code(backend.label),
+                prose(f"{next(iter(backend.versions), '')} {release(backend)}"),
+                codes(lacking),
+                codes(sorted(layouts)),
+                "some" if len(backward) > 1 else "yes" if True in backward else "no",
+            ]
+        )
+    return table(["Backend", "Version", "Lacks", "[RoI layouts](running.md#ops)", "Backward"], rows)
+
+
+def _section(op: str, rows: Sequence[Measured]) -> Iterator[str]:
+    """Backends that measure alike share a row."""
+    names = list(registry.op(op).conventions)
+    has_options = any(each.support.offers for each in rows)
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for each in rows:
+        cells = [*(_cell(each, name) for name in names), *[_options(each)] * has_options]
+        alike.setdefault(tuple(cells), []).append(each.backend.label)
+    heads = ["Backend", *map(code, names), *["Options"] * has_options]
+    yield table(heads, ([codes(labels), *cells] for cells, labels in alike.items()))
+
+
+def _cell(measured: Measured, name: str) -> str:
+    every = registry.op(measured.op).conventions[name]
+    fitting = measure.choices(name, measured.best)
+    if len(fitting) > 1 and len({each[name] for each in measured.best}) == len(every):
+        return "\N{EN DASH}"
+    text = " or ".join(code(each) if each == every[0] else f"**{code(each)}**" for each in fitting)
+    is_promised = measured.declared[name] in fitting
+    return text if is_promised else f"{text} here; {code(measured.declared[name])} in general"
+
+
+def _options(measured: Measured) -> str:
+    parts = []
+    for name, every in registry.op(measured.op).conventions.items():
+        own = measured.declared[name]
+        offered = {offer.get(name, own) for offer in measured.support.offers} | {own}
+        others = [choice for choice in every if choice in offered and choice != own]
+        if len(offered) == len(every) > 2:
+            parts.append(f"every {code(name)}")
+        elif others:
+            parts.append(f"{code(name)}: {codes(others)}")
+    return "; ".join(parts)
+
+
+def _meanings() -> str:
+    every: dict[str, dict[str, None]] = {}
+    for op in registry.ops().values():
+        for name, choices in op.conventions.items():
+            every.setdefault(name, {}).update(dict.fromkeys(choices))
+    meanings = WORDING["meanings"]
+    rows = (
+        [code(name) * (number == 0), code(choice), meanings.get(name, {}).get(choice, "")]
+        for name, choices in every.items()
+        for number, choice in enumerate(choices)
+    )
+    return table(["Convention", "Choice", "Meaning"], rows)

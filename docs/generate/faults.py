@@ -1,0 +1,181 @@
+"""The page of faults: each known divergence, with what its minimal input gives when it is run."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from diffharness import dtypes, registry
+from diffharness.backend import Backend
+from diffharness.case import Case
+from diffharness.dtypes import Array
+from diffharness.engine import Engine, places
+from diffharness.judge import Judgement, worst_index
+from diffharness.known import Divergence
+from diffharness.op import traits_of
+from diffharness.records import Verdict
+from diffharness.study import literals
+
+from .markdown import WORDING, code, codes, prose, release, table
+
+_HEAD = """\
+# Faults found in frameworks
+
+These are the built-in [known divergences](known-divergences.md): {count} in {backends} backends.
+Each was found by the general case families. A framework's deliberate choices are not faults, and
+are among the [conventions](conventions.md).
+
+`python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. It runs
+each entry's minimal input from `cases/known/`. "Gives" is what came back, and "Right" is the
+reference's value under that backend's conventions. Arguments at their default are left out."""
+
+#: The most elements of an input, and of a result, that are spelled out.
+_INPUT_ELEMENTS = 24
+_RESULT_ELEMENTS = 8
+
+
+@dataclass(frozen=True)
+class Shown:
+    entry: Divergence
+    #: The releases in which its example failed as the entry says.
+    seen_in: Sequence[str] = ()
+    gives: str = "not run"
+    right: str = "not run"
+    why: str = ""
+    problem: str = ""
+
+
+def show(entry: Divergence, entries: Sequence[Divergence], backends: Sequence[Backend]) -> Shown:
+    engine, case = Engine(entries), entry.example
+    shown = Shown(entry, why=why(case, entry.checks[0], entry.symptoms[0]))
+    for backend, device in places(backends, ()):
+        status = engine.examine(entry, backend, device)
+        if status is None or release(backend) in shown.seen_in:
+            continue
+        if status != "present":
+            problem = f"{entry.name} is {status} on {backend.label}/{device}: mend its entry."
+            return replace(shown, problem=problem)
+        if not shown.seen_in:
+            judged = engine.judge(case, backend, device, entry.checks)
+            check, judgement = next(each for each in judged.items() if each[1].symptom)
+            gives, right = _results(backend.fit(case, device), backend, device, check, judgement)
+            shown = Shown(entry, (), gives, right, why(case, check, str(judgement.symptom)))
+        shown = replace(shown, seen_in=[*shown.seen_in, release(backend)])
+    return shown
+
+
+def why(case: Case, check: str, symptom: str) -> str:
+    """The first rule that applies to this failure."""
+    call, op = case.call, registry.op(case.call.op)
+    facts = {
+        "ops": [call.op],
+        "checks": [check],
+        "symptoms": [symptom],
+        "dtypes": [case.dtype],
+        "invalid": [case.invalid],
+        "traits": [] if case.invalid else [n for n, test in traits_of(op).items() if test(call)],
+    }
+    for rule in WORDING["rule"]:
+        if all(set(rule[key]) & set(facts[key]) for key in rule.keys() - {"text"}):
+            return str(rule["text"])
+    return ""
+
+
+def _results(
+    case: Case, backend: Backend, device: str, check: str, judgement: Judgement
+) -> tuple[str, str]:
+    """What the call gave, and what is right."""
+    if wrong := [each for each in judgement.evidence if each.wrong.any()]:
+        worst = max(wrong, key=lambda each: each.comparison.worst)
+        got, right = worst.got, worst.comparison.expected
+        if got.size <= _RESULT_ELEMENTS:
+            # Where the result is right, it may be another of several right ones.
+            right = np.where(worst.wrong, right, got)
+            name = worst.name
+        else:
+            index = worst_index(worst)
+            name, got, right = f"{worst.name}{list(index)}", got[index], right[index]
+        texts = next(
+            (pair for n in range(6, 18) if len(set(pair := (_flat(got, n), _flat(right, n)))) > 1),
+            (_flat(got), _flat(right)),
+        )
+        return code(f"{name} = {texts[0]}"), code(texts[1])
+    if judgement.verdict == Verdict.CRASH:
+        gives = "the process dies"
+    elif check == "rejects":
+        gives = "a result"
+    else:
+        gives = prose(textwrap.shorten(judgement.detail.partition(", expected ")[0], 120))
+    if check == "rejects":
+        return gives, "an error"
+    conventions = {**backend.conventions(case.call.op, device), **case.call.conventions}
+    reference = registry.op(case.call.op).reference(case.call, conventions)
+    is_forward = check == "forward" or case.grad_outputs is None
+    value = (reference.forward() if is_forward else reference.backward(case.grad_outputs))[0].value
+    shape = f"the shape {value.shape}"
+    if value.size > _RESULT_ELEMENTS:
+        return gives, shape
+    return gives, code(_flat(value)) + f", in {shape}" * (judgement.symptom == "shape")
+
+
+def _flat(values: Array, digits: int = 6) -> str:
+    items = np.ravel(values).tolist()
+    texts = [str(each) if isinstance(each, int) else f"{each:.{digits}g}" for each in items]
+    return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
+
+
+def _call(case: Case) -> str:
+    call, op = case.call, registry.op(case.call.op)
+    defaults: Mapping[str, Any] = {"spatial_scale": 1.0, **getattr(op, "defaults", {})}
+    lines = [f"{code(call.op)} in {case.dtype}"]
+    lines += [code(f"{name}={_array(array)}") for name, array in call.inputs.items()]
+    arguments = [
+        f"{name}={literals.scalar(value)}"
+        for name, value in call.arguments.items()
+        if name not in defaults or literals.scalar(value) != literals.scalar(defaults[name])
+    ]
+    arguments += [f"{name}={choice}" for name, choice in call.conventions.items()]
+    lines += [code(", ".join(arguments))] if arguments else []
+    lines += [code(f"grad_y={_array(each)}") for each in case.grad_outputs or ()]
+    return "<br>".join(lines)
+
+
+def _array(array: Array | list[Array]) -> str:
+    if isinstance(array, list):
+        return f"[{', '.join(map(_array, array))}]"
+    flat = dtypes.widen(array).ravel()
+    if not flat.size:
+        return f"empty({array.shape})"
+    if flat.size > 4 and (flat == flat[0]).all():
+        return f"full({array.shape}, {literals.nested(np.asarray(array.flat[0]))})"
+    if flat.size > _RESULT_ELEMENTS and (np.diff(flat) == 1).all():
+        return f"arange({flat[0]:.0f}, {flat[-1] + 1:.0f}).reshape{array.shape}"
+    if flat.size <= _INPUT_ELEMENTS:
+        return literals.nested(array)
+    return f"(the entry's, of shape {array.shape})"
+
+
+def page(shown: Sequence[Shown]) -> str:
+    ordered = sorted(shown, key=lambda each: each.entry.backend)
+    groups = {n: list(g) for n, g in itertools.groupby(ordered, lambda each: each.entry.backend)}
+    blocks = [_HEAD.format(count=len(shown), backends=len(groups))]
+    for backend, group in groups.items():
+        rows = (
+            [_fault(each), _call(each.entry.example), each.gives, each.right, each.why]
+            for each in group
+        )
+        blocks += [f"## {prose(backend)}", table(["Fault", "Input", "Gives", "Right", "Why"], rows)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _fault(shown: Shown) -> str:
+    entry = shown.entry
+    seen = f"seen in {prose(', '.join(shown.seen_in))}; " if shown.seen_in else ""
+    versions = code(",".join(sorted(map(str, entry.versions)))) if entry.versions else "any version"
+    scope = f"{codes(entry.ops)}; {seen}entered for {versions}"
+    return f"**{prose(entry.name)}**: {prose(entry.cause)}.<br>{scope}"
