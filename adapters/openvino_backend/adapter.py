@@ -101,7 +101,7 @@ class OpenvinoAdapter:
         return {"openvino": openvino.__version__.partition("-")[0]}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {k: v for k, v in _SUPPORTS.items() if "roi" in k}}
+        return {"cpu": _SUPPORTS}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         # A request of its own, so that no output holds an earlier call's results.

@@ -17,6 +17,7 @@ from paddle.vision import ops
 
 from diffharness import Call, Support, codec, dtypes
 from diffharness.dtypes import Array
+from diffharness.errors import Unsupported
 
 Tensor = Any
 
@@ -83,7 +84,7 @@ class PaddleAdapter:
         return {"paddlepaddle": paddle.__version__}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {k: v for k, v in _SUPPORTS.items() if "roi" in k}}
+        return {"cpu": _SUPPORTS}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         with _tensors() as tensor:
