@@ -46,10 +46,9 @@ _ALIGN = Support(
 _POOL = replace(_ALIGN, layouts=("batched",), rejects=("roi_width", "float_size", "zero_size"))
 _ARG = Support(
     _NUMBERS,
-    # TopK-11, "NaN Handling".
-    conventions={"nan": "skipped"},
+    conventions={"nan": "either"},  # TopK-11 leaves the order of a NaN to the implementation
     backward=False,
-    rejects=("axis_range", "float_axis", "empty_axis"),
+    rejects=("axis_range", "float_axis"),
     unsupported=("default_axis", "last_index"),
 )
 
@@ -83,11 +82,12 @@ _SUPPORTS = {
     "argmax": _ARG,
     "argmin": _ARG,
     "upsample_nearest": Support(
-        _NUMBERS,
+        (*_FLOATS, "int8", "uint8", "int32"),
+        # Its page says output / input, but nodes/interpolate.cpp divides by the given scale.
         conventions=_MODES[0],
         offers=_MODES[1:],
         backward=False,
-        rejects=("length", "zero_scale", "zero_size"),
+        rejects=("length",),
     ),
 }
 
@@ -128,7 +128,12 @@ class OpenvinoAdapter:
         if model is None:
             inputs = [opset.parameter(list(array.shape), _type(array)) for array in arrays]
             graph = openvino.Model(_outputs(call, *inputs), inputs)
-            model = self._core.compile_model(graph, "CPU", _CONFIG)
+            try:
+                model = self._core.compile_model(graph, "CPU", _CONFIG)
+            except RuntimeError as error:
+                if "only supports resize on spatial dimensions" in str(error):
+                    raise Unsupported("no resizing of the batch or the channels") from error
+                raise
         if sum(array.nbytes for array in arrays) <= _KEPT_BYTES:
             self._models[key] = model
             if len(self._models) > _KEPT_MODELS:

@@ -17,7 +17,7 @@ from paddle.vision import ops
 
 from diffharness import Call, Support, codec, dtypes
 from diffharness.dtypes import Array
-from diffharness.errors import Unsupported
+from diffharness.errors import DeviceFault, Unsupported
 
 Tensor = Any
 
@@ -31,18 +31,19 @@ _ROI = Support(
     rejects=("roi_width", "float_size", "zero_size"),
 )
 _ARG = Support(
-    (*_WIDE, "float16", "bfloat16", "int16", "int32", "int64", "uint8"),
+    (*_WIDE, "int16", "int32", "int64", "uint8"),
     features=("strides",),
     # cpu/arg_min_max_kernel.cc takes Eigen's argmax, whose comparisons a NaN never wins.
     conventions={"nan": "skipped"},
     backward=False,
-    rejects=("axis_range", "float_axis", "empty_axis"),
+    rejects=("axis_range",),
     unsupported=("last_index",),
 )
 _TRIANGLE = Support(
     (*_WIDE, "float16", "int32", "int64", "bool"),
     features=("strides",),
     rejects=("vector", "float_k"),
+    unsupported=("huge_k",),
 )
 
 _SUPPORTS = {
@@ -59,8 +60,8 @@ _SUPPORTS = {
         features=("strides",),
         # funcs/pooling.h, MaxPoolOutputSize: a plain ceiling.
         conventions={"last_window": "kept", "nan": "skipped"},
-        rejects=("zero_kernel", "zero_stride", "float_size", "small_input"),
-        unsupported=("dilated",),
+        rejects=("zero_stride", "float_size", "small_input"),
+        unsupported=("dilated", "numpy_scalars"),  # "Invalid padding"
     ),
     "argmax": _ARG,
     "argmin": _ARG,
@@ -95,8 +96,28 @@ class PaddleAdapter:
         with _tensors() as tensor:
             inputs = {name: tensor(array) for name, array in call.inputs.items()}
             inputs["x"].stop_gradient = False
-            y = _apply(call, *inputs.values())[0]
-            return [_to_numpy(paddle.grad([y], [inputs["x"]], [tensor(grad_outputs[0])])[0])]
+            y, *indices = _apply(call, *inputs.values())
+            grad_y = tensor(grad_outputs[0])
+            if indices and (_to_numpy(indices[0])[0, 0] < 0).any():
+                return [_guarded_backward(call, inputs["x"], grad_y)]
+            return [_to_numpy(paddle.grad([y], [inputs["x"]], [grad_y])[0])]
+
+
+def _guarded_backward(call: Call, x: Tensor, grad_y: Tensor) -> Array:
+    """The gradient of a maximum pool, from a batch with a guard image in front.
+
+    The kernel adds at whatever index the forward gave. At -1 in the first plane it would corrupt
+    the worker's heap, and some later case would get the blame.
+    """
+    x = paddle.concat([paddle.zeros_like(x[:1]), x]).detach()
+    x.stop_gradient = False
+    y = _apply(call, x)[0]
+    # A window of the guard that has no cell adds 0 before the array, which leaves a number as it is.
+    grad_x = _to_numpy(paddle.grad([y[1:]], [x], [grad_y])[0])
+    if grad_x[0].any():
+        message = "max_pool2d_with_index_grad writes before the start of the gradient"
+        raise DeviceFault(message, kind="out-of-bounds", fatal=False)
+    return grad_x[1:]
 
 
 def _apply(call: Call, x: Tensor, *boxes: Tensor) -> Sequence[Tensor]:

@@ -27,8 +27,8 @@ rows of its two frameworks: wherever they differ, the same call gives another re
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. Each
 backend runs the small float32 cases of each op, and the page has the choices under which most are
-right, as [`diffharness identify`](your-op.md) finds them. Cases that meet a [known fault](faults.md)
-are left out. The command fails if an adapter declares anything else.
+right, as [`diffharness identify`](your-op.md) finds them. Cases that meet a
+[known fault](faults.md) are left out. The command fails if an adapter declares anything else.
 
 **Bold** is not the op's default. A dash says that no call which the backend takes tells the choices
 apart. Options are as the adapter declares them, and `diffharness run` tests them."""
