@@ -10,13 +10,10 @@ from ..backend import Backend
 from ..case import Case
 from ..executor import Crashed, Returned
 from ..judge import Judge, Judgement
-from ..op import Op, traits_of
+from ..op import LOOSE, Op, traits_of
 from ..records import Verdict
 from ..worker import arrays_in
 from .plan import Plan
-
-#: Choices that promise nothing, and so are right wherever another choice is.
-LENIENT = ("any", "either")
 
 
 def every_set(op: Op) -> list[dict[str, str]]:
@@ -62,9 +59,9 @@ def best_sets(op: Op, scores: Sequence[float]) -> list[dict[str, str]]:
 
 
 def choices(name: str, best: Sequence[Mapping[str, str]]) -> list[str]:
-    """The choices of one convention that fit best; a lenient one only if no other does."""
+    """The choices of one convention that fit best; a loose one only if no other does."""
     fitting = list(dict.fromkeys(each[name] for each in best))
-    return [choice for choice in fitting if choice not in LENIENT] or fitting
+    return [choice for choice in fitting if choice not in LOOSE] or fitting
 
 
 def is_strided(case: Case) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -154,16 +155,21 @@ def _cell(measured: Measured, name: str) -> str:
 
 
 def _options(measured: Measured) -> str:
-    parts = []
-    for name, every in registry.op(measured.op).conventions.items():
-        own = measured.declared[name]
-        offered = {offer.get(name, own) for offer in measured.support.offers} | {own}
-        others = [choice for choice in every if choice in offered and choice != own]
-        if len(offered) == len(every) > 2:
-            parts.append(f"every {code(name)}")
-        elif others:
-            parts.append(f"{code(name)}: {codes(others)}")
-    return "; ".join(parts)
+    own, every = measured.declared, registry.op(measured.op).conventions
+    sets = [own, *({**own, **offer} for offer in measured.support.offers)]
+    offered = {name: [c for c in every[name] if any(s[name] == c for s in sets)] for name in every}
+    changes = [{n: c for n, c in each.items() if c != own[n]} for each in sets]
+    combined = len({tuple(each.values()) for each in sets}) == math.prod(map(len, offered.values()))
+    if not combined and max(map(len, changes)) > 1:  # choices that come only together
+        pairs = ((f"{name}={choice}" for name, choice in each.items()) for each in changes if each)
+        return "; ".join(codes(each, " with ") for each in pairs)
+    return "; ".join(
+        f"every {code(name)}"
+        if len(choices) == len(every[name]) > 2
+        else f"{code(name)}: {codes(each for each in choices if each != own[name])}"
+        for name, choices in offered.items()
+        if len(choices) > 1
+    )
 
 
 def _meanings() -> str:
