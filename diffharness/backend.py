@@ -35,6 +35,17 @@ class Origin:
     backward: str | None = None
     #: Whether `backward` takes the inputs before the upstream gradients.
     inputs_first: bool = False
+    #: The op's arguments that the function lacks, and those for which it has its own default.
+    lacking: Sequence[str] = ()
+    optional: Sequence[str] = ()
+
+    def passed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """None asks for the default, so it is left out where there is one."""
+        return {
+            name: value
+            for name, value in arguments.items()
+            if name not in self.lacking and not (value is None and name in self.optional)
+        }
 
 
 class Backend:

@@ -191,7 +191,9 @@ class Judge:
             return Judgement(Verdict.INCONCLUSIVE, failed[0].comparison.undecided)
         detail = _summary(max(failed, key=lambda each: each.comparison.worst))
         wrong = np.concatenate([each.got[each.wrong] for each in failed])
-        for lapse in self._lapses if may_lapse and not np.isnan(wrong).any() else ():
+        # No rounded edge makes a NaN, though it may copy one.
+        is_plausible = not np.isnan(wrong).any() or not failed[0].comparison.parts
+        for lapse in self._lapses if may_lapse and is_plausible else ():
             pairs = zip(self._expect(lapse.reference, check), evidence, strict=True)
             if all(expectation.compare(each.got).ok for expectation, each in pairs):
                 return Judgement(Verdict.IMPRECISE, detail, lapse.symptom, lapse.cause, evidence)

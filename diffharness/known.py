@@ -27,7 +27,11 @@ _MISFIT_AGREEMENT = 0.01
 
 
 class Model(Protocol):
-    """An implementation with flaws that can be switched on; a `diffharness.models` entry point."""
+    """An implementation with flaws that can be switched on; a `diffharness.models` entry point.
+
+    If others copy or wrap the kernels, it names their backend as its `origin`. That backend's
+    faults are then tried as causes of anyone's failures.
+    """
 
     @property
     def flaws(self) -> Collection[str]: ...

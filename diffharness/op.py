@@ -90,6 +90,7 @@ class Op(Protocol):
 
     - `index_names`: the outputs that are indices, and take no upstream gradient;
     - `defaults`: the value of each argument that a case in a file may leave out;
+    - `omissible`: the arguments that a function may lack, each with the kind of call that needs it;
     - `outputs_under(call, conventions)`: as `outputs`, where a convention changes a shape;
     - `traits`: kinds of call that a backend may lack, as a test of a `Call` under each name;
     - `steps`: a list of `Step`;

@@ -140,6 +140,7 @@ def _picture(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "input": str(stored["input"]),
         "plane": [int(index) for index in stored["plane"]],
+        "words": {str(kind): _line(word) for kind, word in stored.get("words", {}).items()},
         "focus": numbers(stored["focus"], 4) if stored["focus"] else None,
         **{
             name: [numbers(mark, length) for mark in stored[name][:_MOST_MARKS]]

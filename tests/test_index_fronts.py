@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import support
 from support import saved
@@ -93,3 +94,27 @@ def test_the_picture_marks_the_cell_that_an_output_comes_from(op):
             ] == [0, 0, 1, 1]
         count += 1
     assert count > 20
+
+
+def test_a_function_may_lack_arguments_and_have_its_own_default():
+    def first_axis(x, axis=0):
+        return np.argmax(x, axis) if x.ndim > 1 else int(np.argmax(x, axis))
+
+    options = {"framework": "numpy", "select": "*-tiny-*", "dtypes": "float32"}
+    result = diffharness.check("argmax", first_axis, conventions={"default_axis": "0"}, **options)
+    assert result.ok, result
+    assert "Not checked: keepdims and select_last_index" in str(result)
+    result = diffharness.check("argmax", first_axis, **options)
+    assert "default_axis is 0" in result.findings[0].cause
+    assert "arguments = dict()" in result.findings[0].repro
+    assert diffharness.check("argmin", np.argmin, **options).ok
+    with pytest.raises(diffharness.UsageError, match="cannot be called as upsample_nearest"):
+        diffharness.check("upsample_nearest", first_axis, **options)
+
+
+def test_invalid_input_that_is_accepted_gets_a_script():
+    options = {"framework": "numpy", "rejects": "zero_stride", "select": "*-rejects-*"}
+    (finding,) = diffharness.check(
+        "max_pool2d", lambda x, **_: x, dtypes="float32", **options
+    ).findings
+    assert "stride=(1, 0)" in finding.repro

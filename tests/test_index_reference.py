@@ -128,7 +128,12 @@ def test_no_usual_formula_for_a_source_cell_is_a_mismatch(kind):
             np.arange(size, dtype=kind),
         )
         scale = kind(size) / kind(side)
-        for coordinate in (i / scale, i * (1 / scale), i * (kind(side) / kind(size))):
+        for coordinate in (
+            i / scale,
+            i * (1 / scale),
+            i * (kind(side) / kind(size)),
+            i / size * side,
+        ):
             assert judge(case, np.floor(coordinate) + 1) in ("pass", "source-cell")
 
 
@@ -251,6 +256,10 @@ def test_a_source_cell_on_a_boundary():
     x = np.arange(1, 15)
     case = case_of("upsample_nearest", x, sizes=(2,))
     assert [judge(case, [1, cell]) for cell in (8, 7, 9)] == ["pass", "source-cell", "value"]
+    # No formula in floating point misses the first boundary of a scale of 3.
+    assert judge(case_of("upsample_nearest", x[:2], sizes=(6,)), [1, 1, 1, 1, 2, 2]) == "value"
+    beside_nan = case_of("upsample_nearest", np.where(x == 7, NAN, x), sizes=(2,))
+    assert judge(beside_nan, [1, NAN]) == "source-cell"
     exact = case_of("upsample_nearest", x[:4], scales=(0.5,))
     assert [judge(exact, [1, cell]) for cell in (3, 2)] == ["pass", "value"]
 

@@ -24,7 +24,10 @@ class Numpy:
         return ("cpu", "cuda", "cuda-host")
 
     def call(self, function: Function, inputs: Sequence[Any], device: str) -> list[Array]:
-        results = results_of(function(*inputs), (np.ndarray, np.generic), "numpy.ndarray")
+        returned = function(*inputs)
+        if type(returned) is int:  # an index
+            returned = np.int64(returned)
+        results = results_of(returned, (np.ndarray, np.generic), "numpy.ndarray")
         return [np.asarray(result) for result in results]
 
     def track(

@@ -38,12 +38,11 @@ DATA = Axis(
     (*values.KINDS, *values.FLOAT_KINDS),
     apart=values.FLOAT_KINDS,
     shown=True,
-    needs={"non_finite": values.FLOAT_KINDS, "nan": ["nan"]},
+    needs={"non_finite": values.FLOAT_KINDS[1:], "nan": ["nan"]},
 )
-#: Where cells are not compared, ties and signs tell nothing.
-COPIED_DATA = Axis(
-    "data", ("distinct", "close", "extremes", *DATA.apart), DATA.apart, True, needs=DATA.needs
-)
+#: Where cells are not compared, their order tells nothing.
+_COPIED = ("distinct", "ties", "close", "extremes", "infinite", "nan")
+COPIED_DATA = Axis("data", _COPIED, apart=_COPIED[-2:], shown=True, needs=DATA.needs)
 _STRIDED = ("channels_last", "transposed", "sliced", "narrowed")
 X_MEMORY = apart("x_memory", "contiguous", *_STRIDED, "offset", needs={"strides": _STRIDED})
 GRAD_MEMORY = apart(

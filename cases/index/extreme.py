@@ -30,6 +30,7 @@ LAST = apart("last", "false", "true", needs={"last_index": ["true"]})
 
 #: Past a vector, a launch block, and the last index of int8, uint8, float16 and 16 bits.
 _LENGTHS = ("37", "301", "2111", "70001")
+_MANY = 70_001
 _PAST_FLOAT32 = 2**24 + 9
 
 _FAULTS = {
@@ -68,7 +69,7 @@ def families(op: str, tier: str) -> list[Family]:
         LAST,
     ]
     huge = [apart("dtype", "float32", *([] if tier == "quick" else ["int8"]), reshapes=True)]
-    make = (functools.partial(each, op) for each in (_tiny, _long, _huge))
+    make = (functools.partial(each, op) for each in (_tiny, _long, _many, _huge))
     return [
         common.family(
             *(op, tier, "tiny", tiny, next(make), _allows),
@@ -86,6 +87,7 @@ def families(op: str, tier: str) -> list[Family]:
             triples=[("length", "along", "data"), ("length", "data", "last")],
             batch=10,
         ),
+        common.family(op, tier, "large", [long[0], long[2]], next(make), batch=10),
         common.family(op, tier, "huge", huge, next(make), batch=1),
     ]
 
@@ -124,6 +126,12 @@ def _long(op: str, row: Row, rng: np.random.Generator) -> Case:
     axis = int(row["along"] == "rows")
     arguments = {"axis": axis, "select_last_index": row["last"] == "true"}
     return common.build(op, x if axis else x.T.copy(), arguments, row, rng)
+
+
+def _many(op: str, row: Row, rng: np.random.Generator) -> Case:
+    """More searches than a grid has rows of blocks."""
+    axis = int(row["along"] == "rows")
+    return common.build(op, (3, _MANY)[:: 1 - 2 * axis], {"axis": axis}, row, rng)
 
 
 def _huge(op: str, row: Row, rng: np.random.Generator) -> Case:

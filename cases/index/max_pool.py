@@ -27,6 +27,7 @@ _WINDOWS: dict[str, tuple[Any, ...]] = {
     "gaps": ((1, 2), (3, 4), (0, 0), (1, 1), False),
     "identity": (1, 1, 0, 1, False),
     "global": ((7, 10), (1, 1), (0, 0), (1, 1), False),
+    "global_padded": ((7, 10), (1, 1), (1, 2), (1, 1), False),
     "oversized": ((9, 12), (2, 3), (2, 4), (1, 1), False),
     "dilated": ((2, 3), (1, 2), (0, 0), (3, 2), False),
     "dilated_padded": ((3, 2), (2, 1), (1, 1), (2, 3), False),
@@ -35,6 +36,7 @@ _WINDOWS: dict[str, tuple[Any, ...]] = {
     "partial": ((2, 3), (2, 3), (0, 0), (1, 1), True),
     "partial_padded": (3, 2, 1, 1, True),
     "partial_dilated": ((2, 2), (3, 3), (0, 0), (2, 2), True),
+    "partial_only": ((8, 3), (2, 3), (0, 0), (1, 1), True),
     "past": ((1, 1), (4, 2), (0, 0), (1, 1), True),
     "past_padded": ((2, 3), (2, 4), (1, 1), (1, 1), True),
 }
@@ -44,7 +46,7 @@ _MAPS = ("2x3", "1x1", "1x37")
 _LARGE = {
     "past_float16": ((1, 2, 50, 61), (3, 2, 1, 1, False)),
     "past_16_bits": ((1, 2, 257, 263), ((2, 3), (4, 5), (0, 0), (1, 1), False)),
-    "many_taps": ((1, 2, 20, 41), ((17, 19), (2, 3), (0, 0), (1, 1), False)),
+    "many_taps": ((1, 2, 36, 47), ((33, 35), (2, 3), (0, 0), (1, 1), False)),
     "many_planes": ((2, 35_001, 1, 2), ((1, 2), (1, 1), (0, 0), (1, 1), False)),
 }
 #: The last row of windows lies past cell 2**24.
@@ -140,7 +142,7 @@ def families(op: str, tier: str) -> list[Family]:
             ],
             batch=10,
         ),
-        common.family(op, tier, "hollow", hollow, _hollow, pairs=[("dtype", "along")]),
+        *([] if tier == "quick" else [common.family(op, tier, "hollow", hollow, _hollow)]),
         common.family(op, tier, "options", options, _options, pairs=[("asks", "window")]),
         common.family(
             op,

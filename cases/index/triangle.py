@@ -38,13 +38,14 @@ _FAULTS = {
 
 
 def families(op: str, tier: str) -> list[Family]:
+    far = () if tier == "quick" else (*_WIDEST, *_HUGE)
     axes = [
         *(common.ANY_DTYPE, common.COPIED_DATA),
         apart("shape", *_SHAPES, reshapes=True, needs={"empty": _EMPTY, "batched": _BATCHED}),
         Axis(
             "k",
-            (*_NEAR, *_WIDEST, *_HUGE),
-            apart=(*_NEAR[7:], *_WIDEST, *_HUGE),
+            (*_NEAR, *far),
+            apart=(*_NEAR[7:], *far),
             needs={"huge_k": _HUGE},
         ),
         *(common.X_MEMORY, common.GRAD_MEMORY, common.INT_TYPE),

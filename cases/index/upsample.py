@@ -56,6 +56,8 @@ _LINES = ("first", "second")
 _LARGE = {
     "past_float16": ((1, 1, 2, 3001), (1, 1, 1, 1.5)),
     "past_16_bits": ((1, 1, 70_001, 1), (1, 1, 2, 1)),
+    # Coordinates a hair below an integer, and products past 32 bits.
+    "coprime": ((1, 1, 1, 50_021), (1, 1, 1, 50_023.5 / 50_021)),
     "steep": ((1, 2, 2, 3), (1, 1, 64, 80)),
     "many_planes": ((2, 35_001, 1, 1), (1, 1, 1, 2)),
 }
@@ -104,7 +106,7 @@ def families(op: str, tier: str) -> list[Family]:
         ),
     ]
     decimal = [plain, _fractional("scale", _DECIMALS, "scales", "rank_4"), _memory(tier)]
-    limit = {"fractional": ["past_float16"], "rank_4": list(_LARGE)}
+    limit = {"fractional": ["past_float16", "coprime"], "rank_4": list(_LARGE)}
     large = [
         common.large_dtypes(tier, "uint8"),
         apart("limit", *_LARGE, shown=True, reshapes=True, needs=limit),
@@ -137,7 +139,7 @@ def families(op: str, tier: str) -> list[Family]:
             batch=10,
         ),
         common.family(op, tier, "decimal", decimal, _decimal, batch=10),
-        common.family(op, tier, "large", large, _large, batch=10),
+        common.family(op, tier, "large", large, _large, pairs=[("limit", "given")], batch=10),
     ]
 
 

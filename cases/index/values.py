@@ -11,7 +11,7 @@ from diffharness.dtypes import Array
 from diffharness.precision import Precision
 
 KINDS = ("distinct", "ties", "constant", "negative", "close", "extremes", "lowest", "highest")
-FLOAT_KINDS = ("infinite", "nan")
+FLOAT_KINDS = ("zeros", "infinite", "below", "above", "nan")
 
 
 def allows(kind: str, dtype: str) -> bool:
@@ -36,6 +36,10 @@ def make(kind: str, shape: tuple[int, ...], dtype: str, rng: np.random.Generator
         ends = _ends(dtype)
         chances = {"lowest": [0.85, 0.15, 0, 0, 0, 0], "highest": [0, 0, 0, 0, 0.15, 0.85]}
         return ends[rng.choice(len(ends), shape, p=chances.get(kind))]
+    if kind in ("zeros", "below", "above"):  # equal, or alike in a kernel that clamps
+        top = Precision.of(dtype).largest
+        pair = {"zeros": [-0.0, 0.0], "below": [-np.inf, -top], "above": [top, np.inf]}[kind]
+        return rng.choice(pair, shape).astype(stored)
     values = _distinct(size, dtype, rng).reshape(shape)
     if kind == "negative":
         return np.where(values > 0, -values, values).astype(stored)
@@ -46,6 +50,7 @@ def make(kind: str, shape: tuple[int, ...], dtype: str, rng: np.random.Generator
         values[(chance > 0.8) | (place >= 5 / 6)] = -np.inf
     if kind == "nan":
         values[chance < 0.15] = np.nan
+        values[chance > 0.8] = rng.choice([-np.inf, np.inf], shape)[chance > 0.8]
     return values
 
 

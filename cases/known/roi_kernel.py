@@ -33,6 +33,7 @@ _Added = tuple[Array, Array] | None
 
 class KernelModel:
     flaws = FLAWS
+    origin = "torchvision"
 
     def simulate(
         self, case: Case, check: str, flaws: Collection[str], device: str

@@ -184,6 +184,8 @@ class Examination:
             if dtype not in whole[1:]:
                 names = ", ".join(whole) if dtype in whole else dtype
                 yield f"Not checked: {names}, which is not named in dtypes and raised {why[:300]}"
+        if lacking := self._backend.origin(op.name).lacking:
+            yield f"Not checked: {' and '.join(lacking)}, which the function has no argument for."
         if self._given_up:
             which = ", ".join(sorted(self._given_up))
             yield f"Not run to the end, after {_CRASHES} crashes: {which}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import json
@@ -55,6 +56,7 @@ class FunctionAdapter:
         self._function, self._backward = function, backward
         self._interleavings = _INTERLEAVINGS
         self._inputs_first = takes_inputs_first(self._op, backward)
+        self._keywords = _keywords(self._op, function, backward)
         problems = {layout: self._signature_problem(layout) for layout in claims.layouts}
         self._layouts = [layout for layout, problem in problems.items() if not problem]
         if not self._layouts or (any(problems.values()) and not claims.probing):
@@ -65,6 +67,7 @@ class FunctionAdapter:
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
         claims, framework = self._claims, self._framework
+        omissible = getattr(self._op, "omissible", {})
         support = Support(
             dtypes=claims.dtypes or dtypes_of(framework),
             layouts=self._layouts,
@@ -72,12 +75,14 @@ class FunctionAdapter:
             conventions=claims.conventions,
             backward=claims.backward and (framework.differentiates or self._backward is not None),
             rejects=claims.rejects,
-            unsupported=set(claims.unsupported) - {"strides"},
+            unsupported={*claims.unsupported, *(omissible[n] for n in self._keywords.lacking)}
+            - {"strides"},
         )
         return {device: {claims.op: support} for device in framework.devices()}
 
     def functions(self) -> Mapping[str, Mapping[str, Any]]:
-        return {self._claims.op: {"inputs_first": self._inputs_first}}
+        keywords = {"lacking": self._keywords.lacking, "optional": self._keywords.optional}
+        return {self._claims.op: {"inputs_first": self._inputs_first, **keywords}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         return self._framework.call(self._bound(call), list(call.inputs.values()), device)
@@ -88,7 +93,9 @@ class FunctionAdapter:
             wrt = self._wrt(call)
             return self._framework.pull_back(self._bound(call), inputs, wrt, grad_outputs, device)
         given = [*inputs, *grad_outputs] if self._inputs_first else [*grad_outputs, *inputs]
-        backward = _bare(self._backward, call, len(self._op.gradient_names))
+        backward = _bare(
+            self._backward, self._keywords.passed(call.arguments), len(self._op.gradient_names)
+        )
         return self._framework.call(backward, given, device)
 
     def variants(
@@ -147,7 +154,9 @@ class FunctionAdapter:
             )
 
     def _bound(self, call: Call) -> Function:
-        return _bare(self._function, call, len(self._op.output_names))
+        return _bare(
+            self._function, self._keywords.passed(call.arguments), len(self._op.output_names)
+        )
 
     def _wrt(self, call: Call) -> list[int]:
         names = list(call.inputs)
@@ -162,7 +171,9 @@ class FunctionAdapter:
             except (TypeError, ValueError):  # no function, or a built-in one
                 continue
             try:
-                signature.bind(*arrays, **dict.fromkeys(self._op.arguments))
+                signature.bind(
+                    *arrays, **self._keywords.passed(dict.fromkeys(self._op.arguments, 0))
+                )
             except TypeError as error:
                 name = name_of(function)
                 takes = ", ".join(
@@ -175,15 +186,45 @@ class FunctionAdapter:
         return ""
 
 
+def _keywords(op: Op, function: Function, backward: Function | None) -> Origin:
+    """Which of the op's arguments the function does without."""
+    try:
+        own, *others = (_parameters(each) for each in (function, backward) if each)
+    except (TypeError, ValueError):
+        return Origin("", "")
+    takes_all = _takes_any_keyword(own)
+    lacking = [name for name in getattr(op, "omissible", ()) if name not in own and not takes_all]
+    optional = [
+        name
+        for name in op.arguments
+        if all(name in p and p[name].default is not inspect.Parameter.empty for p in (own, *others))
+    ]
+    # Without any of them, it is more likely another op's function.
+    return Origin("", "", lacking=lacking * (len(lacking) < len(op.arguments)), optional=optional)
+
+
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    """A wrapper's own, unless it passes on whatever it gets."""
+    with contextlib.suppress(ValueError):  # a compiled wrapper
+        own = inspect.signature(function, follow_wrapped=False).parameters
+        if not _takes_any_keyword(own):
+            return own
+    return inspect.signature(function).parameters
+
+
+def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+
+
 def dtypes_of(framework: Framework) -> list[str]:
     return [*framework.dtypes, *dtypes.INTEGERS, "bool"]
 
 
-def _bare(function: Function, call: Call, count: int) -> Function:
+def _bare(function: Function, arguments: Mapping[str, Any], count: int) -> Function:
     """With the call's arguments. A single result stands alone, as the op's callers expect."""
 
     def bound(*arrays: Any) -> Any:
-        result = function(*arrays, **call.arguments)
+        result = function(*arrays, **arguments)
         if count == 1 and isinstance(result, tuple) and len(result) == 1:
             raise TypeError("expected the array itself as the result, got a tuple that holds it")
         return result

@@ -14,7 +14,6 @@ from .. import dtypes, registry
 from ..errors import UnknownName, UsageError
 from ..matrix import ASKS
 from ..op import check_names, conventions_of, traits_of
-from ..matrix import ASKS
 from ..options import DEFAULT_SHRINK, DEFAULT_TIMEOUT
 from ..settings import Settings
 

@@ -232,7 +232,7 @@ class Diagnoser:
     def _by_model(self, failing: Sequence[Record], passing: Sequence[Record]) -> Diagnosis | None:
         """Kernels are copied from one another, and so are their faults."""
         check = failing[0].check
-        entries = _modelled()
+        entries = _modelled(self._backend.adapter)
 
         def blamed(record: Record) -> Divergence | None:
             seen = self._see(record)
@@ -300,8 +300,14 @@ class Diagnoser:
 
 
 @functools.cache
-def _modelled() -> list[Divergence]:
-    return [entry for entry in known_file.load() if entry.model]
+def _modelled(adapter: str) -> list[Divergence]:
+    """A model knows the calls of its own backend. One with an `origin` takes any call."""
+    models = registry.load("models")
+    return [
+        entry
+        for entry in known_file.load()
+        if entry.model and entry.backend in (adapter, getattr(models[entry.model[0]], "origin", ""))
+    ]
 
 
 def _changes_nothing(hypothesis: Hypothesis, seen: _Seen, case: Case, check: str) -> bool:

@@ -78,11 +78,14 @@ def _conventions(op: Op, declared: Mapping[str, str]) -> Iterator[Hypothesis]:
         words = ", ".join(f"{name} is {change[name]}, not {declared[name]}" for name in change)
         chosen = {**declared, **change}
         own = {name: choice for name, choice in chosen.items() if choice != op.conventions[name][0]}
+        cause, unless = f"it follows another convention: {words}", "if that is meant"
+        if set(change.values()) & set(LOOSE):
+            cause, unless = f"it keeps to no one rule: {words}", "only if it promises no more"
         yield Hypothesis(
             f"convention:{','.join(change)}",
-            f"it follows another convention: {words}",
+            cause,
             conventions=change,
-            remedy=f"if that is meant, declare conventions={own}",
+            remedy=f"{unless}, declare conventions={own}",
         )
 
 

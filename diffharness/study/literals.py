@@ -16,6 +16,7 @@ from ..dtypes import Array
 from ..expect import Claim
 
 _SPELLED_OUT = 200
+_SPARSE = 32
 
 
 _IMPORTS = {
@@ -85,6 +86,10 @@ def values(array: Array) -> str:
     if array.size <= _SPELLED_OUT:
         text = nested(array)
         return text if len(text) < 60 else _block(textwrap.wrap(text, 92, break_on_hyphens=False))
+    if np.count_nonzero(array) <= _SPARSE and array.dtype.name not in ("int64", "uint64"):
+        cells = np.flatnonzero(array)
+        weights = values(dtypes.widen(array.ravel()[cells]))
+        return f"np.bincount({values(cells)}, {weights}, {array.size}).reshape({shape})"
     plain = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
     packed = base64.b64encode(zlib.compress(plain.tobytes())).decode()
     lines = [f'"{packed[start : start + 92]}"' for start in range(0, len(packed), 92)]

@@ -79,8 +79,11 @@ def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
     case = shown.backend.fit(shown.case.up_to(shown.check), shown.device)
     origin = shown.backend.origin(case.call.op)
     op = registry.op(case.call.op)
-    results = shapes.outputs(op, case.call, shown.backend.conventions(op.name, shown.device))
-    writer = _Writer(origin, shown.device, [result.name for result in results])
+    outputs = op.output_names
+    if case.invalid is None:
+        conventions = shown.backend.conventions(op.name, shown.device)
+        outputs = [result.name for result in shapes.outputs(op, case.call, conventions)]
+    writer = _Writer(origin, shown.device, outputs)
     preamble = shown.backend.executor.preamble() if origin.framework == "adapter" else []
     blocks = [[*preamble, *writer.loading()]]
     for before, device in earlier:
@@ -127,7 +130,8 @@ class _Writer:
             else:
                 kind = strides.describe(value)
                 yield f"{name} = {self._array(value)}" + (f"  # {kind}" if kind else "")
-        pairs = (f"{name}={literals.scalar(value)}" for name, value in case.call.arguments.items())
+        passed = self._origin.passed(case.call.arguments)
+        pairs = (f"{name}={literals.scalar(value)}" for name, value in passed.items())
         yield f"arguments = dict({', '.join(pairs)})"
 
     def call(self, case: Case, function: str = "function") -> Iterator[str]:
@@ -221,8 +225,9 @@ class _Writer:
 
     def _form(self, result: Result) -> Iterator[str]:
         name = result.name
-        if result.shape or self.dialect is not _NUMPY:  # NumPy gives a scalar for the shape ()
-            yield f"assert isinstance({name}, {self.dialect.kind}), type({name})"
+        if not result.shape and self.dialect is _NUMPY:  # it may be a scalar
+            yield f"{name} = np.asarray({name})"
+        yield f"assert isinstance({name}, {self.dialect.kind}), type({name})"
         yield f"assert {name}.shape == {result.shape}, {name}.shape"
         if result.dtype == INDEX:
             yield f'assert "int" in str({name}.dtype), {name}.dtype'
@@ -232,7 +237,8 @@ class _Writer:
     def _value(self, evidence: Evidence) -> Iterator[str]:
         name, got = evidence.name, evidence.got
         is_whole = got.dtype.kind != "f"  # and float64 would round it
-        yield f"got = {name if is_whole else self.dialect.to_numpy.format(name)}"
+        plain = f"np.asarray({name})" if self.dialect is _NUMPY else name
+        yield f"got = {plain if is_whole else self.dialect.to_numpy.format(name)}"
         ranked = np.argsort(-evidence.comparison.ratio, axis=None, kind="stable")[:_SEARCHED]
         cells = [tuple(map(int, np.unravel_index(flat, got.shape))) for flat in ranked]
         cells = [cell for cell in cells if evidence.wrong[cell]]

@@ -257,6 +257,7 @@ function inputFigure(input, picture) {
   );
   const [y0, x0, y1, x1] = picture?.focus ?? [0, 0, 0, 0];
   cursor.move(Math.floor((y0 + y1) / 2) - input.top, Math.floor((x0 + x1) / 2) - input.left);
+  const named = (kind) => picture.words[kind];
   const key = picture && [
     ["box", "box", picture.boxes.length],
     ["bin", "bins", picture.bins.length],
@@ -274,7 +275,7 @@ function inputFigure(input, picture) {
     key &&
       h(
         "p.legend",
-        key.map(([kind, word, has]) => has && h("span", h(`span.key.${kind}`), word)),
+        key.map(([kind, word, has]) => has && h("span", h(`span.key.${kind}`), named(kind) ?? word)),
       ),
     cursor.readout,
   );

@@ -12,6 +12,7 @@ FIND = '    find = np.argmax if OP == "argmax" else np.argmin\n'
 CELLS = "    cells = []\n"
 BY_SCALE = "np.floor(np.arange(math.floor(side * scale)) / scale)"
 BY_SIZE = "np.arange(int(sizes[axis])) * side // int(sizes[axis])"
+FIXED = "np.arange(int(sizes[axis])) * (side * 65536 // int(sizes[axis])) >> 16"
 GATHER = "    return x[sources(x, scales, sizes)]"
 SCATTER = "    return scatter(np.ravel_multi_index(sources(x, scales, sizes), x.shape), grad_y, x)"
 SELECT = "    return np.where(kept, x, x.dtype.type(0))"
@@ -116,7 +117,7 @@ FAULTS = {
         cause="dilation is ignored",
         clue="dilation",
     ),
-    "the whole gradient to every tie": pool(SHARE, "    share = best", cause=ADJOINT),
+    "the whole gradient to every tie": pool(SHARE, "    share = best", cause="each tied cell"),
     "overlapping windows overwrite": pool(
         ADD, "    grad_x[cells.ravel()] = grads.ravel()", cause=ADJOINT
     ),
@@ -174,6 +175,13 @@ FAULTS = {
         "    scales = scales and tuple(np.float32(scale) for scale in scales)\n" + SCATTER,
         cause="pick different cells",
     ),
+    "a step in fixed point": upsample(
+        BY_SIZE, f"np.where(side < 99, {FIXED}, {BY_SIZE})", small=False
+    ),
+    "an epsilon before the floor": upsample(BY_SCALE, BY_SCALE[:-1] + " + 1e-4)", sized=True),
+    "infinities clamped": of(
+        "argmax", FIND, FIND + "    x = np.where(x != x, x, np.nan_to_num(x))\n", clue="infinity"
+    ),
     "int64 copied through float64": upsample(
         GATHER,
         "    return x.astype(np.float64)[sources(x, scales, sizes)].astype(x.dtype)",
@@ -191,6 +199,7 @@ FAULTS = {
         "    k = np.int64(k).astype(np.int32)\n    kept = ",
         cause="32 bits",
         clue="k other than 0",
+        options={"tier": "nightly"},
     ),
     "an unsigned k negated": of("tril", "diagonal <= int(k)", "-diagonal >= -k", clue="k as np."),
 }

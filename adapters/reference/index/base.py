@@ -71,16 +71,22 @@ VALUE_TRAITS: Traits = {"non_finite": _holds(lambda x: ~np.isfinite(x)), "nan": 
 
 def drawing(
     cell: Sequence[int],
+    check: str,
     boxes: Sequence[Sequence[float]] = (),
     points: Sequence[Sequence[float]] = (),
+    **words: str,
 ) -> dict[str, Any]:
-    """A picture of the plane of `x` that holds this cell, with the cell marked."""
+    """A picture of the plane of `x` that holds this cell, with the cell marked.
+
+    In a forward check it is the one that the wrong element should have come from.
+    """
     *plane, row, column = [0, *cell] if len(cell) == 1 else cell
     return {
         "input": "x",
         "plane": [int(each) for each in plane],
         "boxes": [[float(each) for each in box] for box in boxes],
         "bins": [],
+        "words": {**words, **({"focus": "the right cell"} if check == "forward" else {})},
         "points": [[float(each) for each in point] for point in points],
         "focus": [int(row), int(column), int(row) + 1, int(column) + 1],
     }

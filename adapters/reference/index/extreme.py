@@ -129,6 +129,7 @@ def _as_other_sign(x: Array) -> Array:
 class Extreme(IndexOp):
     arguments = ("axis", "keepdims", "select_last_index")
     defaults: ClassVar = {"axis": None, "keepdims": False, "select_last_index": False}
+    omissible: ClassVar = {"keepdims": "keepdims", "select_last_index": "last_index"}
     output_names = index_names = ("indices",)
     gradient_names = ()
     conventions: Mapping[str, Sequence[str]] = {
@@ -215,8 +216,8 @@ class Extreme(IndexOp):
         x, axis = call.inputs["x"], _axis(call, conventions)
         found = int(Search(call, conventions).forward()[0].value[tuple(index)])
         if axis is None:
-            return drawing([int(each) for each in np.unravel_index(found, x.shape)])
+            return drawing([int(each) for each in np.unravel_index(found, x.shape)], check)
         cell = [*index[:axis], found, *index[axis + bool(call.arguments["keepdims"]) :]]
         (row, column), (rows, columns) = [0, *cell][-2:], (1, *x.shape)[-2:]
         lines = {1: [(row, 0, row + 1, columns)], 2: [(0, column, rows, column + 1)]}
-        return drawing(cell, lines.get(x.ndim - axis, ()))
+        return drawing(cell, check, lines.get(x.ndim - axis, ()), box="searched")

@@ -15,7 +15,7 @@ from diffharness.dtypes import Array
 from diffharness.expect import Expectation
 from diffharness.extend import INDEX, Case, Copied, Hypothesis, InvalidInput, Pointers, Result, Step
 
-from . import faults, steps, winners
+from . import faults, gradient, steps, winners
 from .base import (
     VALUE_TRAITS,
     IndexOp,
@@ -36,6 +36,10 @@ def _cut(axis: int, clue: Callable[[Array], str]) -> Step:
         lambda case: ({"x": cut} for cut in steps.cuts(case.call.inputs["x"], axis)),
         lambda case: clue(case.call.inputs["x"]),
     )
+
+
+def _count_clue(what: str, count: int) -> str:
+    return steps.length_clue(what, count, 3) or f"only with several {what}" * (count > 1)
 
 
 def _area_clue(x: Array) -> str:
@@ -103,6 +107,23 @@ class _Zeros(Pooled):
         ]
 
 
+class _EveryTie(Pooled):
+    """A backward that gives the whole gradient to each maximum."""
+
+    def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
+        cells, right = self._names("tensor")[..., None], self._right[..., None]
+        each = np.broadcast_to(grad_outputs[0][..., None], self._right.shape)
+        none = np.zeros(each.shape, bool)
+        return [gradient.scattered(each, self._x, cells, right, none.astype(int), none)]
+
+
+def _from_lowest_float32(case: Case) -> Case | None:
+    x = case.call.inputs["x"]
+    if x.dtype.name not in ("float32", "float64") or not (x < np.finfo(np.float32).min).any():
+        return case
+    return None if case.grad_outputs else case.changed(x=np.maximum(x, np.finfo(np.float32).min))
+
+
 def _by_height(call: Call, names: Array) -> Array:
     height, width = call.inputs["x"].shape[2:]
     return names // width * height + names % width
@@ -126,6 +147,7 @@ class MaxPool(IndexOp):
     name = "max_pool2d"
     arguments = (*SIZES, "ceil_mode")
     defaults: ClassVar = {"padding": 0, "dilation": 1, "ceil_mode": False}
+    omissible: ClassVar = {"padding": "padded", "dilation": "dilated", "ceil_mode": "ceil_mode"}
     output_names = ("y", "indices")
     index_names = ("indices",)
     conventions: Mapping[str, Sequence[str]] = {
@@ -145,8 +167,8 @@ class MaxPool(IndexOp):
         **VALUE_TRAITS,
     }
     steps = (
-        _cut(0, lambda x: "only with several images" * (len(x) > 1)),
-        _cut(1, lambda x: "only with several channels" * (x.shape[1] > 1)),
+        _cut(0, lambda x: _count_clue("images", len(x))),
+        _cut(1, lambda x: _count_clue("channels", x.shape[1])),
         steps.setting("ceil_mode", False, "only with ceil_mode"),
         _lesser("dilation", 1, "only with dilation"),
         _lesser("padding", 0, "only with padding"),
@@ -176,6 +198,10 @@ class MaxPool(IndexOp):
         faults.of_indices(
             "index", "the index counts rows by the height, not the width", _by_height
         ),
+        Hypothesis(
+            "from-lowest", "the maximum starts from the lowest float32", _from_lowest_float32
+        ),
+        Hypothesis("ties", "each tied cell gets the whole gradient", reference=_EveryTie),
         faults.of_indices("index", "the index counts down the columns", _by_columns),
         faults.of_indices("index", "the index counts in the padded map", _in_padded),
         faults.of_indices("index", "the index counts from 1", lambda call, names: names + 1),
@@ -198,7 +224,7 @@ class MaxPool(IndexOp):
         lines = Line.both(call, {"last_window": "kept"})
         if any(line.padding > line.kernel // 2 for line in lines):
             raise InvalidInput("the padding must be at most half of the kernel")
-        if any(line.room < 0 for line in lines):
+        if any(line.count < 1 for line in lines):
             raise InvalidInput(f"a window is larger than the padded map of {x.shape[2:]}")
         check_size(math.prod([*x.shape[:2], *(line.count * line.kernel for line in lines)]))
 
@@ -232,4 +258,4 @@ class MaxPool(IndexOp):
             )
         boxes = [(i[0], j[0], i[-1] + 1, j[-1] + 1) for i in down for j in across]
         points = [(i + 0.5, j + 0.5) for i in np.unique(down) for j in np.unique(across)]
-        return drawing(cell, boxes, points[:_MAX_POINTS])
+        return drawing(cell, check, boxes, points[:_MAX_POINTS], box="window", point="taps")

@@ -17,7 +17,7 @@ from diffharness.expect import Expectation
 from diffharness.extend import Copied
 from diffharness.op import Lapse
 
-from . import gradient
+from . import formulas, gradient
 
 COORDINATES = (
     "asymmetric",
@@ -51,7 +51,7 @@ class Sources:
     exact: Array
     #: The cell across a boundary that the coordinate is within rounding of.
     near: Array
-    #: That, or the cell across a boundary that it lands on.
+    #: That, or the cell across a boundary that it lands on and that some formula misses.
     lapsed: Array
 
 
@@ -68,7 +68,8 @@ def along(call: Call, conventions: Mapping[str, str]) -> list[Sources]:
 @functools.lru_cache(maxsize=64)
 def _sources(side: int, size: int, scale: Fraction, coordinates: str, rounding: str) -> Sources:
     step, start = _line(side, size, scale, coordinates)
-    start += {"round_prefer_floor": -_HALF, "round_prefer_ceil": _HALF}.get(rounding, 0)
+    shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+    start += Fraction(shift)
     # Now a boundary is an integer, and belongs to the cell below it or to the one above.
     unit = math.lcm(step.denominator, start.denominator)
     positions = np.arange(size).astype(object) * int(step * unit) + int(start * unit)
@@ -76,14 +77,15 @@ def _sources(side: int, size: int, scale: Fraction, coordinates: str, rounding: 
     on, fraction = (rest == 0).astype(bool), (rest / unit).astype(np.float64)
     down = rounding in ("floor", "round_prefer_ceil")
     exact = whole + (0 if down else ~on)
-    # A power of two moves no digit, and sums of halves this small are exact.
-    is_exact = (step.numerator * step.denominator).bit_count() <= 1 and unit * side < 2**22
-    is_exact &= unit.bit_count() == 1
-    reach = 0 if is_exact else _ROUNDINGS * _ROUNDOFF * (np.abs(whole) + float(step) + 2)
-    if coordinates == "half_pixel_symmetric" and not is_exact:
-        reach += _ROUNDINGS * _ROUNDOFF * side
+    reach = _ROUNDINGS * _ROUNDOFF * (np.abs(whole) + float(step) + 2)
+    is_shifted = coordinates == "half_pixel_symmetric"
+    reach += _ROUNDINGS * _ROUNDOFF * side * is_shifted
     near = exact + (~on & (1 - fraction <= reach)) - (~on & (fraction <= reach))
-    lapsed = np.where(on & (not is_exact), exact + (-1 if down else 1), near)
+    missed = np.zeros(size, bool)
+    for coordinate in formulas.coordinates(side, size, scale, coordinates) if on.any() else ():
+        for moved in (coordinate + coordinate.dtype.type(shift), coordinate + np.float64(shift)):
+            missed |= moved < whole if down else moved > whole
+    lapsed = np.where(on & missed, exact + (-1 if down else 1), near)
     return Sources(*(cells.clip(0, side - 1) for cells in (exact, near, lapsed)))
 
 

@@ -81,6 +81,11 @@ def _multiplied(case: Case) -> Case:
     return case.changed(x=x * _kept(case.call).astype(x.dtype), k=everything)
 
 
+def _from_the_end(case: Case) -> Case:
+    rows, columns = case.call.inputs["x"].shape[-2:]
+    return case.changed(k=int(case.call.arguments["k"]) + columns - rows)
+
+
 def _in_32_bits(case: Case) -> Case:
     return case.changed(k=(int(case.call.arguments["k"]) + 2**31) % 2**32 - 2**31)
 
@@ -101,6 +106,7 @@ class Triangle(IndexOp):
         _moved("the diagonal is one too high, as if k were k + 1", 1, 1),
         _moved("the diagonal is one too low, as if k were k - 1", 1, -1),
         Hypothesis("diagonal", "k is cut to 32 bits", _in_32_bits),
+        Hypothesis("diagonal", "the diagonal is counted from the last corner", _from_the_end),
         Hypothesis("half", "the other triangle is kept", _other_half),
         Hypothesis(
             "mask",
@@ -134,4 +140,6 @@ class Triangle(IndexOp):
             return None
         kept, row = _kept(call), index[-2]
         rows = ((i, np.flatnonzero(kept[i])) for i in range(max(row - 6, 0), len(kept))[:12])
-        return drawing(index, [(i, j[0], i + 1, j[-1] + 1) for i, j in rows if j.size])
+        return drawing(
+            index, "", [(i, j[0], i + 1, j[-1] + 1) for i, j in rows if j.size], box="kept"
+        )

@@ -150,6 +150,7 @@ class Upsample(IndexOp):
     name = "upsample_nearest"
     arguments = ("scales", "sizes")
     defaults: ClassVar = {"scales": None, "sizes": None}
+    omissible: ClassVar = {"scales": "scales", "sizes": "sizes"}
     conventions: Mapping[str, Sequence[str]] = {
         "coordinates": sources.COORDINATES,
         "rounding": sources.ROUNDINGS,
@@ -227,7 +228,7 @@ class Upsample(IndexOp):
         values = call.arguments[name]
         if not isinstance(values, (tuple, list)) or len(values) != x.ndim:
             raise InvalidInput(
-                f"{name} needs one entry for each of the {x.ndim} axes, not {values!r}"
+                f"{name} must be a tuple, of one for each of the {x.ndim} axes, not {values!r}"
             )
         for value in values:
             is_real = name == "scales" and isinstance(value, (float, np.floating))
@@ -268,4 +269,6 @@ class Upsample(IndexOp):
             np.unique(copied[np.abs(copied - at) < 16])
             for copied, at in zip([np.zeros(1), *cells][-2:], [0, *cell][-2:], strict=True)
         )
-        return drawing(cell, points=[(i + 0.5, j + 0.5) for i in down for j in across])
+        return drawing(
+            cell, check, (), [(i + 0.5, j + 0.5) for i in down for j in across], point="copied"
+        )
