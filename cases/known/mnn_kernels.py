@@ -73,7 +73,7 @@ def _pool_gradient(case: Case, windows: Windows, flaws: Collection[str]) -> Simu
 def _resize(case: Case, check: str, flaws: Collection[str]) -> Simulated:
     x = case.call.inputs["x"]
     axes = [_sources(case.call, axis, check, flaws) for axis in range(2, x.ndim)]
-    cells = np.arange(x.size).reshape(x.shape)[(..., *np.ix_(*axes))]
+    cells = np.ravel_multi_index(np.ix_(*map(np.arange, x.shape[:2]), *axes), x.shape)
     if check == "forward":
         return exactly(x.ravel()[cells])
     assert case.grad_outputs is not None
