@@ -170,6 +170,7 @@ def draft(dump: Dump, name: str | None, cause: str) -> str:
 def append(path: Path, entry: str) -> None:
     """Adds a drafted entry to a file, whole or not at all, unless the result would not load."""
     with documents.reading(f"known divergences {path}"):
+        entry = entry.encode(errors="surrogateescape").decode()  # a cause typed in an ASCII locale
         if not path.exists():
             parse(with_header(entry))
         with path.open("a+b", buffering=0) as file:
