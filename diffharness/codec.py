@@ -17,14 +17,14 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, limits
 from .dtypes import Array
 
 Put = Callable[[Array], Any]
 Get = Callable[[Any], Array]
 
 #: The most elements of one array.
-MAX_ELEMENTS = 2**28
+MAX_ELEMENTS = limits.ARRAY.most
 
 _ALIGNMENT = 64
 _PLAIN = frozenset([type(None), bool, int, float, str])
@@ -156,4 +156,4 @@ def check_size(shape: tuple[int, ...]) -> None:
     if not all(isinstance(side, int) and side >= 0 for side in shape):
         raise ValueError(f"{list(shape)} is not a shape")
     if math.prod(shape) > MAX_ELEMENTS:
-        raise ValueError(f"shape {shape} is past the limit of {MAX_ELEMENTS:,} elements an array")
+        raise limits.ARRAY.refusal(f"the shape {shape}")

@@ -20,7 +20,7 @@ from typing import Any
 from . import forked
 from .__main__ import ONE_THREAD
 from .bench import Bench
-from .errors import UsageError
+from .errors import UsageError, explained
 from .outdir import OutDir
 from .records import Record
 from .settings import Settings
@@ -167,8 +167,10 @@ def _serve(controller: Connection) -> None:
                     controller.send(bench.diagnose(*work[1:]))
                 else:
                     _run_batch(controller, bench, *work)
-    except UsageError as error:
-        controller.send(str(error))
+    except ConnectionError:
+        raise
+    except (UsageError, MemoryError, OSError) as error:
+        controller.send(explained(error))
         controller.recv()  # stays until the controller has read it
 
 

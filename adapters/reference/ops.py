@@ -15,7 +15,7 @@ from diffharness.errors import InvalidInput
 from diffharness.op import Hypothesis, Result
 from diffharness.precision import Precision
 
-from . import hypotheses, picture, traits
+from . import cost, hypotheses, picture, traits
 from .align import AlignAxis
 from .axis import Axis
 from .layouts import LAYOUTS, Rois, bins_of, read_rois
@@ -190,6 +190,7 @@ class RoiOp:
             raise InvalidInput(
                 f"the outputs, or the samples of one RoI, are past the limit of {MAX_SAMPLES:,}"
             )
+        cost.check(self, call, rois)
 
 
 def _is_float(array: Array) -> bool:
