@@ -19,7 +19,7 @@ from support import saved
 import diffharness
 from diffharness import UsageError
 
-FEW = "*-tiny-*-inside-normal*"
+FEW = "*-tiny-*-normal"
 ARGUMENTS = {"output_size": 1, "spatial_scale": 1.0, "sampling_ratio": 1, "aligned": True}
 
 

@@ -14,7 +14,7 @@ from catalogue.right import INDEXED_YX, RIGHT, ROUNDING
 from earlier import earlier
 from support import saved
 
-FEW = "*-tiny-*-inside-normal*"
+FEW = "*-tiny-*-normal"
 MINE = ("mine.py:forward", "--backward=mine.py:backward", "--framework=numpy")
 CHECK = ("check", *MINE, "--op=roi_align", "--dtype=float32")
 DIES = entry(

@@ -91,7 +91,7 @@ def test_a_backend_that_is_gone_fails_and_changed_versions_show(shell):
 
 
 def test_three_shards_merged_equal_the_whole_run(shell):
-    selection = ("--backend=scaled", "--backend=numpy", "--case=*-float32-tiny-*-inside-normal*")
+    selection = ("--backend=scaled", "--backend=numpy", "--case=*-float32-tiny-*-normal")
     selection += ("--op=roi_pool", "--op=ps_roi_pool", "--shrink=0")
     shell("run", *selection, "--out=whole", "-n1", status=1)
     for index in "123":
