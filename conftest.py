@@ -5,8 +5,9 @@ import os
 
 pytest_plugins = ["diffharness.pytest_matrix"]
 
-# xdist's workers are the parallelism, so the reference's matrix products get one thread each.
+# xdist's workers are the parallelism, so NumPy and torch get one thread each. More would only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_configure(config):

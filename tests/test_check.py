@@ -14,6 +14,7 @@ import pytest
 import torch
 import torchvision
 from catalogue import kernels
+from doubling import doubled
 from support import saved
 
 import diffharness
@@ -26,10 +27,6 @@ ARGUMENTS = {"output_size": 1, "spatial_scale": 1.0, "sampling_ratio": 1, "align
 def check(fn=kernels.forward, **options):
     given = {"framework": "numpy", "dtypes": "float32", "select": FEW, **options}
     return diffharness.check("roi_align", fn, **given)
-
-
-def doubled(x, rois, **arguments):
-    return kernels.forward(x, rois, **arguments) * 2
 
 
 def test_torchvision_fits_as_it_is():

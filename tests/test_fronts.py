@@ -159,9 +159,9 @@ def test_run_shrinks_and_names_a_cause(shell):
         assert script.returncode == status
 
 
-def identify(shell, function, status=0):
+def identify(shell, function, *options, status=0):
     write(shell, function)
-    return shell("identify", *MINE, f"--op={function.op}", status=status)
+    return shell("identify", *MINE, f"--op={function.op}", *options, status=status)
 
 
 def test_identify_finds_a_layout_and_conventions_that_make_check_pass(shell):
@@ -170,17 +170,17 @@ def test_identify_finds_a_layout_and_conventions_that_make_check_pass(shell):
     assert "layouts: indexed_yx\n  box_end: exclusive (the default is inclusive)" in text
     assert "rounding: half_even" in text
     command = shlex.split(re.search(r"  diffharness (check .*)", text)[1])
-    assert "PASSED" in shell(*command)
+    assert "PASSED" in shell(*command, "--dtype=float32")
 
 
 def test_identify_finds_what_is_not_supported(shell):
     edits = (*FAULTS["always aligned"].edits, *FAULTS["adaptive taken as 2"].edits)
-    text = identify(shell, entry("roi_align", *edits))
+    text = identify(shell, entry("roi_align", *edits), "--dtype=float32")
     assert sorted(re.findall(r"--unsupported (\w+)", text)) == ["adaptive", "unaligned"]
 
 
 def test_identify_hides_no_fault(shell):
-    text = identify(shell, FAULTS["batch index ignored"], status=1)
+    text = identify(shell, FAULTS["batch index ignored"], "--dtype=float32", status=1)
     assert "No options make check pass" in text
     assert "the batch index is ignored" in text
 

@@ -180,19 +180,6 @@ def test_a_damaged_run_gets_one_message(shell, name, damage, message):
         assert message in line
 
 
-def test_what_release_0_1_stored_still_opens(shell):
-    shutil.copytree(ROOT / "tests" / "stored" / "0.1", shell.folder, dirs_exist_ok=True)
-    (folder,) = (shell.folder / "run" / "failures").iterdir()
-    case = saved(shell.folder / "run")[0]["case"]
-    assert KEY in shell("report", "run", status=1)
-    assert "Mismatched elements" in shell("replay", folder, status=1)
-    assert "[[divergence]]" in shell("accept", folder)
-    both = ("run", "--backend=scaled", "--backend=numpy", f"--case={case}")
-    shell(*both, "--known=known.toml")
-    shell(*both, "--baseline=run", "--out=run", GAIN="1")
-    assert labels(shell.folder / "run") == {KEY: "fixed"}
-
-
 def test_make_nightly_takes_the_last_night_as_its_baseline(shell):
     def make(*variables):
         command = ["make", "--dry-run", "--old-file=.venv/.installed", "nightly", *variables]

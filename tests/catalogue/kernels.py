@@ -1,5 +1,6 @@
 """The six RoI ops as an author might write them. Each catalogue entry is an edit of this file."""
 
+import functools
 import math
 
 import numpy as np
@@ -76,6 +77,7 @@ def each_roi(x, rois, more, bins, scale, ratio, aligned):
         yield row, images[row], down, place(x1, x2, bins[1], x.shape[3], int(ratio), aligned)
 
 
+@functools.lru_cache(maxsize=32, typed=True)  # the backward meets the forward's boxes again
 def align(low, high, bins, side, ratio, aligned):
     kind = type(low)
     start = low - kind(0.5 if aligned else 0)
@@ -88,6 +90,7 @@ def align(low, high, bins, side, ratio, aligned):
     return np.maximum(1 - distance, 0) * valid
 
 
+@functools.lru_cache(maxsize=32, typed=True)
 def pool(low, high, bins, side, ratio, aligned):
     start, end = (int(float(corner) + math.copysign(0.5, corner)) for corner in (low, high))
     length = max(end - start + (OP != "ps_roi_pool"), 1)
