@@ -10,13 +10,12 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
-from .errors import Unsupported, UsageError
-
 if TYPE_CHECKING:
+    from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
     from .anyop import check_backward, compare
     from .author.check import check
     from .author.suite import suite
+    from .errors import Unsupported, UsageError
     from .result import Finding, Result
 
 __all__ = [
@@ -36,7 +35,10 @@ __all__ = [
 ]
 __version__ = "0.2.0"
 
+# Every pytest run imports this package, so even its lightest parts load only when they are named.
 _HOMES = {
+    **dict.fromkeys(["Adapter", "AdapterSpec", "Call", "Recipe", "Support"], "adapter"),
+    **dict.fromkeys(["Unsupported", "UsageError"], "errors"),
     "Finding": "result",
     "Result": "result",
     "check": "author.check",

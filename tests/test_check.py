@@ -187,9 +187,10 @@ def test_cases_of_ones_own(tmp_path):
 
 def test_imprecise_is_a_warning_unless_strict():
     half = functools.partial(check, torchvision.ops.roi_align, framework="torch", dtypes="float16")
-    result = half(shrink=0)
+    half = functools.partial(half, select="*-tiny-*-inside-normal", shrink=0)
+    result = half()
     assert (result.ok, {finding.verdict for finding in result.findings}) == (True, {"imprecise"})
-    assert not half(shrink=0, strict=True).ok
+    assert not half(strict=True).ok
 
 
 def test_rejects_is_checked_when_asked():

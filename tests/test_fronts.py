@@ -159,9 +159,9 @@ def test_run_shrinks_and_names_a_cause(shell):
         assert script.returncode == status
 
 
-def identify(shell, function, *options, status=0):
+def identify(shell, function, status=0):
     write(shell, function)
-    return shell("identify", *MINE, f"--op={function.op}", *options, status=status)
+    return shell("identify", *MINE, f"--op={function.op}", status=status)
 
 
 def test_identify_finds_a_layout_and_conventions_that_make_check_pass(shell):
@@ -175,12 +175,12 @@ def test_identify_finds_a_layout_and_conventions_that_make_check_pass(shell):
 
 def test_identify_finds_what_is_not_supported(shell):
     edits = (*FAULTS["always aligned"].edits, *FAULTS["adaptive taken as 2"].edits)
-    text = identify(shell, entry("roi_align", *edits), "--dtype=float32")
+    text = identify(shell, entry("roi_align", *edits))
     assert sorted(re.findall(r"--unsupported (\w+)", text)) == ["adaptive", "unaligned"]
 
 
 def test_identify_hides_no_fault(shell):
-    text = identify(shell, FAULTS["batch index ignored"], "--dtype=float32", status=1)
+    text = identify(shell, FAULTS["batch index ignored"], status=1)
     assert "No options make check pass" in text
     assert "the batch index is ignored" in text
 

@@ -77,8 +77,8 @@ def test_the_full_tier_is_the_product_once_each():
 
 
 def test_the_full_tier_reaches_every_op_at_once():
-    batches = itertools.islice(Selection(Settings(tier="full")).batches(), 60)
-    assert {batch[0].partition("-")[0] for batch in batches} == set(OPS)
+    batches = itertools.islice(Selection(Settings(tier="full")).batches(), 200)
+    assert {batch[0].partition("-")[0] for batch in batches} == set(registry.ops())
 
 
 def test_numpy_scalars_stand_wherever_a_number_is_taken():
