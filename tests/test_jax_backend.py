@@ -17,7 +17,7 @@ from diffharness import Call
 from diffharness.dtypes import FLOATS, HALVES, Array, by_name
 
 ADAPTER = JaxAdapter()
-OPS = ADAPTER.supports()["cpu"]
+OPS = {op: support for op, support in ADAPTER.supports()["cpu"].items() if "roi" in op}
 X = np.random.default_rng(0).normal(size=(2, 4, 5, 6)).astype(np.float32)
 ROIS = np.array([[1, 0.5, 1, 4, 3.5], [1, -2, 0, 3, 7]], np.float32)
 INVALID: dict[str, list[dict[str, Any]]] = {

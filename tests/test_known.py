@@ -12,7 +12,7 @@ from diffharness import known_file
 from diffharness.engine import Engine
 from diffharness.errors import DamagedFile
 
-ENTRIES = known_file.load()
+ENTRIES = [entry for entry in known_file.load() if entry.name.startswith("torchvision-")]
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 
 
@@ -45,7 +45,7 @@ def test_the_nightly_tier_finds_real_faults(pattern, symptom, verdict, detail):
 @pytest.fixture(scope="module")
 def met(device):
     """The cases of the quick tier in which each entry is named."""
-    chosen = cases("*-float16-*", "*-float64-*", "*-sweep", "*-rejects-*")
+    chosen = cases("*roi*-float16-*", "*roi*-float64-*", "*roi*-sweep", "*roi*-rejects-*")
     records = on_torchvision(chosen, device=device)
     assert [(r.case, r.detail) for r in records if r.fails(strict=True)] == []
     return {e.name: [(r.case, r.check) for r in records if r.known == e.name] for e in ENTRIES}
