@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import gc
 
+import jax
 import numpy as np
 import pytest
 from diffharness_adapters.cuda_backend import CudaAdapter, index
@@ -112,6 +114,17 @@ def test_jax_shares_a_program_between_spellings_of_one_size():
         call = Call("upsample_nearest", {"x": x}, {"scales": scales, "sizes": sizes})
         assert JaxAdapter().forward(call, "cpu")[0].shape == (1, 1, 6, 22)
     assert jax_index._programs.cache_info().misses == before + 1
+
+
+def test_jax_lets_go_of_the_programs_of_old_triangles(monkeypatch):
+    monkeypatch.setattr(jax_index, "_KEPT_SIGNATURES", 2)
+    monkeypatch.setattr(jax_index, "_triangles", set())
+    live = []
+    for side in range(21, 27):
+        JaxAdapter().forward(Call("tril", {"x": np.ones((2, side), np.int8)}, {"k": 0}), "cpu")
+        gc.collect()
+        live.append(len(jax.devices("cpu")[0].client.live_executables()))
+    assert live[5] <= live[2] < live[4]
 
 
 def on_cuda(adapter, some_cases, device="cuda-host"):

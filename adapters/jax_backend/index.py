@@ -42,6 +42,10 @@ SUPPORTS = {
     "triu": _TRIANGLE,
 }
 
+#: Each holds a few programs, of 2 MB each.
+_KEPT_SIGNATURES = 40
+_triangles: set[Hashable] = set()
+
 
 def run(call: Call, grad_y: Array | None) -> list[Array]:
     """The op's outputs, or the gradient of x if `grad_y` is given."""
@@ -59,6 +63,10 @@ def _triangle(
     function: Callable[[Any], jax.Array], x: Array, grad_y: Array | None
 ) -> Sequence[jax.Array]:
     """Step by step, so that every k shares the programs of its shape. `jit` compiles for each k."""
+    _triangles.add((x.shape, x.dtype))
+    if len(_triangles) > _KEPT_SIGNATURES:  # JAX keeps those programs, and frees only all at once
+        _triangles.clear()
+        jax.clear_caches()
     with jax.disable_jit():
         return [function(x)] if grad_y is None else jax.vjp(function, x)[1](grad_y)
 
@@ -73,7 +81,7 @@ def _constants(call: Call) -> Sequence[Hashable]:
     return [arguments[name] for name in ("axis", "keepdims", "select_last_index")]
 
 
-@lru_cache(maxsize=100, typed=True)
+@lru_cache(maxsize=_KEPT_SIGNATURES, typed=True)
 def _programs(
     op: str, signature: Hashable, *constants: Hashable
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
