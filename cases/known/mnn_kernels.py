@@ -59,6 +59,8 @@ def _pool_gradient(case: Case, windows: Windows, flaws: Collection[str]) -> Simu
     if "unshifted" not in flaws:
         inside = np.broadcast_to(np.moveaxis(windows.inside, -1, 0)[:, None, None], cells.shape)
         return [summed(cells[inside], terms[inside], x.shape)]
+    if grad.shape[3] == x.shape[3] * windows.stride[0]:  # such rows are copied as one block
+        cells = cells - np.arange(grad.shape[3]) * (windows.stride[1] - 1)
     # Each tap has a copy of the map, and is written past its end into the next tap's.
     cells = cells + np.arange(len(cells)).reshape(-1, 1, 1, 1, 1) * x.size
     copies = np.full(max(cells.max() + 1, len(cells) * x.size), np.nan)

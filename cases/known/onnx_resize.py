@@ -57,21 +57,27 @@ def _rounded(coordinates: Array, rounding: str) -> Array:
 
 
 def _runtime(case: Case, check: str, flaws: Collection[str]) -> Simulated:
-    y = case.call.inputs["x"]
+    y, rounding = case.call.inputs["x"], modes(case.call)[1]
     if list(y.shape) == sizes(case.call):
         return exactly(y) if "same-shape" in flaws else None
     for axis, coordinates in _coordinates(case.call, np.float32):
-        y = y.take(_rounded(coordinates, modes(case.call)[1]), axis, mode="clip")
-    return exactly(y) if "float32-cells" in flaws else None
+        if "snapped-cells" in flaws and "round" in rounding:
+            half = np.floor(coordinates) + 0.5
+            coordinates = np.where(np.abs(coordinates - half) < 1e-6, half, coordinates)
+        y = y.take(_rounded(coordinates, rounding), axis, mode="clip")
+    return exactly(y) if {"float32-cells", "snapped-cells"} & set(flaws) else None
 
 
 def _evaluator(case: Case, check: str, flaws: Collection[str]) -> Simulated:
     x = case.call.inputs["x"]
     y = dtypes.widen(x) if "through-float64" in flaws else dtypes.exact(x)
     for axis, coordinates in _coordinates(case.call, np.float64):
-        cells, above = _rounded(coordinates, modes(case.call)[1]), np.ceil(coordinates).astype(int)
-        other = y.take(np.where(cells == above, above - 1, above), axis, mode="clip")
-        y = y.take(cells, axis, mode="clip")
+        cells, first = _rounded(coordinates, modes(case.call)[1]), np.ceil(coordinates) - 1
+        is_second = cells > first
+        if "shifted-pair" in flaws:
+            first = np.ceil(coordinates + 1) - 2
+        other = y.take(first.astype(int) + ~is_second, axis, mode="clip")
+        y = y.take(first.astype(int) + is_second, axis, mode="clip")
         y = y + 0 * other if "weighted" in flaws else y
     if x.dtype.kind in "iu" and "through-float64" in flaws:
         y = y.clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max).astype(x.dtype)
@@ -85,6 +91,7 @@ RUNTIME = FlawModel(
     _runtime,
     {
         "float32-cells": "coordinates are quotients in float32",
+        "snapped-cells": "the same, but one within 1e-6 of a half counts as the half",
         "same-shape": "an output of the input's shape is a copy, whatever the scales",
     },
 )
@@ -94,6 +101,7 @@ EVALUATOR = FlawModel(
     _evaluator,
     {
         "float64-cells": "coordinates are quotients in float64, under any other flaw too",
+        "shifted-pair": "the two neighbours are found from the rounded sum of the coordinate and 1",
         "weighted": "the other neighbour is added with a weight of 0",
         "through-float64": "integers pass through float64",
         "saturated": "an infinity becomes the largest finite value",
