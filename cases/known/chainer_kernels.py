@@ -18,6 +18,7 @@ from . import taps
 FLAWS = {
     "float-edges": "bin edges are floor and ceiling of a product that is rounded in float64",
     "half-arithmetic": "a float16 gradient is added up in float16",
+    "half-corners": "a float16 corner times a float16 scale is rounded to float16",
     "empty-bin-gradient": "the gradient of an empty bin goes to the first cell of the plane",
     "padding-wins": "the padding is -inf, and takes part in the choice of a window's maximum",
     "zero-weights": "a nearest resize is a bilinear one in which three weights are 0",
@@ -58,9 +59,10 @@ MODEL = ChainerModel()
 def _roi_pool(call: Call, grad: Array | None, flaws: Collection[str]) -> Array:
     x, takes_maximum = call.inputs["x"], call.op == "roi_pool"
     bins, channels = taps.pair(call.arguments["output_size"]), np.arange(x.shape[1])
-    y = np.zeros((len(call.inputs["rois"]), len(channels), *bins), x.dtype)
+    boxes = _boxes(call, "half-corners" in flaws)
+    y = np.full((len(boxes), len(channels), *bins), -np.inf if takes_maximum else 0, x.dtype)
     grad_x = np.zeros(x.shape, x.dtype if grad is None else grad.dtype)
-    for row, (box, image) in enumerate(zip(_boxes(call), call.inputs["indices"], strict=True)):
+    for row, (box, image) in enumerate(zip(boxes, call.inputs["indices"], strict=True)):
         down, across = (
             enumerate(_bins(box[axis::2], bins[axis], x.shape[2 + axis], "float-edges" in flaws))
             for axis in (0, 1)
@@ -83,11 +85,13 @@ def _roi_pool(call: Call, grad: Array | None, flaws: Collection[str]) -> Array:
     return y if grad is None else grad_x
 
 
-def _boxes(call: Call) -> list[list[int]]:
+def _boxes(call: Call, in_half: bool) -> list[list[int]]:
     """NumPy 1 multiplies two floating scalars in the wider type, and Python's counts as float64."""
-    scale = call.arguments["spatial_scale"]
+    rois, scale = call.inputs["rois"], call.arguments["spatial_scale"]
     scale = scale if isinstance(scale, np.floating) else np.float64(scale)
-    return np.rint(call.inputs["rois"] * scale).astype(int).tolist()
+    if rois.dtype == np.float16 and not in_half:
+        rois = rois.astype(np.float32)
+    return np.rint(rois * scale).astype(int).tolist()
 
 
 def _bins(corners: Sequence[int], bins: int, side: int, rounded: bool) -> Iterator[slice]:
