@@ -31,7 +31,8 @@ _FLOAT = Support(["float32"], features=["strides"])
 # The converter narrows every wider type to one of these.
 _FORWARD = Support(["float32", "int32"], features=["strides"], backward=False)
 
-# A batch index out of range is logged, and the result returned unwritten.
+# CPUROIPooling.cpp and CPUROIAlign.cpp have the default conventions. A batch index out of range is
+# at most logged.
 _ROI = replace(_FLOAT, layouts=["batched"])
 _ARG = replace(
     _FORWARD,

@@ -25,8 +25,8 @@ _REJECTS = {
 #: The oldest release in which a check was seen. Before, it read out of bounds or divided by 0.
 _CHECKED_SINCE = {("RoiAlign", "batch_index"): (1, 24, 4), ("MaxPool", "zero_stride"): (1, 28)}
 
-# ONNX's text says nothing of NaN. Here a search starts from the first element, so a NaN wins there
-# and nowhere else.
+# The RoI ops have the default conventions (roi_pool.cc, roialign.cc). ONNX's text says nothing of
+# NaN. Here it was seen to win as a search's first element alone, and in MaxPool only from 1.29.
 _CONVENTIONS = {op: {"nan": "either"} for op in ("max_pool2d", "argmax", "argmin")}
 
 _ERRORS_ONLY = 3
