@@ -112,7 +112,7 @@ def _guarded_backward(call: Call, x: Tensor, grad_y: Tensor) -> Array:
     x = paddle.concat([paddle.zeros_like(x[:1]), x]).detach()
     x.stop_gradient = False
     y = _apply(call, x)[0]
-    # A window of the guard that has no cell adds 0 before the array, which leaves a number as it is.
+    # The guard's own windows without a cell add 0 before the array, which changes no number.
     grad_x = _to_numpy(paddle.grad([y[1:]], [x], [grad_y])[0])
     if grad_x[0].any():
         message = "max_pool2d_with_index_grad writes before the start of the gradient"

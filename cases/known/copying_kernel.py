@@ -72,7 +72,7 @@ class PaddleModel:
 
 class OpenvinoModel:
     flaws: Mapping[str, str] = {
-        "unbeaten-start": "a window's maximum starts from the lowest finite value, with the index 0",
+        "unbeaten-start": "a maximum starts from the lowest finite value, with the index 0",
         "wrapped-start": "that value is int32's for int16 too, and is cut to 16 bits",
         "nan-restarts": "a minimum gives way to a NaN, and a NaN to whatever follows it",
         "float-cells": "a source coordinate is a quotient in float32",

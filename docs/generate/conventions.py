@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ A convention is a deliberate choice on which frameworks differ. When you port a 
 rows of its two frameworks: wherever they differ, the same call gives another result.
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. Each
-backend runs the small float32 cases of each op, and the page has the choices under which most are
+backend runs small float32 cases of each op, and the page has the choices under which most are
 right, as [`diffharness identify`](your-op.md) finds them. Cases that meet a
 [known fault](faults.md) are left out. The command fails if an adapter declares anything else.
 
@@ -36,6 +37,7 @@ apart. Options are as the adapter declares them, and `diffharness run` tests the
 
 #: The share of the probes that must be right for a measurement to mean anything.
 _LEAST_RIGHT = 0.5
+_PROBES_A_VALUE = 2
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,16 @@ def _measure(
 
 @functools.lru_cache(maxsize=8)
 def _probes(op: str, layout: str, unsupported: frozenset[str]) -> list[Case]:
+    """Of those that `identify` takes, the plainest few with each value of each axis."""
     support = Support(["float32"], [layout], unsupported=unsupported)
-    return measure.probes(Plan(Options(op, "numpy", layouts=[layout]), support, ["float32"]))
+    every = measure.probes(Plan(Options(op, "numpy", layouts=[layout]), support, ["float32"]))
+    seen: Counter[tuple[str, str]] = Counter()
+    chosen = []
+    for case in sorted(every, key=lambda case: case.id.count("=")):
+        if any(seen[value] < _PROBES_A_VALUE for value in case.axes.items()):
+            seen.update(case.axes.items())
+            chosen.append(case)
+    return chosen
 
 
 def page(backends: Sequence[Backend], measured: Sequence[Measured]) -> str:

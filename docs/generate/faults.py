@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from diffharness import dtypes, registry
+from diffharness import dtypes, registry, strides
 from diffharness.backend import Backend
 from diffharness.case import Case
 from diffharness.dtypes import Array
@@ -32,7 +32,8 @@ are among the [conventions](conventions.md).
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. It runs
 each entry's minimal input from `cases/known/`. "Gives" is what came back, and "Right" is the
-reference's value under that backend's conventions. Arguments at their default are left out."""
+reference's value under that backend's conventions, before it is rounded to the dtype; where several
+are right, it is one of them. Arguments at their default are left out."""
 
 #: The most elements of an input, and of a result, that are spelled out.
 _INPUT_ELEMENTS = 24
@@ -106,11 +107,14 @@ def _results(
         )
         return code(f"{name} = {texts[0]}"), code(texts[1])
     if judgement.verdict == Verdict.CRASH:
-        gives = "the process dies"
+        is_signal = str(judgement.symptom).startswith("SIG")
+        gives = "the process dies" if is_signal else prose(judgement.detail)
     elif check == "rejects":
         gives = "a result"
     else:
-        gives = prose(textwrap.shorten(judgement.detail.partition(", expected ")[0], 120))
+        gives = prose(
+            textwrap.shorten(judgement.detail.partition(", expected ")[0], 120, placeholder="…")
+        )
     if check == "rejects":
         return gives, "an error"
     conventions = {**backend.conventions(case.call.op, device), **case.call.conventions}
@@ -133,7 +137,7 @@ def _call(case: Case) -> str:
     call, op = case.call, registry.op(case.call.op)
     defaults: Mapping[str, Any] = {"spatial_scale": 1.0, **getattr(op, "defaults", {})}
     lines = [f"{code(call.op)} in {case.dtype}"]
-    lines += [code(f"{name}={_array(array)}") for name, array in call.inputs.items()]
+    lines += [_input(name, array) for name, array in call.inputs.items()]
     arguments = [
         f"{name}={literals.scalar(value)}"
         for name, value in call.arguments.items()
@@ -141,8 +145,13 @@ def _call(case: Case) -> str:
     ]
     arguments += [f"{name}={choice}" for name, choice in call.conventions.items()]
     lines += [code(", ".join(arguments))] if arguments else []
-    lines += [code(f"grad_y={_array(each)}") for each in case.grad_outputs or ()]
+    lines += [_input("grad_y", each) for each in case.grad_outputs or ()]
     return "<br>".join(lines)
+
+
+def _input(name: str, array: Array | list[Array]) -> str:
+    memory = "" if isinstance(array, list) else strides.describe(array)
+    return code(f"{name}={_array(array)}") + f", {memory}" * bool(memory)
 
 
 def _array(array: Array | list[Array]) -> str:
@@ -151,7 +160,7 @@ def _array(array: Array | list[Array]) -> str:
     flat = dtypes.widen(array).ravel()
     if not flat.size:
         return f"empty({array.shape})"
-    if flat.size > 4 and (flat == flat[0]).all():
+    if flat.size > _RESULT_ELEMENTS and (flat == flat[0]).all():
         return f"full({array.shape}, {literals.nested(np.asarray(array.flat[0]))})"
     if flat.size > _RESULT_ELEMENTS and (np.diff(flat) == 1).all():
         return f"arange({flat[0]:.0f}, {flat[-1] + 1:.0f}).reshape{array.shape}"
