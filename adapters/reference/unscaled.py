@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,9 @@ SHORTEST = 0.1
 #: Up to this many edges in doubt, each of a box may fall either way on its own. Past it the
 #: options would number thousands, so they fall all alike, or as a floating-point formula has them.
 _FREE_EDGES = 4
+
+#: Each precision in which an edge may be computed, and one that holds a product in it.
+_PRECISIONS: list[tuple[Any, Any]] = [(np.float32, np.float64), (np.float64, np.longdouble)]
 
 
 class UnscaledPoolAxis(PoolAxis):
@@ -79,7 +83,7 @@ class UnscaledPoolAxis(PoolAxis):
 
 def _rounded_edges(ends: Array, scale: float, bins: int) -> Iterator[Array]:
     """The edges of each box, by each floating-point formula."""
-    for kind, wider in ((np.float32, np.float64), (np.float64, np.longdouble)):
+    for kind, wider in _PRECISIONS:
         scaled, index = ends.astype(kind) * kind(scale), np.arange(bins + 1, dtype=kind)
         start, length = scaled[:, :1], np.maximum(np.diff(scaled), kind(SHORTEST))
         for left, right in (

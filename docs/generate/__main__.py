@@ -38,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 2
-    if problems := [each.problem for each in (*measured, *shown) if each.problem]:
+    every = [*(each.problem for each in measured), *(each.problem for each in shown)]
+    if problems := list(filter(None, every)):
         print(*problems, "No page was written.", sep="\n", file=sys.stderr)
         return 1
     for name, text in pages.items():

@@ -18,6 +18,7 @@ from diffharness.case import Case
 from diffharness.engine import Engine
 from diffharness.judge import Judgement
 from diffharness.known import Divergence
+from diffharness.records import Verdict
 
 from .markdown import WORDING, code, codes, prose, release, table
 
@@ -32,12 +33,13 @@ backend runs small float32 cases of each op, and the page has the choices under 
 right, as [`diffharness identify`](your-op.md) finds them. Cases that meet a
 [known fault](faults.md) are left out. The command fails if an adapter declares anything else.
 
-**Bold** is not the op's default. A dash says that no call which the backend takes tells the choices
-apart. Options are as the adapter declares them, and `diffharness run` tests them."""
+**Bold** is not the op's default. A dash, or an "or", says that the cases do not tell those choices
+apart: the backend takes no call in which they differ, or a known fault hides the difference.
+Options are as the adapter declares them."""
 
 #: The share of the probes that must be right for a measurement to mean anything.
 _LEAST_RIGHT = 0.5
-_PROBES_A_VALUE = 2
+_PROBES_A_VALUE = 3
 
 
 @dataclass(frozen=True)
@@ -92,9 +94,13 @@ def _measure(
         if key not in judged:
             judged[key] = measure.judgements(case, outcome)
         if not engine.match(case, backend, device, "forward", judged[key][sets.index(declared)]):
-            rows.append([measure.is_right(each) for each in judged[key]])
-    scores = [sum(row[number] for row in rows) for number in range(len(sets))]
-    best = measure.best_sets(op, scores)
+            rows.append(judged[key])
+    columns = [[row[number] for row in rows] for number in range(len(sets))]
+    scores = [sum(map(measure.is_right, column)) for column in columns]
+    # Among equals, the set that needs the fewest excuses of rounding.
+    passes = (sum(each.verdict == Verdict.PASS for each in column) for column in columns)
+    ranks = [score * (len(rows) + 1) + count for score, count in zip(scores, passes, strict=True)]
+    best = measure.best_sets(op, ranks)
     return Measured(backend, name, support, declared, best, max(scores), len(rows))
 
 

@@ -53,7 +53,7 @@ class Shown:
 
 def show(entry: Divergence, entries: Sequence[Divergence], backends: Sequence[Backend]) -> Shown:
     engine, case = Engine(entries), entry.example
-    shown = Shown(entry, why=why(case, entry.checks[0], entry.symptoms[0]))
+    shown = Shown(entry, why=why(case, next(iter(entry.checks)), next(iter(entry.symptoms))))
     for backend, device in places(backends, ()):
         status = engine.examine(entry, backend, device)
         if status is None or release(backend) in shown.seen_in:
@@ -73,7 +73,7 @@ def show(entry: Divergence, entries: Sequence[Divergence], backends: Sequence[Ba
 def why(case: Case, check: str, symptom: str) -> str:
     """The first rule that applies to this failure."""
     call, op = case.call, registry.op(case.call.op)
-    facts = {
+    facts: dict[str, Sequence[str | None]] = {
         "ops": [call.op],
         "checks": [check],
         "symptoms": [symptom],
@@ -119,8 +119,8 @@ def _results(
         return gives, "an error"
     conventions = {**backend.conventions(case.call.op, device), **case.call.conventions}
     reference = registry.op(case.call.op).reference(case.call, conventions)
-    is_forward = check == "forward" or case.grad_outputs is None
-    value = (reference.forward() if is_forward else reference.backward(case.grad_outputs))[0].value
+    grads = case.grad_outputs if check == "backward" else None
+    value = (reference.backward(grads) if grads else reference.forward())[0].value
     shape = f"the shape {value.shape}"
     if value.size > _RESULT_ELEMENTS:
         return gives, shape
