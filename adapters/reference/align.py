@@ -69,10 +69,10 @@ class AlignAxis:
 
     def _place(self, roi: Array, samples: Array | int) -> None:
         """Branches on the samples that rounding can move across an edge of the map."""
-        start, length, divisor = self._start[roi], self._length[roi], np.maximum(samples, 1)
+        start, length, divisor = self._start[roi], self._length[roi], np.maximum(samples, 1.0)
         # Stepping from bin to bin, and from sample to sample, rounds once more at each step. Past a
         # quarter of a cell that is no longer a right way to find a sample.
-        steps = divisor + (self.bins - 2)
+        steps = divisor + (self.bins - 2.0)
         stepping = np.minimum(self._precision.roundoff * steps * self._reach[roi], 0.25)
         drift = self._direct_drift[roi] + stepping
 

@@ -7,7 +7,7 @@ same products over absolute values give the bound.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -155,10 +155,7 @@ class Mean:
         roundings = (terms + TERM_ROUNDINGS) * (terms > 0.0)
         mass *= self._precision.growth(roundings)
         underflow = roundings * (3 * self._precision.underflow) + total.sums.get(UNDERFLOW, 0.0)
-        value, *parts = (
-            each.reshape(*shape, each.shape[-1]).transpose(0, 3, 1, 2)
-            for each in (total[_VALUE], total[COORDINATES], mass, underflow)
-        )
+        value, *parts = _channels_first([total[_VALUE], total[COORDINATES], mass, underflow], shape)
         named = dict(zip((COORDINATES, SUMMATION, UNDERFLOW), parts, strict=True))
         return Bounded(value, named, self._precision, empty=not np.count_nonzero(terms))
 
@@ -193,6 +190,17 @@ def _channels_last(x: Array) -> Array:
         for place in np.ndindex(images, height) if channels * width >= _LARGE_ROW else [()]:
             rows[place] = moved[place]
     return rows.reshape(-1, width, channels)
+
+
+def _channels_first(arrays: Sequence[Array], shape: tuple[int, ...]) -> Sequence[Array]:
+    """Views of large arrays. Small ones are copied: NumPy starts faster on contiguous ones."""
+    views = [each.reshape(*shape, each.shape[-1]).transpose(0, 3, 1, 2) for each in arrays]
+    if views[0].size > SMALL_CALL:
+        return views
+    copies = np.empty((len(views), *views[0].shape))
+    for number, view in enumerate(views):
+        copies[number] = view
+    return list(copies)
 
 
 def _gather(y: Array, window: Array, x: Array) -> Array:
