@@ -99,7 +99,7 @@ def _tensors(device: str) -> Iterator[Callable[[Any], Any]]:
     def tensor(array: Any) -> Any:
         if isinstance(array, list):
             return [tensor(part) for part in array]
-        dtype = getattr(torch, array.dtype.name)
+        dtype = getattr(torch, dtypes.name_of(array.dtype))
         if array.size == 0:
             return torch.empty(array.shape, dtype=dtype, device=device)
         found = codec.base_bytes(array)
