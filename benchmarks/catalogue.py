@@ -20,8 +20,7 @@ from diffharness.backend import Origin
 from diffharness.engine import Engine
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from catalogue.faults import FAULTS
-from catalogue.right import RIGHT
+from catalogue.entries import FAULTS, RIGHT
 
 
 def records(entry, seed):

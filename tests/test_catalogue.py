@@ -9,8 +9,7 @@ import runpy
 import sys
 
 import pytest
-from catalogue.faults import FAULTS
-from catalogue.right import RIGHT
+from catalogue.entries import FAULTS, RIGHT
 
 import diffharness
 
@@ -35,8 +34,8 @@ class Author:
 
         given = {"framework": entry.framework, "backward": getattr(author, "backward", None)}
         # More time to shrink than by default, so that the test does not depend on the machine's.
-        options = {**given, **narrowing, **entry.options}
-        return diffharness.check(entry.op, author.forward, seed=seed, shrink=300, **options)
+        options = {"shrink": 300, **given, **narrowing, **entry.options}
+        return diffharness.check(entry.op, author.forward, seed=seed, **options)
 
     def passes(self, script, source):
         self.write(source)
@@ -62,7 +61,8 @@ def needed(entry):
 
 
 def is_small(finding):
-    return len(finding.call.inputs["rois"]) <= 1 and max(finding.call.inputs["x"].shape[2:]) <= 4
+    x, rois = finding.call.inputs["x"], finding.call.inputs.get("rois")
+    return x.size <= 16 if rois is None else len(rois) <= 1 and max(x.shape[2:]) <= 4
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -121,6 +121,13 @@ FAULTS = {
     "overlapping windows overwrite": pool(
         ADD, "    grad_x[cells.ravel()] = grads.ravel()", cause=ADJOINT
     ),
+    "a maximum from the lowest float32": pool(
+        "values.max(axis=-1)",
+        "values.max(axis=-1, initial=np.finfo(np.float32).min)",
+        cause="lowest float32",
+        options={"backward": False, "conventions": {"index_base": "none"}},
+        setup=(INDICES, "    return y"),
+    ),
     "select_last_index ignored": of(
         "argmax", "if select_last_index:", "if False:", cause="is ignored", clue="select_last_index"
     ),
@@ -145,7 +152,7 @@ FAULTS = {
     "NaN skipped": of(
         "argmin",
         FIND,
-        FIND + "    x = np.where(x != x, np.inf, x)\n",
+        FIND + "    x = np.where(x != x, np.inf, np.minimum(x.astype(float), 1e300))\n",
         cause="nan is skipped",
         clue="NaN",
     ),
@@ -175,9 +182,7 @@ FAULTS = {
         "    scales = scales and tuple(np.float32(scale) for scale in scales)\n" + SCATTER,
         cause="pick different cells",
     ),
-    "a step in fixed point": upsample(
-        BY_SIZE, f"np.where(side < 99, {FIXED}, {BY_SIZE})", small=False
-    ),
+    "a step in fixed point": upsample(BY_SIZE, f"np.where(side < 99, {FIXED}, {BY_SIZE})"),
     "an epsilon before the floor": upsample(BY_SCALE, BY_SCALE[:-1] + " + 1e-4)", sized=True),
     "infinities clamped": of(
         "argmax", FIND, FIND + "    x = np.where(x != x, x, np.nan_to_num(x))\n", clue="infinity"
@@ -193,6 +198,12 @@ FAULTS = {
         "triu", SELECT, "    return x * kept", cause="multiplies by a mask", clue="in the input"
     ),
     "the diagonal left out": of("tril", "diagonal <= int(k)", "diagonal < int(k)", cause="k - 1"),
+    "the diagonal from the last corner": of(
+        "tril",
+        "    kept = ",
+        "    diagonal += x.shape[-2] - x.shape[-1]\n    kept = ",
+        cause="last corner",
+    ),
     "k in 32 bits": of(
         "triu",
         "    kept = ",

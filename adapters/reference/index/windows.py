@@ -93,8 +93,8 @@ class Pooled:
             choices = [np.where(has_cell, choice, lowest) for choice in choices]
             finite = -Precision.of(self._dtype).largest if self._dtype in dtypes.FLOATS else lowest
             choices += [np.where(self._vacant, start, choices[0]) for start in (lowest, finite)]
-        if self._base == "none":
-            return [Copied(choices, self._dtype)]
+        if self._base == "none":  # on a map of zeros, zeros are the point
+            return [Copied(choices, self._dtype, empty=not values.any())]
         names = np.broadcast_to(self._names(self._base), values.shape)
         index = np.take_along_axis(names, picks[0][..., None], -1)[..., 0]
         right = self._right & ~self._vacant[..., None]
