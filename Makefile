@@ -2,10 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run nightly test lint gpu install
+.PHONY: run nightly test bench lint gpu install install-all
 
+# The four core backends, unless ARGS names others. With BACKENDS= it takes all that are installed.
+BACKENDS ?= $(if $(findstring --backend,$(ARGS)),,numpy torchvision jax cuda)
 run: $(INSTALLED)
-	$(BIN)/diffharness run $(ARGS)
+	$(BIN)/diffharness run $(addprefix --backend ,$(BACKENDS)) $(ARGS)
 
 # Each night is the next one's baseline. The shards of one night need the same SEED.
 OUT ?= diffharness-out
@@ -19,6 +21,10 @@ nightly: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --dist worksteal --diffharness-out build/examples $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/speed $(ARGS)
 
 EXAMPLES := $(filter-out examples/test_%,$(wildcard examples/*.py)) examples/plugin/running_sum
 lint: $(INSTALLED)
@@ -39,6 +45,11 @@ gpu:
 	exit $$status
 
 install: $(INSTALLED)
+
+# All eleven backends. Caffe2 needs micromamba, mamba or conda.
+install-all: $(INSTALLED)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[openvino,paddle]'
+	$(BIN)/diffharness setup chainer caffe2
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

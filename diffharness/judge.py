@@ -14,7 +14,7 @@ from .case import Case
 from .dtypes import Array
 from .errors import Unsupported
 from .executor import Crashed, Outcome, Raised, Returned
-from .expect import FINAL_ROUNDING, UNDERFLOW, Bounded, Comparison, Expectation
+from .expect import FINAL_ROUNDING, UNDERFLOW, Bounded, Comparison, Copied, Expectation
 from .op import INDEX, Lapse, Op, Reference, Result
 from .precision import Precision
 from .records import Verdict
@@ -238,7 +238,7 @@ class Judge:
         for each, expectation in zip(evidence, self._expectations(check), strict=True):
             if figures is None or each.name not in figures.arrays:
                 continue
-            published = dtypes.widen(figures.arrays[each.name])
+            published = dtypes.exact(figures.arrays[each.name])
             legal = expectation.compare(published)
             if legal.ok or (legal.error <= legal.bound + figures.printed[check]).all():
                 continue
@@ -247,8 +247,10 @@ class Judge:
                 "arithmetic": 2 * each.comparison.bound,
             }
             stored = self._case.dtype if each.comparison.parts else "float64"
-            direct, got = Bounded(published, parts, Precision.of(stored)), dtypes.widen(each.got)
-            against = Evidence(each.name, got, direct.compare(got), direct)
+            direct: Expectation = Bounded(published, parts, Precision.of(stored))
+            if published.dtype.kind != "f":
+                direct = Copied([published], published.dtype.name)
+            against = Evidence(each.name, each.got, direct.compare(each.got), direct)
             if not against.comparison.ok:
                 cause = "the published figures: the reference agrees with the backend"
                 return Judgement(Verdict.MISMATCH, _summary(against), "figures", cause, [against])
@@ -261,7 +263,10 @@ class Judge:
             return ""
         if all(each.admits(np.zeros(each.value.shape)) for each in expectations):
             return "zeros would pass"
-        if all(each.admits(each.value * SWAMPED_GAIN) for each in expectations):
+        # A copy has no bound, though an infinity is any multiple of itself.
+        if all(
+            not isinstance(e, Copied) and e.admits(e.value * SWAMPED_GAIN) for e in expectations
+        ):
             return "the bound swamps the values"
         return ""
 

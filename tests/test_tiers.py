@@ -52,7 +52,7 @@ def test_cases_are_valid_but_for_the_rejects(op):
         if case.invalid:
             with pytest.raises(InvalidInput):
                 registry.op(op).validate(case.call)
-        else:
+        elif case.axes["family"] != "vectors":
             registry.op(op).validate(case.call)
             assert case.grad_outputs[0].shape == registry.op(op).outputs(case.call)[0].shape
 

@@ -28,7 +28,8 @@ def test_actionlint_accepts_them_and_refuses_a_broken_one(tmp_path):
 
 def test_the_nightly_workflow_runs_for_two_nights(shell):
     """Its own commands, with the runner's part played by this test."""
-    shard, install, merge, summary, gpu, again = commands("nightly.yml")
+    _, backends, shard, install, merge, summary, gpu, again = commands("nightly.yml")
+    assert backends == "make install-all"
     assert (install, again) == ("pip install .", summary)
     assert gpu == 'make nightly ARGS="--device cuda"'
     assert commands("pull-request.yml") == [".ci/run", summary]

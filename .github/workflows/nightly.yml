@@ -30,6 +30,9 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      # The runner's own conda makes Caffe2's environment. Without .NET and Android, all of it fits.
+      - run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android
+      - run: make install-all
       - name: Last night's baseline
         uses: actions/cache/restore@v4
         with:

@@ -83,6 +83,7 @@ class UnscaledPoolAxis(PoolAxis):
 
 def _rounded_edges(ends: Array, scale: float, bins: int) -> Iterator[Array]:
     """The edges of each box, by each floating-point formula."""
+    kind: Any
     for kind, wider in _PRECISIONS:
         scaled, index = ends.astype(kind) * kind(scale), np.arange(bins + 1, dtype=kind)
         start, length = scaled[:, :1], np.maximum(np.diff(scaled), kind(SHORTEST))

@@ -105,6 +105,8 @@ def families(op: str, tier: str) -> list[Family]:
             "along", "plane", *_LINES, reshapes=True, needs={"rank_4": ["plane"], "rank_3": _LINES}
         ),
     ]
+    rescaled = [apart("dtype", "float32"), common.asking("scale", *choices["scale"])]
+    rescaled += [Axis("ratio", ("fraction", "inexact", "down"), reshapes=True)]
     decimal = [plain, _fractional("scale", _DECIMALS, "scales", "rank_4"), _memory(tier)]
     limit = {"fractional": ["past_float16", "coprime"], "rank_4": list(_LARGE)}
     large = [
@@ -138,6 +140,7 @@ def families(op: str, tier: str) -> list[Family]:
             triples=[("lengths", "mode", "along")],
             batch=10,
         ),
+        common.family(op, tier, "rescaled", rescaled, _options, pairs=[("scale", "ratio")]),
         common.family(op, tier, "decimal", decimal, _decimal, batch=10),
         common.family(op, tier, "large", large, _large, pairs=[("limit", "given")], batch=10),
     ]
@@ -212,7 +215,7 @@ def _tiny(row: Row, rng: np.random.Generator) -> Case:
 
 
 def _options(row: Row, rng: np.random.Generator) -> Case:
-    asks = {name: row[name] for name in ("coordinates", "rounding")}
+    asks = {name: row[name] for name in ("coordinates", "rounding", "scale") if name in row}
     shape, arguments = _resize(row)
     return common.build(OP, shape, arguments, row, rng, **asks)
 

@@ -71,7 +71,9 @@ _NIGHTLY_TRIPLES = [
     ("dtype", "rois_dtype", "geometry"),
     ("dtype", "scale", "scale_type"),
     ("dtype", "layout", "geometry"),
+    ("dtype", "layout", "scale"),
     ("dtype", "map", "x_memory"),
+    ("layout", "int_type", "output"),
     ("layout", "geometry", "aligned"),
     ("layout", "geometry", "ratio"),
     # A backend may have one layout only, and be unaligned only.
