@@ -192,7 +192,7 @@ POOL = {"op": "max_pool2d", "x": [[[[1, 2]], [[4, 3]]]], "kernel_size": [1, 2], 
     ("case", "name", "right", "wrong"),
     [
         ({"op": "tril", "dtype": "bool", "x": [[True, True]]}, "y", [[True, False]], [[1, 1]]),
-        ({"op": "triu", "dtype": "int64", "x": [[BIG]]}, "y", [[BIG]], [[BIG // 2]]),
+        ({"op": "triu", "dtype": "int64", "x": [[BIG]]}, "y", [[BIG]], [[BIG - 1]]),
         ({"op": "argmax", "x": [[1, 3], [2, 0]]}, "indices", 1, 2),
         ({"op": "argmin", "x": [[1, 3], [2, 0]], "axis": -1}, "indices", [0, 1], [1, 1]),
         (POOL, "indices", [[[[1]], [[0]]]], [[[[1]], [[2]]]]),

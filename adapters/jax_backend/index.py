@@ -66,7 +66,7 @@ def _triangle(
     _triangles.add((x.shape, x.dtype))
     if len(_triangles) > _KEPT_SIGNATURES:  # JAX keeps those programs, and frees only all at once
         _triangles.clear()
-        jax.clear_caches()
+        jax.clear_caches()  # type: ignore[no-untyped-call]
     with jax.disable_jit():
         return [function(x)] if grad_y is None else jax.vjp(function, x)[1](grad_y)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from diffharness.dtypes import Array
 
-_KINDS = (np.float32, np.float64)
+_KINDS: tuple[Any, ...] = (np.float32, np.float64)
 
 
 def coordinates(side: int, size: int, scale: Fraction, convention: str) -> Iterator[Array]:

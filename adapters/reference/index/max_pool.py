@@ -96,7 +96,7 @@ class _Zeros(Pooled):
     def __init__(self, everywhere: bool, call: Call, conventions: Mapping[str, str]) -> None:
         super().__init__(call, conventions)
         not_above = (np.where(self._inside, self._values, 0) <= 0).all(-1)
-        self._beaten: Array = not_above & (everywhere | ~self._inside.all(-1))
+        self._beaten = np.asarray(not_above & (everywhere | ~self._inside.all(-1)))
 
     def forward(self) -> Sequence[Expectation]:
         return [
