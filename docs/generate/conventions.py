@@ -145,7 +145,7 @@ def _backends(backends: Sequence[Backend]) -> str:
                 "some" if len(backward) > 1 else "yes" if True in backward else "no",
             ]
         )
-    return table(["Backend", "Version", "Lacks", "[RoI layouts](running.md#ops)", "Backward"], rows)
+    return table(["Backend", "Version", "Lacks", "[RoI layouts](ops.md)", "Backward"], rows)
 
 
 def _section(op: str, rows: Sequence[Measured]) -> Iterator[str]:
