@@ -127,12 +127,14 @@ class OpenvinoAdapter:
         model = self._models.pop(key, None)
         if model is None:
             inputs = [opset.parameter(list(array.shape), _type(array)) for array in arrays]
-            graph = openvino.Model(_outputs(call, *inputs), inputs)
             try:
+                graph = openvino.Model(_outputs(call, *inputs), inputs)
                 model = self._core.compile_model(graph, "CPU", _CONFIG)
             except RuntimeError as error:
                 if "only supports resize on spatial dimensions" in str(error):
                     raise Unsupported("no resizing of the batch or the channels") from error
+                if "cmp::le(kernel," in str(error) and call.arguments["ceil_mode"]:
+                    raise Unsupported("no window larger than the padded map") from error
                 raise
         if sum(array.nbytes for array in arrays) <= _KEPT_BYTES:
             self._models[key] = model

@@ -22,6 +22,7 @@ Results = Sequence[tuple[Array, Array]] | None
 class PaddleModel:
     flaws: Mapping[str, str] = {
         "unbeaten-start": "a window's maximum starts from the lowest float32, with the index -1",
+        "finite-start": "a search starts from the last finite number, with the index 0",
         "vacant-index": "the backward pass adds at the index -1 of a window without a cell",
         "float-cells": "a source cell is the floor of a product in float32",
         "half-sums": "the gradients of a cell's copies are added in the half type",
@@ -33,7 +34,16 @@ class PaddleModel:
             return self._pool(case.call, grad, flaws)
         if case.call.op == "upsample_nearest":
             return _exactly(self._resize(case.call, grad, flaws))
+        if case.call.op in ("argmax", "argmin") and "finite-start" in flaws:
+            return _exactly(self._search(case.call)) if case.dtype in dtypes.FLOATS else None
         return None
+
+    def _search(self, call: Call) -> Array:
+        x, axis = call.inputs["x"], call.arguments["axis"]
+        values = x if call.op == "argmax" else -x
+        values = np.where(values > np.finfo(x.dtype).min, values, -np.inf)
+        axis = None if axis is None else int(axis)
+        return np.asarray(np.argmax(values, axis, keepdims=bool(call.arguments["keepdims"])))
 
     def _pool(self, call: Call, grad: Array | None, flaws: Collection[str]) -> Results:
         x, start = call.inputs["x"], np.finfo(np.float32).min
