@@ -30,7 +30,7 @@ EXAMPLES := $(filter-out examples/test_%,$(wildcard examples/*.py)) examples/plu
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy diffharness adapters cases reports $(EXAMPLES)
+	$(BIN)/mypy diffharness adapters cases reports docs/generate $(EXAMPLES)
 
 # Uses the frameworks that are installed already, and no network.
 GPU_PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
