@@ -102,12 +102,15 @@ class Backend:
         return conventions_of(registry.op(op), self.supports[device][op].conventions)
 
     def fit(self, case: Case, device: str) -> Case:
-        """The case with upstream gradients of the shapes that this backend's outputs have."""
+        """The case as this backend gets it: with upstream gradients of the shapes that its outputs
+        have, and asking for nothing that it does anyway."""
         if case.call.op not in self.supports[device]:
             return case
-        return shapes.fitted(
-            registry.op(case.call.op), case, self.conventions(case.call.op, device)
-        )
+        own = self.conventions(case.call.op, device)
+        case = shapes.fitted(registry.op(case.call.op), case, own)
+        if case.call.conventions and case.call.conventions.items() <= own.items():
+            return replace(case, call=replace(case.call, conventions={}))
+        return case
 
     def lacks(self, case: Case, device: str, check: str) -> str:
         """What keeps the backend from this check, if anything."""
@@ -146,8 +149,9 @@ class Backend:
         outcomes: dict[str, Outcome] = {}
         for check in case.checks:
             if not self.lacks(case, device, check):
-                grad_outputs = self.fit(case, device).grad_outputs if check == "backward" else None
-                outcomes[check] = self.executor.run(case.call, device, grad_outputs)
+                made = self.fit(case, device)
+                grad_outputs = made.grad_outputs if check == "backward" else None
+                outcomes[check] = self.executor.run(made.call, device, grad_outputs)
                 if not isinstance(outcomes[check], Returned):
                     break
         if any(isinstance(outcome, Crashed) for outcome in outcomes.values()):
