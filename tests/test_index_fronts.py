@@ -10,7 +10,7 @@ import support
 from support import saved
 
 import diffharness
-from diffharness import registry
+from diffharness import known_file, registry
 from diffharness.op import conventions_of
 
 TORCH = """
@@ -118,3 +118,15 @@ def test_invalid_input_that_is_accepted_gets_a_script():
         "max_pool2d", lambda x, **_: x, dtypes="float32", **options
     ).findings
     assert "stride=(1, 0)" in finding.repro
+
+
+def test_a_model_that_is_tried_on_anyone_takes_any_call():
+    entries = [e for e in known_file.load() if e.model and e.name.startswith("torch-")]
+    assert len(entries) > 3
+    for entry in entries:
+        model, flaw = registry.load("models")[entry.model[0]], entry.model[1]
+        for case in support.cases(*(f"{op}-float32-tiny-*-distinct*" for op in entry.ops)):
+            for check in set(entry.checks) & set(case.checks):
+                results = model.simulate(case, check, [flaw], "cpu")
+                right = getattr(support, check)(case).value
+                assert not results or results[0][0].shape == right.shape, case.id

@@ -9,7 +9,18 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PLUG_INS = {"diffharness_adapters", "diffharness_cases", "diffharness_reports"}
-FRAMEWORKS = {"torch", "torchvision", "jax"}
+FRAMEWORKS = {
+    "torch",
+    "torchvision",
+    "jax",
+    "onnx",
+    "onnxruntime",
+    "MNN",
+    "openvino",
+    "paddle",
+    "chainer",
+    "caffe2",
+}
 
 
 def imported(folder):

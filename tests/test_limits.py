@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 import shutil
 import subprocess
 import sys
@@ -116,8 +115,9 @@ def lengthen(path):
         file.truncate(2**32)
 
 
-def capped():
-    resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP))
+def capped(*arguments):
+    """Not through `preexec_fn`, which would fork a process that has JAX's threads."""
+    return ["prlimit", f"--as={CAP}", sys.executable, *arguments]
 
 
 @pytest.fixture(scope="module")
@@ -142,12 +142,11 @@ def said(tmp_path_factory):
         archive.getinfo("9.npy").file_size = 2**32
     sources = {name: source for name, (source, _) in CASES.items()} | OTHERS
     done = subprocess.run(
-        [sys.executable, "-c", ATTEMPTS],
+        capped("-c", ATTEMPTS),
         input=json.dumps(sources),
         cwd=folder,
         capture_output=True,
         text=True,
-        preexec_fn=capped,
     )
     shutil.rmtree(folder)
     assert done.returncode == 0, done.stderr
@@ -174,10 +173,8 @@ def test_a_judge_without_enough_memory_ends_the_run_clearly(shell):
     vector = roi("roi_align", fill(1, 1, 1, side), [[0, 0, 0, side, 1]], [1, side], **ALIGN)
     vector |= {"dtype": "float32", "y": fill(1, 1, 1, side)}
     (shell.folder / "v.json").write_text(json.dumps(vector))
-    command = [sys.executable, "-m", "diffharness", "run", "--backend=numpy", "--vectors=v.json"]
-    done = subprocess.run(
-        command, cwd=shell.folder, capture_output=True, text=True, preexec_fn=capped
-    )
+    command = capped("-m", "diffharness", "run", "--backend=numpy", "--vectors=v.json")
+    done = subprocess.run(command, cwd=shell.folder, capture_output=True, text=True)
     assert done.returncode == 2
     assert "there is not enough memory" in done.stderr
     assert "Traceback" not in done.stderr

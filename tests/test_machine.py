@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 import shlex
 import shutil
 import signal
@@ -29,13 +28,20 @@ def contents(folder):
 def without_room(shell, room, *arguments, stdout=subprocess.PIPE):
     """Runs where no file may grow past `room` bytes, and returns the error."""
     done = subprocess.run(
-        [sys.executable, "-B", "-m", "diffharness", *map(str, arguments)],
+        [
+            "prlimit",
+            f"--fsize={room}",
+            sys.executable,
+            "-B",
+            "-m",
+            "diffharness",
+            *map(str, arguments),
+        ],
         cwd=shell.folder,
         env=shell.env,
         stdout=stdout,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
     assert done.returncode == 2, done.stderr
     assert "Traceback" not in done.stderr

@@ -23,6 +23,7 @@ _HALF_SUMS = {"half-sums": "the gradients of a cell are added up in the half typ
 
 
 class TorchModel:
+    origin = "torchvision"
     flaws: Collection[str] = {
         "empty-windows": "a window with no cell keeps the index of its first tap past the map",
         "size-shortcut": "an axis that keeps or doubles its size is read at a scale of 1 or 2",
@@ -35,7 +36,7 @@ class TorchModel:
         grad = case.grad_outputs[0] if check == "backward" and case.grad_outputs else None
         if call.op == "max_pool2d" and grad is not None:
             return _torch_pool_gradient(call, grad, flaws)
-        if call.op != "upsample_nearest" or check == "rejects":
+        if call.op != "upsample_nearest" or check == "rejects" or x.ndim < 3:
             return None
         shape = _output_shape(call)
         separable = grad is None and _takes_separable_kernel(x, shape)
