@@ -27,7 +27,7 @@ _HEAD = """\
 # Faults found in frameworks
 
 These are the built-in [known divergences](known-divergences.md): {count} in {backends} backends.
-Each was found by the general case families. A framework's deliberate choices are not faults, and
+Most were found by the general case families. A framework's deliberate choices are not faults, and
 are among the [conventions](conventions.md).
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. It runs
