@@ -3,7 +3,7 @@
 import compileall
 import os
 
-pytest_plugins = ["diffharness.pytest_matrix"]
+pytest_plugins = ["diffharness.pytest_plugin.matrix"]
 
 # xdist's workers are the parallelism, so NumPy and torch get one thread each. More would only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

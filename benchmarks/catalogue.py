@@ -16,8 +16,8 @@ from diffharness.author import function
 from diffharness.author.examination import Examination
 from diffharness.author.options import Options
 from diffharness.author.plan import claims_of
-from diffharness.backend import Origin
-from diffharness.engine import Engine
+from diffharness.judging.backend import Origin
+from diffharness.judging.engine import Engine
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from catalogue.entries import FAULTS, RIGHT

@@ -1,6 +1,6 @@
 """The matrix as tests. The `--diffharness-*` options select as those of `diffharness run` do."""
 
-from diffharness.pytest_matrix import Matrix
+from diffharness.pytest_plugin.matrix import Matrix
 
 
 def test_case(matrix: Matrix, matrix_backend: str, matrix_case: str) -> None:

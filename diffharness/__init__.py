@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
     from .anyop import check_backward, compare
     from .author.check import check
+    from .author.result import Finding, Result
     from .author.suite import suite
     from .errors import Unsupported, UsageError
-    from .result import Finding, Result
 
 __all__ = [
     "Adapter",
@@ -39,8 +39,8 @@ __version__ = "0.2.0"
 _HOMES = {
     **dict.fromkeys(["Adapter", "AdapterSpec", "Call", "Recipe", "Support"], "adapter"),
     **dict.fromkeys(["Unsupported", "UsageError"], "errors"),
-    "Finding": "result",
-    "Result": "result",
+    "Finding": "author.result",
+    "Result": "author.result",
     "check": "author.check",
     "check_backward": "anyop",
     "compare": "anyop",

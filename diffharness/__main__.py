@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from . import guard
+from .cli import guard
 
 #: Jobs are the parallelism, so the reference's matrix products get one thread each.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -23,9 +23,9 @@ def _load() -> Callable[[], int]:
 
     for name in added:
         del os.environ[name]
-    from . import cli
+    from .cli.main import main
 
-    return cli.main
+    return main
 
 
 if __name__ == "__main__":

@@ -38,4 +38,4 @@ def lend(files: Mapping[str, str | None]) -> None:
 
 if __name__ == "__main__":
     lend(json.loads(sys.argv[1]))
-    importlib.import_module("diffharness.worker").main(int(sys.argv[2]), *sys.argv[3:])
+    importlib.import_module("diffharness.workers.worker").main(int(sys.argv[2]), *sys.argv[3:])

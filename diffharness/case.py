@@ -9,7 +9,7 @@ from typing import Any
 
 from .adapter import Call
 from .dtypes import Array
-from .worker import arrays_in
+from .workers.worker import arrays_in
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from diffharness import documents, dump
 from diffharness.errors import DamagedFile
-from diffharness.results import SavedRun
+from diffharness.formats import documents, dump
+from diffharness.saved.results import SavedRun
 
 from .findings import Entry
 from .text import count, cut, quoted

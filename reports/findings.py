@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from diffharness.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.records import Record
-from diffharness.results import Finding, SavedRun
+from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
+from diffharness.saved.results import Finding, SavedRun
 
 #: What a finding is in this run. One that only the baseline has is absent.
 FAILING, IMPRECISE, KNOWN, ABSENT = "failing", "imprecise", "known", "absent"

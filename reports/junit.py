@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from diffharness.dump_text import printable
-from diffharness.outdir import OutDir
+from diffharness.formats.dump_text import printable
+from diffharness.formats.outdir import OutDir
 from diffharness.records import SHOWED_NOTHING, Verdict
-from diffharness.results import SavedRun
+from diffharness.saved.results import SavedRun
 
 from . import dumps, findings, outcome
 from .findings import Entry

@@ -11,11 +11,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffharness.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
-from diffharness.dump_text import printable
-from diffharness.outdir import OutDir
+from diffharness.formats.dump_text import printable
+from diffharness.formats.outdir import OutDir
 from diffharness.records import FAILURES
-from diffharness.results import SavedRun
+from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
+from diffharness.saved.results import SavedRun
 
 from . import dumps, findings, outcome, releases
 from .findings import Entry

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from diffharness.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
-from diffharness.results import SavedRun
+from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
+from diffharness.saved.results import SavedRun
 
 from . import findings
 from .findings import Entry

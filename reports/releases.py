@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffharness.records import Record, Verdict
-from diffharness.results import SavedRun
+from diffharness.saved.results import SavedRun
 
 from .text import count
 

@@ -6,10 +6,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from diffharness.baseline import NEW
-from diffharness.dump_text import printable
+from diffharness.formats.dump_text import printable
 from diffharness.records import FAILURES
-from diffharness.results import SavedRun
+from diffharness.saved.baseline import NEW
+from diffharness.saved.results import SavedRun
 
 from . import dumps, findings, outcome, releases
 from .findings import Entry

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from diffharness import dtypes
-from diffharness.dump_text import printable
+from diffharness.formats.dump_text import printable
 from diffharness.records import Verdict
 
 

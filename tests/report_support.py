@@ -10,9 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
 
+from diffharness.planning.settings import Settings
 from diffharness.records import FAILURES, Record, Verdict
-from diffharness.results import SavedRun, Writer
-from diffharness.settings import Settings
+from diffharness.saved.results import SavedRun, Writer
 
 GAIN = "roi_align/scaled/cpu/float32/forward/value"
 STATE = "roi_align/stateful/cpu/float32/backward/value"

@@ -9,13 +9,13 @@ import numpy as np
 from diffharness_adapters.numpy_backend import NumpyAdapter, kernels
 
 from diffharness import Call, dtypes, registry
-from diffharness.backend import Backend
 from diffharness.case import Case
-from diffharness.engine import Engine
-from diffharness.executor import InProcess
+from diffharness.judging.backend import Backend
+from diffharness.judging.engine import Engine
 from diffharness.op import conventions_of
-from diffharness.selection import Selection
-from diffharness.settings import Settings
+from diffharness.planning.selection import Selection
+from diffharness.planning.settings import Settings
+from diffharness.workers.executor import InProcess
 
 OPS = [name for name in registry.ops() if "roi" in name]
 INDEX_OPS = [name for name in registry.ops() if name not in OPS]

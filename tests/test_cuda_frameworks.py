@@ -5,7 +5,8 @@ import pytest
 from diffharness_adapters.frameworks.with_jax import Jax
 from diffharness_adapters.frameworks.with_torch import Torch
 
-from diffharness import dtypes, wire
+from diffharness import dtypes
+from diffharness.workers import wire
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 

@@ -8,8 +8,9 @@ import pytest
 from support import PLAIN, Altered, build, run, times, verdicts
 
 import diffharness
-from diffharness import codec, known_file, vectors
+from diffharness import codec
 from diffharness.errors import DamagedFile
+from diffharness.formats import known_file, vectors
 
 CASE = {
     "version": 1,

@@ -9,7 +9,7 @@ import pytest
 from support import saved
 
 from diffharness import registry, validation
-from diffharness.covering import cover
+from diffharness.planning.covering import cover
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
 

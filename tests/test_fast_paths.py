@@ -11,8 +11,9 @@ from diffharness_adapters.reference import regions
 from diffharness_cases.memory import lay_out
 from support import OPS, backward, build, forward, ids
 
-from diffharness import codec, dtypes, wire
+from diffharness import codec, dtypes
 from diffharness.precision import Precision
+from diffharness.workers import wire
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -109,7 +110,7 @@ assert not forked.is_safe()
 def test_a_run_with_threads_spawns_its_lanes(shell):
     (shell.folder / "threaded.py").write_text(
         "import sys, threading, time\n"
-        "from diffharness.cli import main\n"
+        "from diffharness.cli.main import main\n"
         "threading.Thread(target=time.sleep, args=[600], daemon=True).start()\n"
         "sys.exit(main())\n"
     )

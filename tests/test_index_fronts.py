@@ -10,7 +10,8 @@ import support
 from support import saved
 
 import diffharness
-from diffharness import known_file, registry
+from diffharness import registry
+from diffharness.formats import known_file
 from diffharness.op import conventions_of
 
 TORCH = """

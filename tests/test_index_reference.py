@@ -11,10 +11,10 @@ from diffharness_adapters.reference.index import sources
 
 from diffharness import Call, dtypes, registry, validation
 from diffharness.errors import InvalidInput
-from diffharness.executor import Returned
 from diffharness.extend import Case
-from diffharness.judge import Judge
+from diffharness.judging.judge import Judge
 from diffharness.op import conventions_of
+from diffharness.workers.executor import Returned
 
 INF, NAN = np.inf, np.nan
 

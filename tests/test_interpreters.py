@@ -16,9 +16,11 @@ from report_support import record, render, save
 from support import PLAIN, saved
 from toy import toy_environment
 
-from diffharness import UsageError, bootstrap, interpreter, labels
+from diffharness import UsageError, bootstrap
 from diffharness.adapter import AdapterSpec
-from diffharness.cli import main
+from diffharness.cli.main import main
+from diffharness.planning import labels
+from diffharness.workers import interpreter
 
 chromium, browse = report_support.chromium, report_support.browse
 
@@ -220,7 +222,8 @@ def conda(shell):
 def test_what_setup_made_counts_as_installed(shell, conda):
     def installed():
         code = (
-            "from diffharness import settings, startup; print(startup.names(settings.Settings()))"
+            "from diffharness.planning import settings, startup\n"
+            "print(startup.names(settings.Settings()))"
         )
         return "'toy'" in subprocess.check_output(
             [sys.executable, "-c", code], env=shell.env, text=True

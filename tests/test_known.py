@@ -8,9 +8,9 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
 from support import PLAIN, Altered, build, cases, changed, in_process, run, times
 
-from diffharness import known_file
-from diffharness.engine import Engine
 from diffharness.errors import DamagedFile
+from diffharness.formats import known_file
+from diffharness.judging.engine import Engine
 
 ENTRIES = [entry for entry in known_file.load() if entry.name.startswith("torchvision-")]
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)

@@ -48,7 +48,7 @@ def test_our_backends_share_no_code_with_the_reference(folder):
 
 def test_a_worker_needs_only_numpy():
     code = (
-        "import sys; before = set(sys.modules); import diffharness.worker\n"
+        "import sys; before = set(sys.modules); import diffharness.workers.worker\n"
         "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from support import accepts, build, forward, in_process, make
 
-from diffharness import Support, dtypes, known_file, registry
-from diffharness.backend import Backend
-from diffharness.engine import Engine
+from diffharness import Support, dtypes, registry
+from diffharness.formats import known_file
+from diffharness.judging.backend import Backend
+from diffharness.judging.engine import Engine
 
 ENTRIES = [entry for entry in known_file.load() if entry.backend in ("paddle", "openvino")]
 RFCN = {"corners": "unscaled", "box_end": "inclusive"}

@@ -11,8 +11,8 @@ import pytest
 from earlier import earlier
 from support import PLAIN, saved
 
-from diffharness.selection import Selection
-from diffharness.settings import Settings
+from diffharness.planning.selection import Selection
+from diffharness.planning.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 KEY = "roi_align/scaled/cpu/float32/forward/value"

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 from support import build, cases, saved
 
-from diffharness import known_file, startup
-from diffharness.engine import Engine
-from diffharness.executor import Returned
-from diffharness.settings import Settings
+from diffharness.formats import known_file
+from diffharness.judging.engine import Engine
+from diffharness.planning import startup
+from diffharness.planning.settings import Settings
+from diffharness.workers.executor import Returned
 
 FOLDERS = {"chainer": "chainer-7.8.1", "chainer@6.7.0": "chainer-6.7.0", "caffe2": "caffe2-1.10.2"}
 ENTRIES = [entry for entry in known_file.load() if entry.backend in FOLDERS]

@@ -14,11 +14,12 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.onnx_backends import nodes, proto
 from support import Altered, build, cases, ids, run
 
-from diffharness import Call, known_file, registry
-from diffharness.backend import Backend
-from diffharness.engine import Engine
-from diffharness.executor import Returned
-from diffharness.judge import Judge
+from diffharness import Call, registry
+from diffharness.formats import known_file
+from diffharness.judging.backend import Backend
+from diffharness.judging.engine import Engine
+from diffharness.judging.judge import Judge
+from diffharness.workers.executor import Returned
 
 NAMES = ("onnxruntime", "onnx", "mnn")
 ENTRIES = [entry for entry in known_file.load() if entry.backend in NAMES]

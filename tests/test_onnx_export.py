@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import build
 
-from diffharness import dump
-from diffharness.cli import main
+from diffharness.cli.main import main
+from diffharness.formats import dump
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnx = pytest.importorskip("onnx")

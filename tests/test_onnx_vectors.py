@@ -14,9 +14,10 @@ from diffharness_adapters.onnx_backends import node_cases
 from diffharness_cases.known.roi_ports import MODEL
 from support import Altered, run, saved
 
-from diffharness import codec, registry, vectors
-from diffharness.selection import Selection
-from diffharness.settings import Settings
+from diffharness import codec, registry
+from diffharness.formats import vectors
+from diffharness.planning.selection import Selection
+from diffharness.planning.settings import Settings
 
 onnx = pytest.importorskip("onnx")
 

@@ -10,7 +10,8 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from markdown_it import MarkdownIt
 from support import Altered, in_process, times
 
-from diffharness import known_file, registry
+from diffharness import registry
+from diffharness.formats import known_file
 from docs.generate import __main__ as command
 from docs.generate import conventions, faults, markdown
 

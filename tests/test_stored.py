@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import saved
 
-from diffharness import dump
+from diffharness.formats import dump
 
 STORED = Path(__file__).parent / "stored"
 KEY = "roi_align/scaled/cpu/float32/forward/value"

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from support import OPS, PLAIN, build, cases, ids
 
-from diffharness import covering, documents, registry
+from diffharness import registry
 from diffharness.errors import InvalidInput
-from diffharness.selection import Selection
-from diffharness.settings import Settings
+from diffharness.formats import documents
+from diffharness.planning import covering
+from diffharness.planning.selection import Selection
+from diffharness.planning.settings import Settings
 
 
 def fingerprint(case):

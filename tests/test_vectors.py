@@ -6,8 +6,8 @@ import pytest
 from diffharness_cases import VECTORS
 from support import Altered, run, saved, times, verdicts
 
-from diffharness import vectors
 from diffharness.errors import DamagedFile
+from diffharness.formats import vectors
 
 VECTOR = {
     "op": "roi_pool",

@@ -7,10 +7,10 @@ import signal
 import traceback
 from collections.abc import Callable, Sequence
 
-from diffharness import wire
 from diffharness.dtypes import Array
 from diffharness.errors import DeviceFault
-from diffharness.worker import die_with_parent
+from diffharness.workers import wire
+from diffharness.workers.worker import die_with_parent
 
 
 def forked(function: Callable[[], Sequence[Array]]) -> Sequence[Array]:

@@ -21,9 +21,10 @@ from pathlib import Path
 from typing import Any
 
 import diffharness
-from diffharness import cache, registry, vectors
+from diffharness import cache, registry
 from diffharness.case import Case
 from diffharness.errors import UsageError
+from diffharness.formats import vectors
 from diffharness.op import conventions_of
 
 from .nodes import OPERATORS

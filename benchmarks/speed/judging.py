@@ -8,12 +8,12 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from figure import Figure, best_times
 
 from diffharness import Call, registry
-from diffharness.backend import Backend
 from diffharness.case import Case
-from diffharness.engine import Engine
-from diffharness.executor import InProcess
-from diffharness.judge import Judge
+from diffharness.judging.backend import Backend
+from diffharness.judging.engine import Engine
+from diffharness.judging.judge import Judge
 from diffharness.op import conventions_of
+from diffharness.workers.executor import InProcess
 
 
 def detection(op, shape, count, bins, dtype="float64", **arguments):

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..author.function import name_of
+from ..author.result import Result
 from ..dtypes import Array
 from ..errors import UsageError
 from ..framework import Function
 from ..records import Verdict
-from ..result import Result
 from . import arguments, repro
 from .examination import Examination, Trial
 from .function import Subject, is_float

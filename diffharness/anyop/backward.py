@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dtypes import Array
 from ..expect import Bounded
-from ..judge import Evidence
+from ..judging.judge import Evidence
 from ..precision import Precision
 from . import directions, elements
 from .differences import Differences

@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import Array
-from ..executor import Raised
-from ..judge import Judgement
+from ..judging.judge import Judgement
 from ..records import FAILURES, Verdict
 from ..variants import TRACKED, WHEN
+from ..workers.executor import Raised
 from . import backward, elements, kinks, layouts, oracle, verdicts
 from .backward import AgainstDifferences, AgainstGradient, Gradient
 from .differences import Differences

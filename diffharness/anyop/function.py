@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, dtypes, limits, wire
+from .. import codec, dtypes, limits
 from ..dtypes import Array
-from ..executor import Raised, Returned
 from ..framework import Framework, Function
+from ..workers import wire
+from ..workers.executor import Raised, Returned
 
 Map = Callable[[Sequence[Array]], list[Array]]
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import Array
 from ..expect import Bounded
-from ..judge import Evidence
+from ..judging.judge import Evidence
 from ..precision import Precision
 from .backward import Gradient
 from .oracle import Oracle

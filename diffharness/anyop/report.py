@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .. import dump
 from ..adapter import Call
+from ..author.result import Finding, Result
 from ..case import Case
-from ..outdir import OutDir
+from ..formats import dump
+from ..formats.outdir import OutDir
+from ..formats.shelf import Shelf
+from ..planning.settings import Settings
 from ..records import MAX_DETAIL, SHOWED_NOTHING, Record, Verdict, capped
-from ..result import Finding, Result
-from ..results import SavedRun, Share, Writer
-from ..settings import Settings
-from ..shelf import Shelf
+from ..saved.results import SavedRun, Share, Writer
 from ..study import exhibit
 from . import text
 from .examination import AS_GIVEN, Trial

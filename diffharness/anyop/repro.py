@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import location
 from ..dtypes import Array
 from ..framework import Function
 from ..study import literals
+from ..workers import location
 from .function import Subject
 
 

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from ..case import Case
-from ..dump_text import array_text, comparison_lines, input_lines, printable
+from ..formats.dump_text import array_text, comparison_lines, input_lines, printable
 from .examination import Trial
 
 

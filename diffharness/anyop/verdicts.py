@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..dtypes import Array
-from ..executor import Raised
-from ..judge import SWAMPED_GAIN, Evidence, Judgement, worst_index
+from ..judging.judge import SWAMPED_GAIN, Evidence, Judgement, worst_index
 from ..records import Verdict
+from ..workers.executor import Raised
 
 
 @dataclass(frozen=True)

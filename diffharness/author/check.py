@@ -8,17 +8,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .. import location
-from ..backend import Backend, Origin
 from ..errors import UsageError
+from ..formats.outdir import OutDir
 from ..framework import Function
-from ..outdir import OutDir
-from ..result import Result
-from ..results import SavedRun, Writer
+from ..judging.backend import Backend, Origin
+from ..saved.results import SavedRun, Writer
+from ..workers import location
 from . import function
 from .examination import Examination
 from .options import Options
 from .plan import claims_of
+from .result import Result
 
 
 def check(

@@ -9,21 +9,22 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import dtypes, dump, known_file, registry, shapes
-from ..backend import Backend
-from ..engine import CHECKS, FORWARD_CRASHED, Engine, Judged
+from .. import dtypes, registry, shapes
 from ..errors import UsageError
-from ..executor import Raised
+from ..formats import dump, known_file
+from ..formats.shelf import Shelf
+from ..judging.backend import Backend
+from ..judging.engine import CHECKS, FORWARD_CRASHED, Engine, Judged
 from ..matrix import Family
 from ..records import SHOWED_NOTHING, Record, Verdict
-from ..result import Finding, Result
-from ..results import Share
-from ..shelf import Shelf
+from ..saved.results import Share
 from ..study import dumper
 from ..study.diagnose import Diagnoser, Diagnosis
+from ..workers.executor import Raised
 from .function import usage
 from .options import Options
 from .plan import REJECTS, Plan
+from .result import Finding, Result
 
 _NO_BACKWARD = "no backward"
 _OUT_OF_TIME = "(Shrinking ran out of time. The option shrink gives it more seconds.)"

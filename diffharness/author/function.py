@@ -12,16 +12,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import dtypes, location, registry, shapes, wire
+from .. import dtypes, registry, shapes
 from ..adapter import AdapterSpec, Call, Support
-from ..backend import Backend, Origin
 from ..case import Case
 from ..dtypes import Array
 from ..errors import DeviceFault, InvalidInput, UsageError
-from ..executor import InProcess, Worker
 from ..framework import Framework, Function
+from ..judging.backend import Backend, Origin
 from ..op import Op, dtype_of, traits_of
 from ..variants import INTERLEAVED, TRACKED
+from ..workers import location, wire
+from ..workers.executor import InProcess, Worker
 
 #: Several workers share a GPU, of which JAX would take most at the first call.
 _WORKER = AdapterSpec(f"{__name__}:load", environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})

@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .. import registry
-from ..backend import Backend
 from ..case import Case
-from ..dump_text import printable
+from ..formats.dump_text import printable
+from ..judging.backend import Backend
 from ..op import traits_of
 from ..records import SHOWED_NOTHING, Record, Verdict
-from ..result import Result
 from . import measure
 from .examination import Examination
 from .function import Claims
 from .options import Options
 from .plan import Plan, claims_of
+from .result import Result
 
 #: A kind of call counts as unsupported if at least this share of its checks fail...
 _MOSTLY = 0.5

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .. import registry, strides
-from ..backend import Backend
 from ..case import Case
-from ..executor import Crashed, Returned
-from ..judge import Judge, Judgement
+from ..judging.backend import Backend
+from ..judging.judge import Judge, Judgement
 from ..op import LOOSE, Op, traits_of
 from ..records import Verdict
-from ..worker import arrays_in
+from ..workers.executor import Crashed, Returned
+from ..workers.worker import arrays_in
 from .plan import Plan
 
 

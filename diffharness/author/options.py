@@ -14,8 +14,8 @@ from .. import dtypes, registry
 from ..errors import UnknownName, UsageError
 from ..matrix import ASKS
 from ..op import check_names, conventions_of, traits_of
-from ..options import DEFAULT_SHRINK, DEFAULT_TIMEOUT
-from ..settings import Settings
+from ..planning.options import DEFAULT_SHRINK, DEFAULT_TIMEOUT
+from ..planning.settings import Settings
 
 #: The full tier has no end.
 _TIERS = ("quick", "nightly")

@@ -16,12 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, covering, documents, dtypes, limits, registry, shapes, spelling
+from .. import codec, dtypes, limits, registry, shapes
 from ..adapter import Support
 from ..case import Case
 from ..errors import UsageError
+from ..formats import documents, spelling
 from ..matrix import ASKS, Axis, Family, Row
 from ..op import check_names
+from ..planning import covering
 from .function import Claims
 from .options import Options
 

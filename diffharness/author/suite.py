@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Origin
 from ..errors import UsageError
 from ..framework import Function
+from ..judging.backend import Origin
 from . import function
 from .check import origin_of
 from .options import Options

@@ -15,19 +15,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import dtypes, known, known_file, registry, shapes, variants
-from ..backend import Backend
+from .. import dtypes, registry, shapes, variants
 from ..case import Case
 from ..dtypes import Array
-from ..engine import Judged
 from ..errors import InvalidInput
-from ..executor import Returned
-from ..judge import HALF_ARITHMETIC, INCONSISTENT, INCONSISTENT_CAUSE, Judge, Judgement
-from ..known import Divergence
+from ..formats import known_file
+from ..judging import known
+from ..judging.backend import Backend
+from ..judging.engine import Judged
+from ..judging.judge import HALF_ARITHMETIC, INCONSISTENT, INCONSISTENT_CAUSE, Judge, Judgement
+from ..judging.known import Divergence
 from ..op import Hypothesis
 from ..precision import Precision
 from ..records import Record, Verdict
-from ..worker import arrays_in
+from ..workers.executor import Returned
+from ..workers.worker import arrays_in
 from . import hypotheses
 
 #: Symptoms that say what is wrong by themselves.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from .. import documents, dump, dump_text
-from ..backend import Backend
-from ..dump import Dump, Extent, Shrunk
-from ..engine import Engine, Judged
+from ..formats import documents, dump, dump_text
+from ..formats.dump import Dump, Extent, Shrunk
+from ..formats.shelf import Store
+from ..judging.backend import Backend
+from ..judging.engine import Engine, Judged
 from ..records import Record
-from ..shelf import Store
 from . import exhibit, history, repro
 from .diagnose import Diagnosis
 from .history import Reduced

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import dump, registry, strides
-from ..backend import Backend
+from .. import registry, strides
 from ..case import Case
 from ..dtypes import Array
-from ..engine import Engine, Judged
-from ..judge import Evidence, Judgement, worst_index
+from ..formats import dump
+from ..formats.shelf import Store
+from ..judging.backend import Backend
+from ..judging.engine import Engine, Judged
+from ..judging.judge import Evidence, Judgement, worst_index
 from ..records import Verdict
-from ..shelf import Store
 from . import literals
 from .history import Reduced
 

@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .. import dtypes, registry, strides, variants
-from ..backend import Backend, Earlier
 from ..case import Case
-from ..engine import Engine, Judged
-from ..judge import HALF_ARITHMETIC_LIMIT, Judgement
+from ..judging.backend import Backend, Earlier
+from ..judging.engine import Engine, Judged
+from ..judging.judge import HALF_ARITHMETIC_LIMIT, Judgement
 from ..records import Verdict
 from .shrink import Smallest, shrink
 

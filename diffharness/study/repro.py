@@ -12,15 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, location, registry, shapes, strides, variants
-from ..backend import Earlier, Origin
+from .. import codec, registry, shapes, strides, variants
 from ..case import Case
 from ..dtypes import Array
-from ..engine import Judged
 from ..expect import Claim
-from ..judge import INCONSISTENT, Evidence
+from ..judging.backend import Earlier, Origin
+from ..judging.engine import Judged
+from ..judging.judge import INCONSISTENT, Evidence
 from ..op import INDEX, Result
 from ..precision import Precision
+from ..workers import location
 from . import literals
 
 #: How many of the worst elements are searched for a claim that the result breaks.

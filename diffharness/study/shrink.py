@@ -15,12 +15,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import registry, wire
+from .. import registry
 from ..case import Case
 from ..errors import InvalidInput
-from ..judge import Judgement
+from ..judging.judge import Judgement
 from ..op import Step
 from ..records import SHOWED_NOTHING
+from ..workers import wire
 from . import steps
 
 #: Judges a case, and says whether it failed in the way that is being shrunk.

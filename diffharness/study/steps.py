@@ -11,7 +11,7 @@ from .. import dtypes, strides
 from ..case import Case
 from ..dtypes import Array
 from ..op import Step, scalars_in
-from ..worker import arrays_in
+from ..workers.worker import arrays_in
 
 _GRADS = "grad_outputs"
 

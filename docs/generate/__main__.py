@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from diffharness import known_file, options, startup
 from diffharness.errors import UsageError
-from diffharness.settings import Settings
+from diffharness.formats import known_file
+from diffharness.planning import options, startup
+from diffharness.planning.settings import Settings
 
 from . import conventions, faults
 

@@ -13,11 +13,11 @@ from diffharness.adapter import Support
 from diffharness.author import measure
 from diffharness.author.options import Options
 from diffharness.author.plan import Plan
-from diffharness.backend import Backend
 from diffharness.case import Case
-from diffharness.engine import Engine
-from diffharness.judge import Judgement
-from diffharness.known import Divergence
+from diffharness.judging.backend import Backend
+from diffharness.judging.engine import Engine
+from diffharness.judging.judge import Judgement
+from diffharness.judging.known import Divergence
 from diffharness.records import Verdict
 
 from .markdown import WORDING, code, codes, prose, release, table

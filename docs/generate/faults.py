@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from diffharness import dtypes, registry, strides
-from diffharness.backend import Backend
 from diffharness.case import Case
 from diffharness.dtypes import Array
-from diffharness.engine import Engine, places
-from diffharness.judge import Judgement, worst_index
-from diffharness.known import Divergence
+from diffharness.judging.backend import Backend
+from diffharness.judging.engine import Engine, places
+from diffharness.judging.judge import Judgement, worst_index
+from diffharness.judging.known import Divergence
 from diffharness.op import traits_of
 from diffharness.records import Verdict
 from diffharness.study import literals

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffharness import dtypes
-from diffharness.results import SavedRun
+from diffharness.saved.results import SavedRun
 
 from .. import dumps, findings, outcome, releases
 from ..findings import Entry

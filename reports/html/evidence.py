@@ -7,9 +7,9 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from diffharness import dump
 from diffharness.errors import DamagedFile
-from diffharness.results import SavedRun
+from diffharness.formats import dump
+from diffharness.saved.results import SavedRun
 
 from .. import dumps
 from .planes import Arrays

@@ -1,0 +1,92 @@
+"""`diffharness check` and `diffharness identify`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..author import function, identify
+from ..author.check import examine
+from ..author.function import Claims
+from ..author.options import Options
+from ..author.plan import claims_of
+from ..errors import UsageError
+from ..judging.backend import Backend, Origin
+from ..planning import options as shared
+from ..records import SHOWED_NOTHING
+from ..workers import location
+
+_PASSED_ON = (
+    *("dtypes", "layouts", "devices", "features", "unsupported", "rejects", "strict", "tier"),
+    *("seed", "select", "cases", "known", "name", "shrink", "timeout"),
+)
+
+
+def declare_identify(add: Callable[..., object]) -> None:
+    add("function", metavar="FILE.py:FUNCTION", help="or MODULE:FUNCTION")
+    add("--op", required=True, help="the op that it implements")
+    add("--framework", required=True, metavar="torch|jax|numpy", help="whose arrays it takes")
+    add("--backward", metavar="FILE.py:FUNCTION", help="its backward, if autograd does not have it")
+    add("--device", dest="devices", action="append", metavar="D", help="default: cpu")
+    shared.declare(add, {name: shared.RUNNING[name] for name in ("seed", "timeout")})
+
+
+def declare_check(add: Callable[..., object]) -> None:
+    def many(flag: str, field: str, metavar: str, text: str) -> None:
+        add(flag, dest=field, action="append", metavar=metavar, help=text)
+
+    declare_identify(add)
+    add("--no-backward", action="store_true", help="check the forward alone")
+    many("--dtype", "dtypes", "D", "may be repeated (default: each that it takes)")
+    many("--layout", "layouts", "L", "a RoI layout that it takes (default: batched)")
+    many("--convention", "conventions", "NAME=CHOICE", "where it differs from the default")
+    many("--feature", "features", "NAME", "an optional kind of call that it takes")
+    many("--unsupported", "unsupported", "NAME", "a kind of call that it does not take")
+    many("--case", "select", "GLOB", "only the case IDs that match")
+    many("--add-case", "cases", "FILE", "a case of your own, in JSON")
+    many("--known", "known", "FILE", "its known divergences")
+    add("--rejects", action="store_true", help="check that it raises on invalid input")
+    add("--tier", metavar="quick|nightly", help="how many cases (default: quick)")
+    add("--name", help="its name in findings and known divergences (default: the function's)")
+    shared.declare(add, {name: shared.RUNNING[name] for name in ("shrink", "strict", "out")})
+
+
+def check(arguments: argparse.Namespace) -> int:
+    options, out = _options(arguments), arguments.out or shared.DEFAULT_OUT
+    with contextlib.closing(_start(arguments, options, claims_of(options))) as backend:
+        result = examine(options, backend, Path(out))
+    print(f"{result}\n\nResults are in {out}.")
+    if all(verdict in SHOWED_NOTHING for verdict in result.counts):
+        raise UsageError("nothing was shown: every check is unsupported or inconclusive.")
+    return int(not result.ok)
+
+
+def run_identify(arguments: argparse.Namespace) -> int:
+    options = _options(arguments)
+    identity = identify.identify(options, functools.partial(_start, arguments, options))
+    more = ["--backward", arguments.backward] if arguments.backward else []
+    print(identify.describe(identity, shlex.join([arguments.function, *more])))
+    return int(not identity.result.ok)
+
+
+def _options(arguments: argparse.Namespace) -> Options:
+    given: dict[str, Any] = {name: getattr(arguments, name, None) for name in _PASSED_ON}
+    pairs = [text.partition("=") for text in getattr(arguments, "conventions", None) or ()]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise UsageError(f"--convention takes NAME=CHOICE, not {name!r}.")
+    given["conventions"] = {name: choice for name, _, choice in pairs}
+    given["backward"] = not getattr(arguments, "no_backward", False)
+    return Options.of(arguments.op, arguments.framework, given)
+
+
+def _start(arguments: argparse.Namespace, options: Options, claims: Claims) -> Backend:
+    backward = arguments.backward and location.absolute(arguments.backward)
+    origin = Origin(options.framework, location.absolute(arguments.function), backward)
+    name = options.name or location.split(arguments.function)[1].removesuffix(".apply")
+    return function.in_worker(function.label(name), claims, origin, options.timeout)

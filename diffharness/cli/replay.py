@@ -1,0 +1,146 @@
+"""`diffharness replay`: a dump's case again, in a fresh worker."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from .. import registry
+from ..author import function
+from ..errors import UsageError
+from ..formats import dump, dump_text, known_file
+from ..formats.dump import Dump, Shrunk
+from ..judging.backend import Backend
+from ..judging.engine import Engine, Judged
+from ..judging.judge import Judgement
+from ..planning import labels, startup
+from ..planning.settings import Settings
+from ..records import SHOWED_NOTHING
+from ..workers import environments, location
+
+
+def replay(
+    path: Path, settings: Settings, forward: str | None = None, backward: str | None = None
+) -> tuple[bool, str]:
+    """Whether the check still has a finding, and what to say about it.
+
+    `forward` and `backward` stand in for the author's function that the dump names, and a backend
+    in `settings` for its backend.
+    """
+    stored, folder = dump.read(path), dump.folder_of(path)
+    if stored.function is None and (forward or backward):
+        raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
+    if stored.function and settings.backends:
+        raise UsageError("this dump is of a function, not of a backend. Give --function.")
+    engine = Engine(known_file.load(built_in=stored.function is None))
+    with _started(stored, folder, settings, forward, backward) as started:
+        if not settings.backends:
+            started.label = stored.backend
+        judged, history = _judge(engine, stored, stored, started)
+        small = stored.shrunk and _judge(engine, stored, stored.shrunk, started)[0]
+        small = small if small and small.symptom else None
+        shown = judged if judged.symptom else small
+        if shown is None:
+            versions = ", ".join(map(" ".join, started.versions.items()))
+            when = f"with {started.label} ({versions})" if settings.backends else "now"
+            return (
+                False,
+                f"verdict: pass. {stored.finding} does not show on {stored.case.id} {when}.\n",
+            )
+        case = stored.case if shown is judged or not stored.shrunk else stored.shrunk.case
+        entry = engine.match(case, started, stored.device, stored.check, shown)
+        found = Dump.of(Judged(case, started, stored.device, stored.check, shown, entry))
+    found = replace(found, case=stored.case, shrunk=stored.shrunk)
+    if (found.symptom, found.detail) == (stored.symptom, stored.detail):
+        found = replace(found, cause=found.cause or stored.cause, clues=stored.clues)
+    as_found = judged if judged.symptom else None
+    return True, dump_text.render(found, as_found, small, folder, entry, history)
+
+
+def _judge(
+    engine: Engine, stored: Dump, failure: Dump | Shrunk, started: Backend
+) -> tuple[Judgement, str]:
+    case, device, check = failure.case, stored.device, stored.check
+    judgement, history = engine.judge(case, started, device, [check])[check], ""
+    if judgement.symptom is None and failure.earlier:
+        earlier = [each for each in failure.earlier if each[1] in started.supports]
+        with contextlib.closing(started.fresh()) as fresh:
+            for before in earlier:
+                fresh.run(*before)
+            judgement = engine.judge(case, fresh, device, [check])[check]
+        history = f"fails only after the {len(earlier)} stored earlier case(s)"
+    if judgement.verdict in SHOWED_NOTHING and failure is stored:
+        raise UsageError(f"the replay of {case.id} is {judgement.verdict}: {judgement.detail}.")
+    return judgement, history
+
+
+@contextlib.contextmanager
+def _started(
+    stored: Dump, folder: Path, settings: Settings, forward: str | None, backward: str | None
+) -> Iterator[Backend]:
+    if stored.function is None:
+        settings = replace(_with_backend(settings, stored), devices=[stored.device])
+        with startup.started(settings) as (started,):
+            yield started
+        return
+    origin, call = stored.function, stored.case.call
+    registry.check_framework(origin.framework)
+    forward = forward or _found(origin.forward, stored, folder, "--function")
+    if backward is None and origin.backward is not None:
+        backward = _found(origin.backward, stored, folder, "--backward")
+    cases = [stored.case, *(case for case, _ in stored.earlier)]
+    claims = function.Claims(
+        op=call.op,
+        dtypes=sorted({case.dtype for case in cases}),
+        layouts=sorted({case.call.layout for case in cases if case.call.layout}),
+        features=[] if stored.case.invalid else [*registry.op(call.op).features(call)],
+        unsupported=[],
+        conventions=stored.conventions,
+        backward=True,
+        rejects=sorted({case.invalid for case in cases if case.invalid}),
+    )
+    origin = replace(origin, forward=forward, backward=backward)
+    started = function.in_worker(stored.adapter, claims, origin, settings.timeout)
+    with contextlib.closing(started):
+        if stored.device not in started.supports:
+            raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
+        yield started
+
+
+def _with_backend(settings: Settings, stored: Dump) -> Settings:
+    """A dump is data, so it names no interpreter: at most a release that was set up here."""
+    name, (_, at, tag) = stored.adapter, stored.backend.partition("@")
+    if settings.backends:
+        if [*map(labels.adapter_of, settings.backends)] != [name]:
+            raise UsageError(f"this dump is of {name}. Give --backend once, as {name}[@PYTHON].")
+        return settings
+    recipe = registry.adapter(name).recipe
+    if not at:
+        return replace(settings, backends=[name])
+    if python := environments.python(name, tag):
+        return replace(settings, backends=[f"{name}@{tag}"], pythons={f"{name}@{tag}": python})
+    remedy = f"Name one with --backend {name}@PYTHON"
+    if recipe and environments.is_release(tag):
+        remedy += f", or run: diffharness setup {name}@{tag}"
+    raise UsageError(f"this dump is of {stored.backend!r}, under another interpreter. {remedy}")
+
+
+def _found(named: str, stored: Dump, folder: Path, option: str) -> str:
+    """The function where it was, or at the same place in this checkout. Never in a file that came
+    with the dump, which is data."""
+    remedy = f"Name it with {option} FILE.py:FUNCTION."
+    if not named:
+        raise UsageError(f"the function of this dump had no name by which to import it. {remedy}")
+    place, name = location.split(named)
+    if not place.endswith(".py"):
+        return named
+    file = Path(place)
+    if not file.is_file() and file.is_relative_to(stored.workdir):
+        file = file.relative_to(stored.workdir).absolute()
+    if not file.is_file():
+        raise UsageError(f"the function of this dump was in {place}, which is not here. {remedy}")
+    if file.resolve().is_relative_to(folder.resolve().parent):
+        raise UsageError(f"the dump names {place}, which came with it and is not run. {remedy}")
+    return f"{file}:{name}"

@@ -1,0 +1,1 @@
+"""From one concrete case on one backend to its records."""

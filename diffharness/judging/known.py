@@ -1,0 +1,155 @@
+"""Known divergences: findings that were examined, as data.
+
+An entry is not a skip. The case still runs and is judged, and the entry excuses a failure only if
+it accounts for all of it: by a range of error, by an exception, or by a model of the faulty
+arithmetic that reproduces every wrong element.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from .. import dtypes, registry
+from ..case import Case
+from ..dtypes import Array
+from .judge import Judgement
+
+#: How closely an example must repeat its misfit, which the order of a sum can move a little.
+_MISFIT_AGREEMENT = 0.01
+
+
+class Model(Protocol):
+    """An implementation with flaws that can be switched on; a `diffharness.models` entry point.
+
+    If others copy or wrap the kernels, it names their backend as its `origin`. That backend's
+    faults are then tried as causes of anyone's failures.
+    """
+
+    @property
+    def flaws(self) -> Collection[str]: ...
+
+    def simulate(
+        self, case: Case, check: str, flaws: Collection[str], device: str
+    ) -> Sequence[tuple[Array, Array]] | None:
+        """Each result with these flaws, and how far the order of atomic additions can move it.
+
+        None for a case that it does not model.
+        """
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Who is being judged."""
+
+    adapter: str
+    version: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Divergence:
+    name: str
+    cause: str
+    backend: str
+    versions: SpecifierSet
+    ops: Collection[str]
+    checks: Collection[str]
+    symptoms: Collection[str]
+    #: A minimal input.
+    example: Case
+    # An empty filter matches anything.
+    dtypes: Collection[str]
+    devices: Collection[str]
+    where: Mapping[str, Collection[str]]
+    #: The range of the largest finite error, over the result's scale.
+    error: tuple[float, float] | None
+    #: `Judgement.misfit` of the example. Many faults share a range of error, but few this figure.
+    example_misfit: float | None
+    #: Text in the exception's message.
+    message: str
+    #: The name of a model, and one of its flaws.
+    model: tuple[str, str] | None
+
+    def concerns(self, subject: Subject) -> bool:
+        try:
+            in_range = self.versions.contains(Version(subject.version), prereleases=True)
+        except InvalidVersion:
+            in_range = not self.versions
+        on_device = not self.devices or subject.device in self.devices
+        return subject.adapter.casefold() == self.backend.casefold() and in_range and on_device
+
+    def covers(self, case: Case, check: str) -> bool:
+        in_region = case is self.example or all(
+            case.axes.get(axis) in values for axis, values in self.where.items()
+        )
+        in_dtypes = not self.dtypes or case.dtype in self.dtypes
+        return case.call.op in self.ops and check in self.checks and in_dtypes and in_region
+
+
+def match(
+    entries: Sequence[Divergence], subject: Subject, case: Case, check: str, judgement: Judgement
+) -> Divergence | None:
+    """The first entry that accounts for the finding."""
+    own = [entry for entry in entries if entry.concerns(subject)]
+    for entry in own:
+        if (
+            entry.model is None
+            and entry.covers(case, check)
+            and judgement.symptom in entry.symptoms
+            and _within_range(entry, judgement)
+            and _same_misfit(entry, case, judgement)
+        ):
+            return entry
+    return by_model(own, case, check, judgement, subject.device)
+
+
+def by_model(
+    entries: Sequence[Divergence], case: Case, check: str, judgement: Judgement, device: str
+) -> Divergence | None:
+    """One case can meet several flaws at once. The fewest that reproduce it are blamed."""
+    near = [entry for entry in entries if entry.covers(case, check)]
+    alike = [entry for entry in near if judgement.symptom in entry.symptoms]
+    models: Mapping[str, Model] = registry.load("models")
+    for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
+        simulate = models[model].simulate
+        flaws = dict.fromkeys(e.model[1] for e in near if e.model and e.model[0] == model)
+        for count in range(1, len(flaws) + 1):
+            for chosen in itertools.combinations(flaws, count):
+                blamed = [e for e in alike if e.model in [(model, flaw) for flaw in chosen]]
+                if blamed and _reproduces(simulate(case, check, chosen, device), judgement):
+                    return blamed[0]
+    return None
+
+
+def _within_range(entry: Divergence, judgement: Judgement) -> bool:
+    error = judgement.relative_error
+    if error is not None and (entry.error is None or not entry.error[0] <= error <= entry.error[1]):
+        return False
+    return entry.message in judgement.detail
+
+
+def _same_misfit(entry: Divergence, case: Case, judgement: Judgement) -> bool:
+    if case is not entry.example or entry.example_misfit is None:
+        return True
+    return math.isclose(judgement.misfit, entry.example_misfit, rel_tol=_MISFIT_AGREEMENT)
+
+
+def _reproduces(simulated: Sequence[tuple[Array, Array]] | None, judgement: Judgement) -> bool:
+    if simulated is None or len(simulated) != len(judgement.evidence):
+        return False
+    for (array, slack), each in zip(simulated, judgement.evidence, strict=True):
+        model, got = dtypes.exact(array)[each.wrong], each.got[each.wrong]
+        with np.errstate(invalid="ignore"):
+            near = (np.abs(got - model) <= slack[each.wrong]) & (slack[each.wrong] > 0)
+        near |= np.isposinf(slack[each.wrong])  # memory that was never written
+        if not (near | (got == model) | (np.isnan(got) & np.isnan(model))).all():
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""From a run's options to its cases and its backends."""

@@ -1,0 +1,124 @@
+"""The `pytest11` plugin. It loads in every pytest run, so until a test of ours shows up it only
+declares its options, and imports neither NumPy nor a framework."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..planning import options
+
+if TYPE_CHECKING:
+    from .output import Output
+
+PREFIX = "diffharness-"
+
+#: What a test has for the output folder. xdist sends it along as an attribute of its report.
+SHARE = pytest.StashKey[str]()
+#: The fixtures by which our tests are known.
+FIXTURES = {"diffharness_part", "_matrix_bench"}
+
+
+class FindingWarning(UserWarning):
+    """Something to look at that does not fail the run."""
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    from ..errors import UsageError
+
+    try:
+        yield
+    except UsageError as error:
+        pytest.exit(f"diffharness: {error}", returncode=2)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("diffharness", "diffharness suites, and its matrix")
+    options.declare(group.addoption, options.SELECTING | options.RUNNING, PREFIX)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Controller(config))
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "diffharness_part" in metafunc.fixturenames:
+        from . import suite
+
+        suite.parametrize(metafunc)
+
+
+@pytest.fixture
+def diffharness_part(request: pytest.FixtureRequest) -> Callable[[], None]:
+    """One test of a `diffharness.suite`."""
+    from . import suite
+
+    return lambda: suite.run(request)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(map(_will_share, session.items)):
+        session.config.pluginmanager.register(_Sender())
+
+
+class _Sender:
+    """In a process that runs tests of ours: puts the share of each into its report."""
+
+    _planned: int | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if SHARE in item.stash:
+            if self._planned is None:
+                self._planned = sum(map(_will_share, item.session.items))
+            report.diffharness = [self._planned, item.stash[SHARE]]
+            del item.stash[SHARE]
+        elif report.when == "setup" and report.skipped and _will_share(item):
+            report.diffharness = [0, ""]
+        return report
+
+
+def _will_share(item: pytest.Item) -> bool:
+    return bool(FIXTURES.intersection(getattr(item, "fixturenames", ())))
+
+
+class _Controller:
+    """In the process that sees every test's report: the only one that writes the output folder."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._output: Output | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        """Refuses wrong options once, before xdist's workers would each stumble over them."""
+        given = vars(self._config.option)
+        if any(name.startswith(PREFIX) and value is not None for name, value in given.items()):
+            from ..planning.settings import Settings
+
+            with refusing():
+                Settings.of(self._config.option, PREFIX)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if sent := vars(report).pop("diffharness", None):
+            from .output import Output
+
+            with refusing():
+                self._output = self._output or Output(self._config)
+                self._output.add(report.nodeid, *sent)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._output is not None:
+            self._output.finish(session)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._output is not None and self._output.summary:
+            terminalreporter.section("diffharness")
+            terminalreporter.write_line(self._output.summary)

@@ -1,0 +1,132 @@
+"""The tests of a `diffharness.suite`: one for each device, dtype and check.
+
+Those are all of a finding's key but its symptom, so one finding fails one test.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pytest
+
+from .. import dtypes, registry
+from ..author import function
+from ..author.examination import Examination
+from ..author.options import Options
+from ..author.plan import claims_of
+from ..author.suite import Suite
+from ..errors import UsageError
+from ..judging.backend import Backend
+from ..planning.settings import Settings
+from ..records import SHOWED_NOTHING
+from ..saved.results import Share
+from ..workers import location
+from . import PREFIX, SHARE, FindingWarning
+
+#: The command line's options that replace a suite's own.
+_OVERRIDES = ("tier", "seed", "timeout", "shrink", "strict", "devices")
+
+_WORKER = pytest.StashKey["_Worker"]()
+
+
+@dataclass
+class _Worker:
+    """One at a time is kept, since a suite's tests stand together and each holds a framework."""
+
+    suite: Suite | None = None
+    backend: Backend | None = None
+
+    def close(self) -> None:
+        if self.backend:
+            self.backend.close()
+        self.suite = self.backend = None
+
+
+def parametrize(metafunc: pytest.Metafunc) -> None:
+    options, settings = _options(metafunc), Settings.of(metafunc.config.option, PREFIX)
+    has = options.dtypes or function.dtypes_of(registry.framework(options.framework))
+    checks = ["forward"]
+    checks += ["backward"] * bool(options.backward and registry.op(options.op).gradient_names)
+    checks += ["rejects"] * bool(options.rejects)
+    parts = [
+        (device, dtype, check)
+        for device in options.devices
+        for dtype in options.offered("dtype")
+        if dtype in has and settings.wants(options.op, dtype)
+        for check in checks
+        if check != "backward" or dtype in dtypes.FLOATS
+    ]
+    ids = ["-".join(part[list(options.devices) == ["cpu"] :]) for part in parts]
+    metafunc.parametrize("diffharness_part", parts, ids=ids, indirect=True)
+
+
+def run(request: pytest.FixtureRequest) -> None:
+    __tracebackhide__ = True
+    item, (device, dtype, check) = request.node, request.param
+    item.stash[SHARE] = Share([], {}, {}, {}).to_json()
+    options, settings = _options(request), Settings.of(request.config.option, PREFIX)
+    try:
+        backend = _backend(request, options)
+        if device not in backend.supports and not settings.devices:
+            pytest.skip(f"{options.framework} has no device {device} here")
+        examination = Examination(options, backend, settings.out)
+        examination.run(device, dtype, [check])
+    except UsageError as error:
+        problem = f"diffharness: {error}"
+        header = {"problems": [f"{item.nodeid} could not run: {error}"]}
+        item.stash[SHARE] = Share([], header, {}, {}).to_json()
+    else:
+        item.stash[SHARE], result = examination.share().to_json(), examination.result()
+        if not any(verdict not in SHOWED_NOTHING for verdict in result.counts):
+            reasons = [*result.notes, *(record.detail for record in examination.records), "no case"]
+            pytest.skip(reasons[0])
+        problem = "" if result.ok else str(result)
+    if problem:
+        pytest.fail(problem, pytrace=False)
+    if result.findings or any(
+        s["status"] != "present" for s in examination.share().header["known"]
+    ):
+        warnings.warn_explicit(str(result), FindingWarning, str(item.path), 0)
+    if known := sorted({record.known for record in examination.records if record.known}):
+        pytest.xfail(f"known: {', '.join(known)}")
+
+
+def _options(test: pytest.Metafunc | pytest.FixtureRequest) -> Options:
+    suite: Suite = test.function.diffharness
+    given = functools.partial(_given, test.config)
+    options = replace(suite.options, **{n: given(n) for n in _OVERRIDES if given(n) is not None})
+    known = [] if given("use_known") is False else [*options.known, *(given("known_files") or ())]
+    return replace(options, known=known, select=given("cases") or options.select)
+
+
+def _given(config: pytest.Config, name: str) -> Any:
+    return getattr(config.option, PREFIX + name)
+
+
+def _backend(request: pytest.FixtureRequest, options: Options) -> Backend:
+    suite, stash = request.function.diffharness, request.config.stash
+    if _WORKER not in stash:
+        stash[_WORKER] = _Worker()
+        request.config.add_cleanup(stash[_WORKER].close)
+    worker = stash[_WORKER]
+    if worker.suite is not suite or worker.backend is None:
+        worker.close()
+        names = [request.cls.__qualname__] if request.cls else []
+        test = ".".join([*names, request.node.originalname])
+        here = f"{location.of_module(request.module)}:{test}"
+        origin = replace(suite.origin, forward=suite.origin.forward or f"{here}.function")
+        if origin.backward == "":
+            origin = replace(origin, backward=f"{here}.backward")
+        backend = function.in_worker(suite.name, claims_of(options), origin, options.timeout)
+        backend.label = function.label(_label(request, test))
+        worker.suite, worker.backend = suite, backend
+    return worker.backend
+
+
+def _label(request: pytest.FixtureRequest, test: str) -> str:
+    """Unique in the project, since two suites may test one function."""
+    file = request.node.nodeid.partition("::")[0].removesuffix(".py").replace("/", ".")
+    return f"{file or request.path.stem}.{test}"

@@ -1,0 +1,1 @@
+"""Running the matrix: lanes in parallel, each with a bench of its own."""

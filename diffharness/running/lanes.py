@@ -1,0 +1,184 @@
+"""Parallel work. A lane is a process with a bench of its own: reference, judge and workers.
+
+The controller sends a lane batches of case IDs and gets back the records of each case. Lanes are
+outside the terminal's process group, so Ctrl-C reaches the controller alone, which ends them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from ..__main__ import ONE_THREAD
+from ..errors import UsageError, explained
+from ..formats.outdir import OutDir
+from ..planning.settings import Settings
+from ..records import Record
+from ..study.diagnose import Diagnosis
+from ..workers.worker import die_with_parent
+from . import forked
+from .bench import Bench
+
+_EXAMINE_KNOWN = "examine known"
+_DIAGNOSE = "diagnose"
+
+_Process = subprocess.Popen[bytes] | forked.Forked
+
+
+class Lanes:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._processes: dict[Connection, _Process] = {}
+
+    def start(self, count: int) -> dict[str, Any]:
+        """Starts the lanes, and returns the description of their backends once all are ready."""
+        for _ in range(count):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = _start(theirs.fileno())
+            connection = Connection(ours.detach())
+            self._processes[connection] = process
+            connection.send(self._settings)
+        described: list[dict[str, Any]] = [self._receive(lane) for lane in self._processes]
+        return described[0]
+
+    def run(self, batches: Iterator[list[str]], seconds: float) -> Iterator[list[Record]]:
+        """The records of each case, as they come. After `seconds` no more cases are started."""
+        waiting: set[Connection] = set()
+        deadline = time.monotonic() + seconds
+
+        def feed(lane: Connection) -> None:
+            waiting.discard(lane)
+            for batch in batches:
+                if batch:
+                    lane.send((batch, deadline - time.monotonic()))
+                    waiting.add(lane)
+                if batch or time.monotonic() > deadline:
+                    return
+
+        for lane in self._processes:
+            feed(lane)
+        while waiting:
+            for lane in waiting.intersection(wait(waiting)):
+                if (records := self._receive(lane)) is not None:
+                    yield records
+                elif time.monotonic() < deadline:
+                    feed(lane)
+                else:
+                    waiting.remove(lane)
+
+    def examine_known(self) -> list[dict[str, str]]:
+        lane = next(iter(self._processes))
+        lane.send(_EXAMINE_KNOWN)
+        statuses: list[dict[str, str]] = self._receive(lane)
+        return statuses
+
+    def diagnose(
+        self, jobs: Iterable[tuple[list[Record], set[str]]], seconds: float
+    ) -> dict[str, Diagnosis]:
+        """Each job is the arguments of `Bench.diagnose`. A lane is started if one is needed."""
+        diagnoses: dict[str, Diagnosis] = {}
+        busy: set[Connection] = set()
+        deadline = time.monotonic() + seconds
+
+        def collect() -> None:
+            for lane in busy.intersection(wait(busy)):
+                diagnoses.update(self._receive(lane))
+                busy.remove(lane)
+
+        for job in jobs:
+            if not self._processes:
+                self.start(1)
+            if len(busy) == len(self._processes):
+                collect()
+            lane = next(each for each in self._processes if each not in busy)
+            lane.send((_DIAGNOSE, *job, deadline - time.monotonic()))
+            busy.add(lane)
+        while busy:
+            collect()
+        return diagnoses
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.terminate()
+        for connection, process in self._processes.items():
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            connection.close()
+
+    def _receive(self, lane: Connection) -> Any:
+        try:
+            message = lane.recv()
+        except (EOFError, ConnectionError):
+            status = self._processes[lane].wait()
+            raise UsageError(
+                f"a judging process ended with status {status}. Unless it ran out of memory "
+                "(try a lower -n), this is a fault in diffharness or in a plug-in."
+            ) from None
+        if isinstance(message, str):
+            raise UsageError(message)
+        return message
+
+
+def _start(descriptor: int) -> _Process:
+    if forked.is_safe():
+        return forked.Forked(lambda: _main(descriptor), descriptor)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, str(descriptor)],
+        stdin=subprocess.DEVNULL,
+        env={**ONE_THREAD, **os.environ},
+        pass_fds=[descriptor],
+        start_new_session=True,
+    )
+
+
+def _run_batch(controller: Connection, bench: Bench, batch: list[str], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for case_id in batch:
+        controller.send(bench.run(case_id))
+        if time.monotonic() > deadline:
+            break
+    controller.send(None)
+
+
+def _serve(controller: Connection) -> None:
+    die_with_parent()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinds, which ends the workers
+    try:
+        settings = controller.recv()
+        with Bench.started(settings, OutDir(settings.out)) as bench:
+            controller.send(bench.describe())
+            while True:
+                work = controller.recv()
+                if work == _EXAMINE_KNOWN:
+                    controller.send(bench.examine_known())
+                elif work[0] == _DIAGNOSE:
+                    controller.send(bench.diagnose(*work[1:]))
+                else:
+                    _run_batch(controller, bench, *work)
+    except ConnectionError:
+        raise
+    except (UsageError, MemoryError, OSError) as error:
+        controller.send(explained(error))
+        controller.recv()  # stays until the controller has read it
+
+
+def _main(descriptor: int) -> None:
+    os.environ.update({**ONE_THREAD, **os.environ})  # for the workers
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(Connection(descriptor))
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]))
