@@ -6,15 +6,14 @@ from collections.abc import Callable
 
 from .cli import guard
 
-#: Jobs are the parallelism, so the reference's matrix products get one thread each.
-ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-
 
 def main() -> int:
     return guard.run(_load)
 
 
 def _load() -> Callable[[], int]:
+    from .running.forked import ONE_THREAD
+
     # With no threads of NumPy's, this process can fork its lanes. An author's function is not to
     # inherit the limit.
     added = {name: value for name, value in ONE_THREAD.items() if name not in os.environ}

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .adapter import Call
-from .dtypes import Array
-from .workers.worker import arrays_in
+from .dtypes import Array, arrays_in
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -43,3 +44,11 @@ def exact(array: Array) -> Array:
     if array.dtype.kind in "iu" and array.itemsize == 8:
         return np.array(array, order="C")
     return widen(array)
+
+
+def arrays_in(value: Any) -> Iterator[Array]:
+    """The arrays of one input, which is an array or a list of them."""
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        yield from value

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .. import registry, strides
 from ..case import Case
+from ..dtypes import arrays_in
 from ..judging.backend import Backend
 from ..judging.judge import Judge, Judgement
 from ..op import LOOSE, Op, traits_of
 from ..records import Verdict
 from ..workers.executor import Crashed, Returned
-from ..workers.worker import arrays_in
 from .plan import Plan
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .. import registry
+from ..dtypes import arrays_in
 from ..errors import Unsupported, UsageError
 from ..formats import dump
 from ..op import conventions_of
 from ..planning import options
-from ..workers.worker import arrays_in
 
 HELP = "write a forward finding as a one-node ONNX model with its test data"
 

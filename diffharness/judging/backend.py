@@ -11,9 +11,9 @@ from typing import Any
 from .. import registry, shapes
 from ..adapter import Support
 from ..case import Case
+from ..dtypes import arrays_in
 from ..op import conventions_of, traits_of
 from ..workers.executor import Crashed, Executor, Outcome, Returned, Worker
-from ..workers.worker import arrays_in
 
 # How much of a worker's past is kept, for failures that depend on it.
 _EARLIER_CASES = 32

@@ -11,6 +11,9 @@ import time
 import traceback
 from collections.abc import Callable
 
+#: Jobs are the parallelism, so the reference's matrix products get one thread each.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
 
 def is_safe() -> bool:
     """Whether this process has one thread, native ones counted. A copy would lack the others."""

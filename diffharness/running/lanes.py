@@ -17,7 +17,6 @@ from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ..__main__ import ONE_THREAD
 from ..errors import UsageError, explained
 from ..formats.outdir import OutDir
 from ..planning.settings import Settings
@@ -137,7 +136,7 @@ def _start(descriptor: int) -> _Process:
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(descriptor)],
         stdin=subprocess.DEVNULL,
-        env={**ONE_THREAD, **os.environ},
+        env={**forked.ONE_THREAD, **os.environ},
         pass_fds=[descriptor],
         start_new_session=True,
     )
@@ -175,7 +174,7 @@ def _serve(controller: Connection) -> None:
 
 
 def _main(descriptor: int) -> None:
-    os.environ.update({**ONE_THREAD, **os.environ})  # for the workers
+    os.environ.update({**forked.ONE_THREAD, **os.environ})  # for the workers
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(Connection(descriptor))
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from .. import dtypes, registry, shapes, variants
 from ..case import Case
-from ..dtypes import Array
+from ..dtypes import Array, arrays_in
 from ..errors import InvalidInput
 from ..formats import known_file
 from ..judging import known
@@ -29,7 +29,6 @@ from ..op import Hypothesis
 from ..precision import Precision
 from ..records import Record, Verdict
 from ..workers.executor import Returned
-from ..workers.worker import arrays_in
 from . import hypotheses
 
 #: Symptoms that say what is wrong by themselves.

@@ -9,9 +9,8 @@ import numpy as np
 
 from .. import dtypes, strides
 from ..case import Case
-from ..dtypes import Array
+from ..dtypes import Array, arrays_in
 from ..op import Step, scalars_in
-from ..workers.worker import arrays_in
 
 _GRADS = "grad_outputs"
 

@@ -14,14 +14,14 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .. import codec, dtypes, limits
 from ..adapter import Adapter, Call, Support
-from ..dtypes import Array
+from ..dtypes import Array, arrays_in
 from ..errors import DeviceFault, Unsupported
 from . import wire
 
@@ -92,14 +92,6 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
         return _raised(error)
     changed = [name for name, array, before in watched if _state(array) != before]
     return {"results": results, "changed": changed, "variants": variants}
-
-
-def arrays_in(value: Any) -> Iterator[Array]:
-    """The arrays of one input, which is an array or a list of them."""
-    if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        yield from value
 
 
 def _state(array: Array) -> tuple[Any, ...]:
