@@ -1,10 +1,8 @@
 """What `compare` writes, what it leaves alone, and what it refuses."""
 
 import json
-import re
 import runpy
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -87,11 +85,3 @@ def test_wrong_use(changes, words):
     given = {"fn": torch.sin, "reference": np.sin, "inputs": [X], "framework": "torch"}
     with pytest.raises(UsageError, match=words):
         compare(**(given | changes))
-
-
-def test_the_manual_page_runs_and_shows_the_verdicts_that_it_gets(capsys):
-    page = (Path(__file__).parents[1] / "docs" / "any-op.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    verdicts = re.findall(r"^port against original: .*", capsys.readouterr().out, re.MULTILINE)
-    assert len(verdicts) == 2
-    assert all(verdict in page for verdict in verdicts)

@@ -45,7 +45,7 @@ def compare(
     with `backward(*grad_outputs, *inputs)`. With `out`, results, dumps and reports are written to
     that folder.
 
-    Raises `UsageError` for a wrong argument. docs/any-op.md describes the method and its limits.
+    Raises `UsageError` for a wrong argument. docs/bounds.md describes the method and its limits.
     """
     subject, arrays = arguments.subject_of(fn, inputs, framework, device, wrt, backward)
     place = device if reference_framework == framework else "cpu"

@@ -1,4 +1,4 @@
-"""From measurements to bounds. They are estimates: `docs/any-op.md` gives the argument for each."""
+"""From measurements to bounds. They are estimates: `docs/bounds.md` gives the argument for each."""
 
 from __future__ import annotations
 

@@ -26,9 +26,9 @@ from .markdown import WORDING, code, codes, prose, release, table
 _HEAD = """\
 # Faults found in frameworks
 
-These are the built-in [known divergences](known-divergences.md): {count} in {backends} backends.
-Most were found by the general case families. A framework's deliberate choices are not faults, and
-are among the [conventions](conventions.md).
+These are the built-in [known divergences](nightly.md#known-divergences):
+{count} in {backends} backends. Most were found by the general case families. A framework's
+deliberate choices are not faults, and are among the [conventions](conventions.md).
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. It runs
 each entry's minimal input from `cases/known/`. "Gives" is what came back, and "Right" is the
