@@ -1,13 +1,15 @@
 """Known divergences: torchvision's real faults are found, and an entry hides nothing else."""
 
 import dataclasses
+import importlib
 
 import numpy as np
 import pytest
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
-from support import PLAIN, Altered, build, cases, changed, in_process, run, times
+from support import PLAIN, Altered, build, cases, changed, in_process, make, run, times
 
+from diffharness import registry
 from diffharness.errors import DamagedFile
 from diffharness.formats import known_file
 from diffharness.judging.engine import Engine
@@ -93,6 +95,21 @@ def test_minimal_input_shows_the_fault_until_it_is_fixed(entry, device):
     repaired.versions = TorchvisionAdapter().versions
     assert examine(entry, TorchvisionAdapter(), device) == "present"
     assert examine(entry, repaired) == "fixed"
+
+
+def test_the_model_rounds_a_corner_just_under_a_half_down():
+    corner = np.nextafter(0.5, 0)
+    case = make("roi_pool", [-np.inf, 1], [0, corner, 0, corner, 0], dtype="float64")
+    assert on_torchvision([case])[0].known == "torchvision-roi-pool-lowest-float32"
+
+
+def test_a_models_name_says_where_it_is_and_each_flaw_has_an_entry():
+    named = {entry.model for entry in known_file.load() if entry.model}
+    for name, model in registry.load("models").items():
+        module, _, member = name.partition("-")
+        found = importlib.import_module(f"diffharness_cases.known.{module}")
+        assert getattr(found, member.upper() or "MODEL") is model
+        assert {(name, flaw) for flaw in model.flaws} <= named
 
 
 def test_an_entry_keeps_to_its_versions():

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from diffharness_adapters.onnx_backends import node_cases
-from diffharness_cases.known.roi_ports import MODEL
+from diffharness_cases.known.roi import PORTS
 from support import Altered, run, saved
 
 from diffharness import codec, registry
@@ -60,8 +60,8 @@ def test_the_disputed_figures_are_the_largest_weighted_corner():
     importlib.import_module("onnx.backend.test.case.node.roialign")
     (test,) = (t for t in onnx.backend.test.case.node._NodeTestCases if t.name.endswith("mode_max"))
     (figures,) = test.data_sets[0][1]
-    ((corners, _),) = MODEL.simulate(case, "forward", ["weighted-corner"], "cpu")
-    ((samples, _),) = MODEL.simulate(case, "forward", [], "cpu")
+    ((corners, _),) = PORTS.simulate(case, "forward", ["weighted-corner"], "cpu")
+    ((samples, _),) = PORTS.simulate(case, "forward", [], "cpu")
     assert np.abs(figures - corners).max() < 1e-4 < 0.1 < np.abs(figures - samples).max()
 
 

@@ -1,71 +1,36 @@
-"""Models of Paddle's and OpenVINO's RoI kernels, flaw by flaw.
+"""Paddle's and OpenVINO's RoI kernels, with the flaws of both.
 
 Coordinates are computed as the kernels compute them, so every discrete choice falls as it does
-there. Sums are taken in float64, with the slack of any order. A model never judges a result right.
+there. Sums are taken in float64, with the slack of any order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from diffharness import dtypes
-from diffharness.case import Case
 from diffharness.dtypes import Array
 
-_EMPTY_MEAN = {"empty-mean": "the sum of no samples is divided by 0"}
+from . import boxes
+from .model import Run, Simulated
 
-_OPS = ("roi_align", "roi_max_align", "roi_pool", "ps_roi_pool")
+OPS = ("roi_align", "roi_max_align", "roi_pool", "ps_roi_pool")
+LAYOUTS = ("batched", "indexed_xy", "counted")
 
 #: In one term of a sum: its weights, their products, and the division.
 _TERM_ROUNDINGS = 8
 
 
-@dataclass(frozen=True)
-class KernelModel:
-    flaws: Mapping[str, str]
-    #: Whether sample i of bin p is at start + size * (p + (i + 1/2) / n) in the forward pass.
-    factored: bool
-
-    def simulate(
-        self, case: Case, check: str, flaws: Collection[str], device: str
-    ) -> Sequence[tuple[Array, Array]] | None:
-        call = case.call
-        if call.op not in _OPS or call.layout not in ("batched", "indexed_xy", "counted"):
-            return None
-        grad = case.grad_outputs[0] if check == "backward" and case.grad_outputs else None
-        with np.errstate(all="ignore"):  # overflow and 0 / 0 are what is being modelled
-            value, slack = _Kernel(case, flaws, grad, self.factored and grad is None).run()
-            if case.dtype not in dtypes.HALVES:
-                return [(value, slack)]
-            truncates = case.dtype == "bfloat16" and "truncated-bfloat16" in flaws
-            low, high = (_store(value + side * slack, case.dtype, truncates) for side in (-1, 1))
-            return [((low + high) / 2, np.where(low < high, (high - low) / 2, 0))]
-
-
-PADDLE = KernelModel(
-    {
-        **_EMPTY_MEAN,
-        "float-edges": "bin edges are floor and ceiling of a rounded product",
-        "widened-gradient": "the backward pass widens an aligned box to one cell",
-        "float32-scale": "the scale is rounded to float32",
-        "finite-start": "a maximum starts from the lowest finite number",
-    },
-    factored=True,
-)
-
-OPENVINO = KernelModel(
-    {
-        **_EMPTY_MEAN,
-        "zero-start": "a maximum of samples starts from 0",
-        "end-rounded-late": "a box ends at round(x2 + 1), not round(x2) + 1",
-        "truncated-bfloat16": "a result is cut to bfloat16, not rounded",
-    },
-    factored=False,
-)
+def simulate(run: Run, factored: bool) -> Simulated:
+    """If `factored`, sample i of bin p is at start + size * (p + (i + 1/2) / n)."""
+    (value, slack), dtype = _Kernel(run, factored).run(), run.x.dtype.name
+    if dtype not in dtypes.HALVES:
+        return [(value, slack)]
+    truncates = dtype == "bfloat16" and "truncated-bfloat16" in run.flaws
+    low, high = (_store(value + side * slack, dtype, truncates) for side in (-1, 1))
+    return [((low + high) / 2, np.where(low < high, (high - low) / 2, 0))]
 
 
 def _store(values: Array, dtype: str, truncates: bool) -> Array:
@@ -76,30 +41,22 @@ def _store(values: Array, dtype: str, truncates: bool) -> Array:
 
 
 class _Kernel:
-    def __init__(
-        self, case: Case, flaws: Collection[str], grad: Array | None, factored: bool
-    ) -> None:
-        self.call, self.flaws, self.factored = case.call, flaws, factored
-        self.T: Any = np.float64 if case.dtype == "float64" else np.float32
+    def __init__(self, run: Run, factored: bool) -> None:
+        self.call, self.flaws, self.factored = run.call, run.flaws, factored
+        self.T: Any = np.float64 if run.x.dtype == np.float64 else np.float32
         self.epsilon = float(np.finfo(self.T).eps)
-        self.x = dtypes.widen(case.call.inputs["x"])
-        self.grad = None if grad is None else dtypes.widen(grad)
-        size = self.call.arguments["output_size"]
-        self.bins = tuple(map(int, size if isinstance(size, tuple) else (size, size)))
-        scale = float(self.call.arguments["spatial_scale"])
-        self.scale = self.T(np.float32(scale) if "float32-scale" in flaws else scale)
-        self.by_position = self.call.op.startswith("ps_")
-        #: The input channel of each output channel and bin.
-        self.channel = np.arange(self.x.shape[1]).reshape(
-            -1, *(self.bins if self.by_position else (1, 1))
-        )
+        self.x = dtypes.widen(run.x)
+        self.grad = None if run.grad is None else dtypes.widen(run.grad)
+        self.bins, self.channel = boxes.bins(run.call), boxes.channels(run.call)
+        scale = float(run.call.arguments["spatial_scale"])
+        self.scale = self.T(np.float32(scale) if "float32-scale" in run.flaws else scale)
 
     def run(self) -> tuple[Array, Array]:
         """The output or the gradient, and its slack."""
-        boxes = list(self._boxes())
-        y, y_slack = np.zeros((2, len(boxes), len(self.channel), *self.bins))
+        rois = list(boxes.corners(self.call, self.T))
+        y, y_slack = np.zeros((2, len(rois), len(self.channel), *self.bins))
         grad_x, mass, count = np.zeros((3, len(self.x), self.x[0].size))
-        for row, (image, box) in enumerate(boxes):
+        for row, (image, box) in enumerate(rois):
             index, weight, present, roundings = self._taps(box)
             if not present.any():
                 divides = self.call.op == "roi_align" and "empty-mean" in self.flaws
@@ -134,17 +91,6 @@ class _Kernel:
         samples = np.where(present & (samples > start), samples, start)
         first = np.arange(samples.shape[-1]) == samples.argmax(axis=-1, keepdims=True)
         return np.where(present.any(axis=-1), samples.max(axis=-1), 0), first & (samples > start)
-
-    def _boxes(self) -> Iterator[tuple[int, Array]]:
-        """The image and the (axis, end) corners of each RoI."""
-        inputs = self.call.inputs
-        rois = inputs["rois"].astype(self.T)
-        if "counts" in inputs:
-            images = np.repeat(np.arange(len(self.x)), inputs["counts"])
-        else:
-            images = inputs.get("indices", rois[:, 0])
-        for image, box in zip(images, rois[:, -4:], strict=True):
-            yield int(image), box.reshape(2, 2).T[::-1]
 
     def _taps(self, box: Array) -> tuple[Array, Array, Array, float]:
         """Offsets and weights of shape (channel, bin y, bin x, sample, tap), which samples are
@@ -184,15 +130,12 @@ class _Kernel:
         return cell, weight, np.ones(low.shape, bool)
 
     def _cells(self, ends: Array, axis: int) -> tuple[Array, Array, Array]:
-        bins, side = self.bins[axis], self.x.shape[2 + axis]
-        edges = self._unscaled_edges(ends, bins) if self.by_position else self._edges(ends, bins)
-        first = np.clip(np.floor(edges[:-1]), 0, side).astype(np.intp)[:, None]
-        stop = np.clip(np.ceil(edges[1:]), 0, side).astype(np.intp)[:, None]
-        cell = first + np.arange((stop - first).max(initial=1))
-        return np.minimum(cell, side - 1)[..., None], (cell < stop)[..., None] * 1.0, cell < stop
+        edges = self._unscaled_edges if self.call.op == "ps_roi_pool" else self._edges
+        cell, inside = boxes.cells(edges(ends, self.bins[axis]), self.x.shape[2 + axis])
+        return cell[..., None], inside[..., None] * 1.0, inside
 
     def _edges(self, ends: Array, bins: int) -> Array:
-        start, end = _round(ends * self.scale)
+        start, end = boxes.rounded(ends * self.scale)
         length = max(end - start + 1, 1)
         if "float-edges" not in self.flaws:
             return start + np.arange(bins + 1) * length / bins
@@ -201,16 +144,11 @@ class _Kernel:
 
     def _unscaled_edges(self, ends: Array, bins: int) -> Array:
         T = self.T
-        last = _round(ends[1] + T(1)) if "end-rounded-late" in self.flaws else _round(ends[1]) + 1
-        start = T(_round(ends[0])) * self.scale
+        first, last = boxes.rounded(ends)
+        last = boxes.rounded(ends[1] + T(1)) if "end-rounded-late" in self.flaws else last + 1
+        start = T(first) * self.scale
         length = max(T(last) * self.scale - start, T(0.1))
         # Only a power of two scales without rounding. At other scales either way is right.
         if "float-edges" in self.flaws or np.frexp(self.scale)[0] != 0.5:
             return np.arange(bins + 1, dtype=T) * (length / T(bins)) + start
         return float(start) + np.arange(bins + 1) * float(length) / bins
-
-
-def _round(values: Array) -> Array:
-    """Halves away from zero."""
-    values = np.asarray(values, np.float64)
-    return np.trunc(values) + np.trunc(2 * (values - np.trunc(values)))

@@ -1,0 +1,77 @@
+"""ONNX Runtime's index ops on the CPU. Its RoI ops are in `roi.py`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .parts import resizing
+from .parts.model import NO_ARRAYS, FlawModel, Run, Simulated, exactly
+from .parts.windows import Windows
+
+_LARGEST_INT64 = 2**63 - 1
+
+
+def _max_pool(run: Run) -> Simulated:
+    x, windows = run.x, Windows(run.call, keeps_last=False)
+    if "last-window-kept" in run.flaws:
+        return NO_ARRAYS if Windows(run.call, keeps_last=True).shape != windows.shape else None
+    # float16 is computed in float32, whose lowest value becomes -inf again.
+    lowest = (np.iinfo if x.dtype.kind in "iu" else np.finfo)(x.dtype).min
+    y, index = windows.search(x, -np.inf if x.dtype == np.float16 else lowest, unset=-1)
+    row, column = np.where(index < 0, -1, np.divmod(index, x.shape[3]))
+    return exactly(y, windows.planes + windows.onnx_index(row, column))
+
+
+def _resize(run: Run) -> Simulated:
+    y, rounding = run.x, resizing.onnx_modes(run.call)[1]
+    if all(axis.size == axis.side for axis in resizing.axes(run.call)):
+        return exactly(y) if "same-shape" in run.flaws else None
+    if not {"float32-cells", "snapped-cells"} & set(run.flaws):
+        return None
+    for axis, coordinates in resizing.onnx_coordinates(run.call, np.float32):
+        if "snapped-cells" in run.flaws and "round" in rounding:
+            half = np.floor(coordinates) + 0.5
+            coordinates = np.where(np.abs(coordinates - half) < 1e-6, half, coordinates)
+        y = y.take(resizing.rounded(coordinates, rounding), axis, mode="clip")
+    return exactly(y)
+
+
+def _extreme(run: Run) -> Simulated:
+    is_met = not run.x.size and (run.call.arguments["axis"] or 0) < 0
+    return NO_ARRAYS if is_met and "empty-negative-axis" in run.flaws else None
+
+
+def _triangle(run: Run) -> Simulated:
+    op, k, (height, width) = run.call.op, int(run.call.arguments["k"]), run.x.shape[-2:]
+    if op == "triu" and 1 - k > _LARGEST_INT64:
+        return NO_ARRAYS if "first-row-wraps" in run.flaws else None
+    limits = [width - k if op == "tril" else row + k for row in range(height)]
+    kept = np.array([each > _LARGEST_INT64 for each in limits], bool)[:, None]
+    return exactly(np.where(kept, run.x, 0)) if kept.any() and "k-wraps" in run.flaws else None
+
+
+POOL = FlawModel(
+    {"max_pool2d": _max_pool},
+    {
+        "last-window-kept": "ceil_mode keeps a window that starts past the map",
+        "finite-start": "the maximum starts from the lowest finite value, at row and column -1",
+    },
+)
+
+RESIZE = FlawModel(
+    {"upsample_nearest": _resize},
+    {
+        "float32-cells": "coordinates are quotients in float32",
+        "snapped-cells": "the same, but one within 1e-6 of a half counts as the half",
+        "same-shape": "an output of the input's shape is a copy, whatever the scales",
+    },
+)
+
+EDGES = FlawModel(
+    {"argmax": _extreme, "argmin": _extreme, "tril": _triangle, "triu": _triangle},
+    {
+        "empty-negative-axis": "a negative axis of an empty input is not reduced",
+        "k-wraps": "a row is left as it is where its limit overflows",
+        "first-row-wraps": "the first row to clear is 1 - k, which overflows",
+    },
+)
