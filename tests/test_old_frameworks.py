@@ -94,10 +94,7 @@ def test_each_minimal_input_shows_its_fault_and_excuses_no_other(backend, monkey
     with spoiled(backend, monkeypatch):
         unmoved = {name for name, status in statuses().items() if status != "changed"}
     # In these no value is defined.
-    assert unmoved <= {
-        f"caffe2-{name}"
-        for name in ("roi-align-four-columns", "max-pool-nan", "max-pool-window-past-end")
-    }
+    assert unmoved <= {"caffe2-roi-align-four-columns", "caffe2-max-pool-window-past-end"}
 
 
 @pytest.mark.parametrize("backend", ["chainer"], indirect=True)
