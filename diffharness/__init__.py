@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
-    from .anyop import check_backward, compare
+    from .anyop.api import check_backward, compare
     from .author.check import check
     from .author.result import Finding, Result
     from .author.suite import suite
@@ -42,15 +42,20 @@ _HOMES = {
     "Finding": "author.result",
     "Result": "author.result",
     "check": "author.check",
-    "check_backward": "anyop",
-    "compare": "anyop",
+    "check_backward": "anyop.api",
+    "compare": "anyop.api",
     "suite": "author.suite",
 }
+_SUBMODULES = ("cuda", "extend")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("cuda", "extend"):
+    if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

@@ -8,7 +8,3 @@ Nothing is known of the op, so its bounds are estimated from a fixed number of c
   `directions`, which is all that `differences` can give of a gradient.
 - `examination` makes the calls in order, and `report` turns its rulings into a `Result`.
 """
-
-from .api import check_backward, compare
-
-__all__ = ["check_backward", "compare"]

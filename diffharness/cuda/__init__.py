@@ -4,3 +4,7 @@ from .errors import CompileError, KernelFault, LaunchError, NotEmulated, Unavail
 from .module import Module
 
 __all__ = ["CompileError", "KernelFault", "LaunchError", "Module", "NotEmulated", "Unavailable"]
+
+
+def __dir__() -> list[str]:
+    return __all__
