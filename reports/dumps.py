@@ -12,9 +12,10 @@ from typing import Any
 from diffharness.errors import DamagedFile
 from diffharness.formats import documents, dump
 from diffharness.saved.results import SavedRun
+from diffharness.words import count
 
 from .findings import Entry
-from .text import count, cut, quoted
+from .text import cut, quoted
 
 _LINE = 2000
 _LOG = 8000

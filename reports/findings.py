@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from diffharness import words
 from diffharness.records import Record
 from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.saved.results import Finding, SavedRun
@@ -81,9 +82,12 @@ def by_cause(chosen: Iterable[Entry]) -> list[list[Entry]]:
 
 def owner(header: Mapping[str, Any], entry: Entry) -> str:
     """The backend and device, and the versions behind them."""
-    versions = header["backends"].get(entry.backend, {}).get("versions", {})
-    packages = ", ".join(f"{name} {version}" for name, version in versions.items())
-    return f"{entry.place} ({packages})" if packages else entry.place
+    versions = packages(header, entry.backend)
+    return f"{entry.place} ({versions})" if versions else entry.place
+
+
+def packages(header: Mapping[str, Any], label: str) -> str:
+    return words.versions(header["backends"].get(label, {}).get("versions", {}))
 
 
 def _half(entry: Entry) -> bool:

@@ -11,19 +11,18 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from diffharness.formats.dump_text import printable
-from diffharness.formats.outdir import OutDir
+from diffharness.formats.outdir import REPORTS, OutDir
 from diffharness.records import SHOWED_NOTHING, Verdict
 from diffharness.saved.results import SavedRun
+from diffharness.words import count, printable, tally
 
 from . import dumps, findings, outcome
 from .findings import Entry
 from .outcome import Outcome
-from .text import count, cut, tally, visible
+from .text import cut, visible
 
 NAME = "junit.xml"
 
-_OPENING = '<?xml version="1.0" encoding="utf-8"?>\n<!-- diffharness report -->\n'
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _MOST_FINDINGS_OF_A_TEST = 20
 _MESSAGE = 500
@@ -50,7 +49,7 @@ def render(run: SavedRun) -> str:
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))
     ElementTree.indent(root)
-    text = _OPENING + ElementTree.tostring(root, encoding="unicode") + "\n"
+    text = f"{REPORTS[NAME]}\n{ElementTree.tostring(root, encoding='unicode')}\n"
     OutDir(run.path).write(NAME, text.encode())
     return ""
 

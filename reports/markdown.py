@@ -11,20 +11,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffharness.formats.dump_text import printable
-from diffharness.formats.outdir import OutDir
+from diffharness.formats.outdir import REPORTS, OutDir
 from diffharness.records import FAILURES
 from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.saved.results import SavedRun
+from diffharness.words import count, printable, tally
 
 from . import dumps, findings, outcome, releases
 from .findings import Entry
 from .outcome import Outcome
-from .text import count, cut, reach, tally
+from .text import cut, reach
 
 NAME = "summary.md"
 
-_OPENING = "<!-- diffharness report -->"
 # With these, a summary stays under the 1 MiB at which GitHub drops it.
 _MOST_CAUSES = 10
 _MOST_ITEMS = 20
@@ -63,7 +62,7 @@ def render(run: SavedRun) -> str:
     if len(kept) < len(blocks):
         kept.append("The rest is left out for its length.")
     kept.append("The run's folder has `report.html`, with a page for each finding.")
-    OutDir(run.path).write(NAME, (f"{_OPENING}\n" + "\n\n".join(kept) + "\n").encode())
+    OutDir(run.path).write(NAME, (f"{REPORTS[NAME]}\n" + "\n\n".join(kept) + "\n").encode())
     return ""
 
 
@@ -148,7 +147,7 @@ def _backends(run: SavedRun) -> Iterator[str]:
         yield "### Checks"
         rows = [[_cell(p), *(f"{places[p][name]:,}" for name in columns)] for p in ranked]
         for place, row in zip(ranked, rows, strict=True):
-            row.append(_cell(releases.packages(run.header, place.rpartition("/")[0])))
+            row.append(_cell(findings.packages(run.header, place.rpartition("/")[0])))
         yield _table(["Backend", *columns, "Versions"], rows)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
 from diffharness.saved.results import SavedRun
+from diffharness.words import count
 
 from . import findings
 from .findings import Entry
-from .text import count, some
+from .text import some
 
 PASSED, FAILED, INCOMPLETE, NOTHING_SHOWN = "passed", "failed", "incomplete", "nothing shown"
 

@@ -9,8 +9,7 @@ from typing import Any
 
 from diffharness.records import Record, Verdict
 from diffharness.saved.results import SavedRun
-
-from .text import count
+from diffharness.words import count
 
 TITLE = "Differences between releases"
 
@@ -20,11 +19,6 @@ class Difference:
     key: str
     #: In how many checks, and the known divergences that explain them.
     text: str
-
-
-def packages(header: Mapping[str, Any], label: str) -> str:
-    versions = header["backends"].get(label, {}).get("versions", {})
-    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def differences(run: SavedRun) -> dict[str, list[Difference]] | None:

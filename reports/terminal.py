@@ -6,15 +6,15 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from diffharness.formats.dump_text import printable
 from diffharness.records import FAILURES
 from diffharness.saved.baseline import NEW
 from diffharness.saved.results import SavedRun
+from diffharness.words import count, printable, tally
 
 from . import dumps, findings, outcome, releases
 from .findings import Entry
 from .outcome import Outcome
-from .text import count, in_dtype_order, reach, tally
+from .text import in_dtype_order, reach
 
 _WORDS = {
     **{verdict.value: verdict.value.upper() for verdict in FAILURES},
@@ -68,11 +68,11 @@ def _cell(counts: Counter[str]) -> str:
 
 
 def _versions(run: SavedRun) -> Iterator[str]:
-    labels = [label for label in run.header["backends"] if releases.packages(run.header, label)]
+    labels = [label for label in run.header["backends"] if findings.packages(run.header, label)]
     if labels:
         yield "Versions"
     width = max(map(len, labels), default=0)
-    yield from (f"  {label:{width}}  {releases.packages(run.header, label)}" for label in labels)
+    yield from (f"  {label:{width}}  {findings.packages(run.header, label)}" for label in labels)
 
 
 def _releases(run: SavedRun) -> Iterator[str]:

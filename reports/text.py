@@ -1,24 +1,14 @@
-"""Words and figures that every report writes the same way."""
+"""Text fit for a report: lists as phrases, and what a run supplies cut short and made safe."""
 
 from __future__ import annotations
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from diffharness import dtypes
-from diffharness.formats.dump_text import printable
-from diffharness.records import Verdict
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in [*Verdict, "known"] if counts[name])
+from diffharness.words import count, printable
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -10,7 +10,7 @@ from support import PLAIN, Altered, build, run, times, verdicts
 import diffharness
 from diffharness import codec
 from diffharness.errors import DamagedFile
-from diffharness.formats import known_file, vectors
+from diffharness.formats import known_draft, known_file, vectors
 
 CASE = {
     "version": 1,
@@ -178,7 +178,7 @@ def test_another_encoding_is_named_with_its_line(tmp_path):
 def test_an_added_entry_keeps_the_files_bom_and_line_ends(tmp_path):
     before = KNOWN.replace("\n", "\r\n").encode("utf-8-sig")
     (path := tmp_path / "known.toml").write_bytes(before)
-    known_file.append(path, KNOWN.partition("\n")[2].replace("gain", "second"))
+    known_draft.append(path, KNOWN.partition("\n")[2].replace("gain", "second"))
     after = path.read_bytes()
     assert after.startswith(before)
     assert after.count(b"\n") == after.count(b"\r\n")

@@ -10,14 +10,14 @@ from support import OPS, PLAIN, build, cases, ids
 
 from diffharness import registry
 from diffharness.errors import InvalidInput
-from diffharness.formats import documents
+from diffharness.formats import case_table
 from diffharness.planning import covering
 from diffharness.planning.selection import Selection
 from diffharness.planning.settings import Settings
 
 
 def fingerprint(case):
-    document = documents.write_case(case, lambda data: hashlib.sha1(data).hexdigest())
+    document = case_table.write(case, lambda data: hashlib.sha1(data).hexdigest())
     return json.dumps(document | {"axes": None})
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..adapter import Call
 from ..author.result import Finding, Result
 from ..case import Case
-from ..formats import dump
+from ..formats import dump, npz
 from ..formats.outdir import OutDir
 from ..formats.shelf import Shelf
 from ..planning.settings import Settings
@@ -171,4 +171,4 @@ def _summary(case: Case) -> list[str]:
 def _arrays(trial: Trial, case: Case) -> bytes:
     more = {f"directions_{n}": direction for n, direction in trial.ruling.directions.items()}
     call = dataclasses.replace(case.call, inputs={**case.call.inputs, **more})
-    return dump.plain_arrays(dataclasses.replace(case, call=call), trial.ruling.judgement)
+    return npz.of_failure(dataclasses.replace(case, call=call), trial.ruling.judgement)

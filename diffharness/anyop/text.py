@@ -5,14 +5,14 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
+from .. import words
 from ..case import Case
-from ..formats.dump_text import array_text, comparison_lines, input_lines, printable
+from ..formats.dump_text import array_text, comparison_lines, input_lines
 from .examination import Trial
 
 
 def render(trial: Trial, case: Case, key: str, seed: int, script: Path | None) -> str:
     judgement, subject = trial.ruling.judgement, trial.subject
-    versions = ", ".join(f"{name} {each}" for name, each in subject.framework.versions().items())
     again = f"python {shlex.quote(str(script))}" if script else f"the same call, with seed={seed}"
     op, backend, *_ = key.split("/")
     lines = [
@@ -20,11 +20,11 @@ def render(trial: Trial, case: Case, key: str, seed: int, script: Path | None) -
         f"likely cause: {judgement.cause or 'unknown'}",
         f"replay: {again}",
         f"case: {case.id}",
-        f"versions: {versions}",
+        f"versions: {words.versions(subject.framework.versions())}",
         "",
         f"check_{trial.check} failed (op={op} backend={backend} device={subject.device} "
         f"dtype={case.dtype} memory={trial.memory})",
-        *map(printable, trial.detail.split("\n")),
+        *map(words.printable, trial.detail.split("\n")),
     ]
     if case.call.arguments:
         named = (f"{name}={value!r}" for name, value in case.call.arguments.items())
@@ -40,5 +40,5 @@ def render(trial: Trial, case: Case, key: str, seed: int, script: Path | None) -
         if not evidence.comparison.ok:
             lines += comparison_lines(evidence, trial.check, source, case.dtype)
     if judgement.log:
-        lines += ["", *map(printable, judgement.log.rstrip().split("\n"))]
+        lines += ["", *map(words.printable, judgement.log.rstrip().split("\n"))]
     return "\n".join(lines) + "\n"

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 from .. import registry
 from ..case import Case
-from ..formats.dump_text import printable
 from ..judging.backend import Backend
 from ..op import traits_of
 from ..records import SHOWED_NOTHING, Record, Verdict
+from ..words import printable
 from . import measure
 from .examination import Examination
 from .function import Claims

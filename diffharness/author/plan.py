@@ -20,7 +20,7 @@ from .. import codec, dtypes, limits, registry, shapes
 from ..adapter import Support
 from ..case import Case
 from ..errors import UsageError
-from ..formats import documents, spelling
+from ..formats import case_table, documents, spelling
 from ..matrix import ASKS, Axis, Family, Row
 from ..op import check_names
 from ..planning import covering
@@ -130,7 +130,7 @@ class Plan:
         documents.check_version(spelling.first(document, "version", 1), 1)
         if str(named := spelling.first(document, "op", op.name)).lower() != op.name.lower():
             raise ValueError(f"its op is {named}, which is not being checked")
-        document = documents.spelled_case(document, op, ["version"])
+        document = case_table.spelled(document, op, ["version"])
         document.pop("version", None)
         document = {"op": op.name, "layout": options.layouts[0], **document}
         first = document.get(op.layouts[options.layouts[0]][0])
@@ -144,7 +144,7 @@ class Plan:
                 raise ValueError(f"its {name} is {value}, which is not being checked")
         for dtype in [fixed] if fixed else self._taken:
             case_id = f"{op.name}-{dtype}-{_OWN}-{number}"
-            case = documents.read_case({**document, "dtype": dtype}, case_id)
+            case = case_table.read({**document, "dtype": dtype}, case_id)
             if case.grad_outputs is None and case.invalid is None and dtype in dtypes.FLOATS:
                 rng, kind = np.random.default_rng(abs(options.seed)), dtypes.by_name(dtype)
                 upstream = shapes.upstream(op, op.outputs(case.call))

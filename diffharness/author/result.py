@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ..adapter import Call
 from ..dtypes import Array
-from ..formats.dump_text import printable
-from ..records import SHOWED_NOTHING, Verdict
+from ..records import SHOWED_NOTHING
+from ..words import count, printable, tally
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Result:
 
     @property
     def _showed_something(self) -> bool:
-        return any(count for name, count in self.counts.items() if name not in SHOWED_NOTHING)
+        return any(number for name, number in self.counts.items() if name not in SHOWED_NOTHING)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -78,10 +78,7 @@ class Result:
     def _lines(self) -> Iterator[str]:
         word = "PASSED" if self.ok else "FAILED" if self._showed_something else "NOTHING SHOWN"
         counts = Counter(self.counts)
-        tally = ", ".join(
-            f"{counts[name]:,} {name}" for name in [*Verdict, "known"] if counts[name]
-        )
-        yield f"{self.subject}: {word}. {counts.total():,} checks: {tally or 'none'}"
+        yield f"{self.subject}: {word}. {counts.total():,} checks: {tally(counts) or 'none'}"
         groups: dict[object, list[Finding]] = {}
         for finding in sorted(self.findings, key=lambda finding: not finding.fails):
             groups.setdefault(finding.cause or (finding.check, finding.symptom), []).append(finding)
@@ -99,7 +96,7 @@ def _group(findings: Sequence[Finding]) -> Iterator[str]:
     title = f"Cause: {first.cause}" if first.cause else "Cause unknown"
     yield from textwrap.wrap(title, 100, subsequent_indent="  ")
     for each in findings:
-        cases = f"{len(each.cases):,} case{'s' * (len(each.cases) != 1)}"
+        cases = count(len(each.cases), "case")
         warning = "" if each.fails else " (a warning)"
         place = f"{each.device} {each.dtype} {each.check}"
         yield f"  {each.verdict}{warning}: {place}, {each.symptom}, in {cases}"

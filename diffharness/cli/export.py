@@ -23,7 +23,7 @@ def declare(add: Callable[..., object]) -> None:
     add("--out", type=options.folder, required=True, metavar="DIR", help="where the model goes")
 
 
-def export(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> int:
     stored = dump.read(arguments.dump)
     problem = f"cannot export {arguments.dump}"
     if stored.check != "forward":

@@ -2,51 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import argparse
+from collections.abc import Callable, Iterator, Sequence
 
-from .. import registry
-from ..planning import labels, startup
+from .. import registry, words
+from ..judging.backend import Backend
+from ..op import Op
+from ..planning import labels, options, startup
 from ..planning.selection import Selection
 from ..planning.settings import Settings
 from ..running import bench
 from ..workers import environments
 
+HELP = "show the ops, backends and known divergences"
 
-def case_ids(settings: Settings) -> Iterator[str]:
+
+def declare(add: Callable[..., object]) -> None:
+    add("--cases", dest="list_cases", action="store_true", help="print the case IDs instead")
+    options.declare(add, options.SELECTING)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    lines = _case_ids if arguments.list_cases else _overview
+    for line in lines(Settings.of(arguments)):
+        print(line)
+    return 0
+
+
+def _case_ids(settings: Settings) -> Iterator[str]:
     return (case_id for batch in Selection(settings).batches() for case_id in batch)
 
 
-def overview(settings: Settings) -> Iterator[str]:
+def _overview(settings: Settings) -> Iterator[str]:
     divergences = bench.divergences(settings)
+    ops = [registry.op(name) for name in settings.ops or registry.ops()]
     with startup.started(settings) as backends:
-        ops = [registry.op(name) for name in settings.ops or registry.ops()]
         yield "Ops"
         for op in ops:
-            yield f"  {op.name}({', '.join([*next(iter(op.layouts.values())), *op.arguments])})"
-            for name, choices in op.conventions.items():
-                yield f"      {name}: {choices[0]} (default), {', '.join(choices[1:])}"
+            yield from _op(op)
         yield "\nBackends"
-        for each in backends:
-            yield f"  {each.label}: {', '.join(map(' '.join, each.versions.items()))}"
-            for device, supports in each.supports.items():
-                alike: dict[str, list[str]] = {}
-                for name in (op.name for op in ops if op.name in supports):
-                    support = supports[name]
-                    conventions = (f"{key}={value}" for key, value in support.conventions.items())
-                    claims = [*support.dtypes, *support.layouts, *support.features, *conventions]
-                    claims += ["backward"] if support.backward else []
-                    alike.setdefault(", ".join(claims), []).append(name)
-                for text, names in alike.items():
-                    yield f"      {device}: {', '.join(names)}\n          {text}"
-        for name, spec in registry.adapters().items():
-            if not settings.backends and name not in [each.adapter for each in backends]:
-                yield f"  {name}: not installed ({spec.install})"
-            for release in environments.releases(name) if not settings.backends else ():
-                yield f"  {name}@{release}: set up ({environments.python(name, release)})"
+        for backend in backends:
+            yield from _backend(backend, [op.name for op in ops])
+        if not settings.backends:
+            yield from _other_backends([backend.adapter for backend in backends])
     yield "\nKnown divergences"
+    named = [labels.adapter_of(label) for label in settings.backends]
     for entry in divergences:
-        on_backend = not settings.backends or entry.backend in map(
-            labels.adapter_of, settings.backends
-        )
-        if on_backend and any(op.name in entry.ops for op in ops):
+        if (not named or entry.backend in named) and any(op.name in entry.ops for op in ops):
             yield f"  {entry.name} ({entry.backend}{entry.versions})\n      {entry.cause}"
+
+
+def _op(op: Op) -> Iterator[str]:
+    yield f"  {op.name}({', '.join([*next(iter(op.layouts.values())), *op.arguments])})"
+    for name, choices in op.conventions.items():
+        yield f"      {name}: {choices[0]} (default), {', '.join(choices[1:])}"
+
+
+def _backend(backend: Backend, ops: Sequence[str]) -> Iterator[str]:
+    yield f"  {backend.label}: {words.versions(backend.versions)}"
+    for device, supports in backend.supports.items():
+        alike: dict[str, list[str]] = {}
+        for name in (name for name in ops if name in supports):
+            support = supports[name]
+            conventions = (f"{key}={value}" for key, value in support.conventions.items())
+            claims = [*support.dtypes, *support.layouts, *support.features, *conventions]
+            claims += ["backward"] if support.backward else []
+            alike.setdefault(", ".join(claims), []).append(name)
+        for text, names in alike.items():
+            yield f"      {device}: {', '.join(names)}\n          {text}"
+
+
+def _other_backends(started: Sequence[str]) -> Iterator[str]:
+    for name, spec in registry.adapters().items():
+        if name not in started:
+            yield f"  {name}: not installed ({spec.install})"
+        for release in environments.releases(name):
+            yield f"  {name}@{release}: set up ({environments.python(name, release)})"

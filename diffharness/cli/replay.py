@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from .. import registry
+from .. import registry, words
 from ..author import function
 from ..errors import UsageError
 from ..formats import dump, dump_text, known_file
@@ -15,14 +16,31 @@ from ..formats.dump import Dump, Shrunk
 from ..judging.backend import Backend
 from ..judging.engine import Engine, Judged
 from ..judging.judge import Judgement
-from ..planning import labels, startup
+from ..planning import labels, options, startup
 from ..planning.settings import Settings
 from ..records import SHOWED_NOTHING
 from ..workers import environments, location
 
+HELP = "run a dump again; exit 1 if its finding shows"
 
-def replay(
-    path: Path, settings: Settings, forward: str | None = None, backward: str | None = None
+
+def declare(add: Callable[..., object]) -> None:
+    add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
+    add("--function", metavar="FILE.py:NAME", help="in place of the function that the dump names")
+    add("--backward", metavar="FILE.py:NAME", help="in place of its backward")
+    backend = {**options.SELECTING["backend"], "help": "run it under this interpreter or release"}
+    options.declare(add, {"backend": backend, "timeout": options.RUNNING["timeout"]})
+
+
+def main(arguments: argparse.Namespace) -> int:
+    settings = Settings.of(arguments)
+    failed, text = _replay(arguments.dump, settings, arguments.function, arguments.backward)
+    print(text, end="")
+    return int(failed)
+
+
+def _replay(
+    path: Path, settings: Settings, forward: str | None, backward: str | None
 ) -> tuple[bool, str]:
     """Whether the check still has a finding, and what to say about it.
 
@@ -43,12 +61,10 @@ def replay(
         small = small if small and small.symptom else None
         shown = judged if judged.symptom else small
         if shown is None:
-            versions = ", ".join(map(" ".join, started.versions.items()))
+            versions = words.versions(started.versions)
             when = f"with {started.label} ({versions})" if settings.backends else "now"
-            return (
-                False,
-                f"verdict: pass. {stored.finding} does not show on {stored.case.id} {when}.\n",
-            )
+            text = f"verdict: pass. {stored.finding} does not show on {stored.case.id} {when}.\n"
+            return False, text
         case = stored.case if shown is judged or not stored.shrunk else stored.shrunk.case
         entry = engine.match(case, started, stored.device, stored.check, shown)
         found = Dump.of(Judged(case, started, stored.device, stored.check, shown, entry))

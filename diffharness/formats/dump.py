@@ -6,24 +6,19 @@ and as shrunk. `study.dumper` adds the files that are for people and for the rep
 
 from __future__ import annotations
 
-import io
 import json
 import os
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from .. import codec, dtypes, limits
+from .. import codec, limits
 from ..case import Case
 from ..dtypes import Array
 from ..judging.backend import Earlier, Origin
 from ..judging.engine import Judged
-from ..judging.judge import Judgement
-from . import documents, vectors
+from . import documents, npz, vectors
 from .outdir import FAILURES
 
 FORMAT = "diffharness-dump"
@@ -38,7 +33,6 @@ REPRO = "repro.py"
 _BUFFERS = "buffers.npz"
 _FILES = (_BUFFERS, ARRAYS, SHRUNK_ARRAYS, CASE, EXHIBIT, REPRO, TEXT)
 
-_LARGE_BYTES = 2**22
 _LABELS = ("finding", "backend", "adapter", "device", "check", "verdict", "symptom", "detail")
 
 
@@ -142,7 +136,7 @@ def files(dump: Dump) -> dict[str, bytes]:
         **failure(dump),
         "shrunk": dump.shrunk and failure(dump.shrunk),
     }
-    return {_BUFFERS: _npz(buffers), CASE: json_bytes(document)}
+    return {_BUFFERS: npz.pack(buffers), CASE: json_bytes(document)}
 
 
 def amend(stored: bytes, cause: str | None, extent: Extent) -> bytes:
@@ -153,33 +147,6 @@ def amend(stored: bytes, cause: str | None, extent: Extent) -> bytes:
 
 def json_bytes(document: Any) -> bytes:
     return json.dumps(document, indent=1, allow_nan=False).encode()
-
-
-def plain_arrays(case: Case, judgement: Judgement) -> bytes:
-    """A file for `np.load`: the inputs, and each result with what it was held against."""
-    arrays = {}
-    for name, value in {**case.call.inputs, "grad_outputs": case.grad_outputs or []}.items():
-        parts = enumerate(value) if isinstance(value, (list, tuple)) else [(None, value)]
-        for index, array in parts:
-            plain = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-            arrays[name if index is None else f"{name}_{index}"] = plain
-    for each in judgement.evidence:
-        arrays[f"{each.name}_got"] = dtypes.exact(each.got)
-        arrays[f"{each.name}_expected"] = each.comparison.expected
-        arrays[f"{each.name}_bound"] = each.comparison.bound
-        arrays[f"{each.name}_ratio"] = each.comparison.ratio
-    return _npz(arrays)
-
-
-def _npz(arrays: Mapping[str, Any]) -> bytes:
-    file = io.BytesIO()
-    # Random values do not compress, and trying is slow. A map that is nearly empty does.
-    is_sparse = any(
-        array.nbytes > _LARGE_BYTES and np.count_nonzero(array) < array.size // 8
-        for array in arrays.values()
-    )
-    (np.savez_compressed if is_sparse else np.savez)(file, **arrays)
-    return file.getvalue()
 
 
 def folder_of(path: Path) -> Path:
@@ -215,7 +182,7 @@ def read(path: Path) -> Dump:
         if not (folder / CASE).is_file():
             raise ValueError(f"there is no {CASE}. Name one of the folders in a run's failures/.")
     with documents.reading(f"dump {folder / _BUFFERS}"):
-        get = _read_buffers(folder / _BUFFERS).__getitem__
+        get = npz.read_bytes(folder / _BUFFERS).__getitem__
 
     def failure(stored: Mapping[str, Any]) -> dict[str, Any]:
         earlier = [
@@ -261,19 +228,3 @@ def _origin(stored: Mapping[str, Any]) -> Origin:
 
 def _optional_float(value: Any) -> float | None:
     return None if value is None else float(value)
-
-
-def _read_buffers(path: Path) -> dict[str, Array]:
-    buffers = {}
-    with zipfile.ZipFile(path) as archive:
-        limits.DUMP.check(sum(member.file_size for member in archive.infolist()), "what it holds")
-        for member in archive.infolist():
-            if member.flag_bits & 1:
-                raise ValueError(f"{member.filename} is encrypted")
-            with archive.open(member) as file:
-                # The header alone is parsed; what follows is taken as bytes, whatever it claims.
-                np.lib.format.read_magic(file)
-                np.lib.format.read_array_header_1_0(file)
-                data = file.read(member.file_size)  # without a size, all is inflated, then cut
-                buffers[member.filename.removesuffix(".npy")] = np.frombuffer(data, np.uint8)
-    return buffers

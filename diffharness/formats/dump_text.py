@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, words
 from ..case import Case
 from ..dtypes import Array
 from ..judging.judge import Evidence, Judgement, worst_index
@@ -31,7 +31,6 @@ def render(
     history: str,
 ) -> str:
     """The judgements are of the case as found and as shrunk, where it fails."""
-    versions = ", ".join(f"{name} {version}" for name, version in dump.versions.items())
     lines = [
         f"verdict: {dump.verdict} ({dump.finding})",
         _CAUSE + (dump.cause or "unknown"),
@@ -40,7 +39,7 @@ def render(
         *([f"in a fresh worker: {history}"] if history else []),
         *(f"clue: fails {clue}" for clue in dump.clues),
         f"case: {dump.case.id}",
-        f"versions: {versions}",
+        f"versions: {words.versions(dump.versions)}",
     ]
     if dump.shrunk and shrunk:
         lines += ["", "== Shrunk ==", *_failure(dump, dump.shrunk.case, shrunk)]
@@ -67,18 +66,13 @@ def _with_line(text: bytes, label: str, value: str) -> bytes:
     return before + found + line + b"\n" + rest.partition(b"\n")[2] if found else text
 
 
-def printable(line: str) -> str:
-    """Keeps an exception's control characters from acting on the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
-
-
 def _failure(dump: Dump, case: Case, judgement: Judgement) -> Iterator[str]:
     call = case.call
     yield (
         f"check_{dump.check} failed (op={call.op} backend={dump.backend} device={dump.device} "
         f"dtype={case.dtype} layout={call.layout})"
     )
-    yield from map(printable, judgement.detail.split("\n"))
+    yield from map(words.printable, judgement.detail.split("\n"))
     yield "arguments: " + ", ".join(f"{name}={value!r}" for name, value in call.arguments.items())
     if call.conventions:
         yield "options: " + ", ".join(map("=".join, call.conventions.items()))
@@ -91,7 +85,7 @@ def _failure(dump: Dump, case: Case, judgement: Judgement) -> Iterator[str]:
             source = "published" if dump.symptom == "figures" else "reference"
             yield from comparison_lines(evidence, dump.check, source, case.dtype)
     if judgement.log:
-        yield from ("", *map(printable, judgement.log.rstrip().split("\n")))
+        yield from ("", *map(words.printable, judgement.log.rstrip().split("\n")))
 
 
 def input_lines(name: str, value: Any) -> Iterator[str]:

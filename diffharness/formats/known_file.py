@@ -1,34 +1,23 @@
-"""Known-divergence files: reading them, and drafting an entry from a dump."""
+"""Reads known-divergence files."""
 
 from __future__ import annotations
 
-import fcntl
 import itertools
-import math
 import re
-import sys
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
 
-from .. import codec, dtypes, registry
-from ..errors import UsageError
+from .. import dtypes, registry
+from ..judging.engine import CHECKS
 from ..judging.known import Divergence
-from . import documents, outdir, spelling, written
-from .dump import Dump
+from . import case_table, documents, spelling, written
 
 FORMAT_VERSION = 1
 
-#: The largest array that a draft spells out; a larger one is kept as bytes.
-_READABLE_ELEMENTS = 64
-
-#: A draft's range of error reaches this factor to either side of the dump's.
-_DRAFT_MARGIN = 2
 
 _KEYS = [
     *("name", "cause", "backend", "versions", "ops", "dtypes", "devices", "checks", "where"),
@@ -80,7 +69,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         raise ValueError("message must be text")
     example = table["example"]
     with documents.reading("example"):
-        example = documents.read_case(example, f"example of {table['name']}")
+        example = case_table.read(example, f"example of {table['name']}")
     ops = _names("op", table["ops"], registry.ops())
     axes = {a.name for op in ops for f in registry.families(op, "full") for a in f.axes}
     where = spelling.keyed(documents.table_at(table, "where"), ["family", *sorted(axes)])
@@ -90,7 +79,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         backend=spelling.known_as(table["backend"], registry.adapters()),
         versions=SpecifierSet(table["versions"]),
         ops=ops,
-        checks=_names("check", table["checks"], ("forward", "backward", "rejects")),
+        checks=_names("check", table["checks"], CHECKS),
         symptoms=_names("symptom", table["symptoms"]),
         example=example,
         dtypes=_names("dtype", table.get("dtypes", []), dtypes.NAMES),
@@ -128,83 +117,3 @@ def _model(text: Any) -> tuple[str, str]:
     choices = [f"{name}:{flaw}" for name, model in models.items() for flaw in model.flaws]
     name, _, flaw = spelling.one_of("model", text, choices).partition(":")
     return name, flaw
-
-
-def draft(dump: Dump, name: str | None, cause: str) -> str:
-    """An entry as narrow as the checks that the dump stands for: their families and errors."""
-    import tomli_w  # only here, so that a machine without it can still run
-
-    case, smallest = dump.case, dump.shrunk if dump.shrunk and not dump.shrunk.earlier else dump
-    entry: dict[str, Any] = {
-        "name": name or f"{dump.finding.replace('/', '-')}-{case.axes.get('family', 'case')}",
-        "cause": cause,
-        "backend": dump.adapter,
-        "versions": _only(next(iter(dump.versions.values()), "")),
-        "ops": [case.call.op],
-        "dtypes": [case.dtype],
-        "devices": [dump.device],
-        "checks": [dump.check],
-        "symptoms": [dump.symptom],
-        "where": {axis: [case.axes[axis]] for axis in ("family", "fault") if axis in case.axes},
-    }
-    errors = [each.relative_error for each in (dump, smallest) if each.relative_error is not None]
-    if dump.extent:
-        errors += [
-            math.inf if error == sys.float_info.max else error for error in dump.extent.errors
-        ]
-        entry["where"] |= {"family": dump.extent.families} if dump.extent.families else {}
-    if errors:
-        ends = (min(errors) / _DRAFT_MARGIN, max(errors) * _DRAFT_MARGIN)
-        entry["error"] = [float(f"{end:.2g}") for end in ends]
-        entry["example_misfit"] = float(f"{smallest.misfit:.6g}")
-    if dump.verdict == "error":
-        entry["message"] = dump.detail.partition(": ")[2].partition("\n")[0]
-    example = documents.write_case(smallest.case, codec.put_inline)
-    del example["axes"]
-    # TOML has no None, which is an argument's default wherever it is valid.
-    given = {key: node for key, node in example.items() if node is not None}
-    entry["example"] = {key: n if key == "asks" else _readable(n) for key, n in given.items()}
-    # With an example in it, the entry is always written as a [[divergence]] table.
-    return tomli_w.dumps({"divergence": [entry]})
-
-
-def append(path: Path, entry: str) -> None:
-    """Adds a drafted entry to a file, whole or not at all, unless the result would not load."""
-    with documents.reading(f"known divergences {path}"):
-        entry = entry.encode(errors="surrogateescape").decode()  # a cause typed in an ASCII locale
-        if not path.exists():
-            parse(with_header(entry))
-        with path.open("a+b", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            before = documents.read_text(path)
-            added = f"\n{entry}" if before.strip() else with_header(entry)
-            added = added.replace("\n", "\r\n") if "\r\n" in before else added
-            names = [each.name for each in parse(before + added)]
-            if names[-1] in names[:-1]:
-                raise UsageError(
-                    f"it has an entry named {names[-1]!r} already. Give another --name."
-                )
-            file.seek(0)
-            if file.read(2) in (b"\xff\xfe", b"\xfe\xff"):
-                raise UsageError("it is in UTF-16. Save it as UTF-8 first.")
-            outdir.append(file, added.encode())
-
-
-def with_header(entry: str) -> str:
-    return f"version = {FORMAT_VERSION}\n\n{entry}"
-
-
-def _only(version: str) -> str:
-    try:
-        return f"=={Version(version).public}"
-    except InvalidVersion:
-        return ""
-
-
-def _readable(node: Any) -> Any:
-    value = codec.decode(node, codec.get_inline)
-    small = isinstance(value, np.ndarray) and math.prod(value.shape) <= _READABLE_ELEMENTS
-    if not small or not value.flags.c_contiguous:
-        return node
-    values = value if value.dtype.kind in "iu" else dtypes.widen(value)
-    return {"dtype": value.dtype.name, "shape": value.shape, "values": values.ravel().tolist()}

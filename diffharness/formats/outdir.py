@@ -31,14 +31,14 @@ _RUN_DRAFT = ".run.json.new"
 #: A run that cannot write even so much leaves the last one as it is.
 _LEAST_ROOM = 2**18
 
-_MARK = b"<!-- diffharness report -->"
+_MARK = "<!-- diffharness report -->"
 
 #: How our files begin. Someone may have put one of theirs in the place of one in the ledger.
 _OPENINGS = {RUN: b'{\n "format": "diffharness-run"', RESULTS: b'{"case":"', _RUN_DRAFT: b""}
-#: A report is known by this alone. One that is in the way is left, and the run goes on without.
-_REPORTS = {
-    "report.html": b"<!doctype html>\n" + _MARK,
-    "junit.xml": b'<?xml version="1.0" encoding="utf-8"?>\n' + _MARK,
+#: A report is known by its opening alone. Another file of its name is left, and the run goes on.
+REPORTS = {
+    "report.html": "<!doctype html>\n" + _MARK,
+    "junit.xml": '<?xml version="1.0" encoding="utf-8"?>\n' + _MARK,
     "summary.md": _MARK,
 }
 
@@ -116,7 +116,7 @@ class OutDir:
                 raise InTheWay(f"{self.path / name} is not diffharness's, so it is left as it is.")
             if not os.path.lexists(self.path / name):
                 self._enter("file", name)
-            elif name not in _REPORTS and all(entry["path"] != name for entry in self._entries()):
+            elif name not in REPORTS and all(entry["path"] != name for entry in self._entries()):
                 raise self._refusal(f"the file {self.path / name} is in the way")
             if os.path.lexists(self.path / draft):  # left by a killed run
                 self._remove([entry for entry in self._entries() if entry["path"] == draft])
@@ -168,9 +168,10 @@ class OutDir:
 
     def _is_foreign_report(self, name: str) -> bool:
         path = self.path / name
-        if name not in _REPORTS or not os.path.lexists(path):
+        if name not in REPORTS or not os.path.lexists(path):
             return False
-        return not (path.is_file() and path.stat().st_size and _opens_with(path, _REPORTS[name]))
+        opening = REPORTS[name].encode()
+        return not (path.is_file() and path.stat().st_size and _opens_with(path, opening))
 
     def _check_ownership(self) -> None:
         ours = {entry["path"] for entry in self._entries()}

@@ -13,7 +13,7 @@ from .. import codec, dtypes, registry, shapes
 from ..case import Case, Figures
 from ..errors import DamagedFile
 from ..op import INDEX, conventions_of
-from . import documents, spelling
+from . import case_table, documents, spelling
 
 FORMAT_VERSION = 1
 
@@ -76,10 +76,10 @@ def load(paths: Iterable[Path]) -> list[Case]:
 
 def _cases(document: dict[str, Any], name: str) -> Iterator[Case]:
     documents.check_version(spelling.first(document, "version", FORMAT_VERSION), FORMAT_VERSION)
-    op = documents.op_of(document)
+    op = case_table.op_of(document)
     keys = ["version", "source", "conventions", *_PRINTED.values()]
     keys += [*op.output_names, *op.gradient_names]
-    document = documents.spelled_case(document, op, [*keys, "roi_layout"])
+    document = case_table.spelled(document, op, [*keys, "roi_layout"])
     if "roi_layout" in document:
         layout = spelling.known_as(document.pop("roi_layout"), _SPELLED_OUT)
         document["layout"] = _SPELLED_OUT.get(layout, layout)
@@ -87,7 +87,7 @@ def _cases(document: dict[str, Any], name: str) -> Iterator[Case]:
         raise ValueError("a vector is a valid call, so it takes no key 'invalid'")
     for dtype in [document["dtype"]] if "dtype" in document else _DEFAULT_DTYPES:
         case_id = f"{op.name}-{dtype}-vectors-{name}"
-        case = documents.read_case({**document, "dtype": dtype}, case_id, other_keys=keys)
+        case = case_table.read({**document, "dtype": dtype}, case_id, other_keys=keys)
         figures = read_figures(document, case)
         yield dataclasses.replace(case, axes={"family": "vectors"}, figures=figures)
 
@@ -96,7 +96,7 @@ def read_figures(
     document: Mapping[str, Any], case: Case, get: codec.Get = codec.get_inline
 ) -> Figures:
     op = registry.op(case.call.op)
-    named = documents.conventions_at(document, "conventions", op)
+    named = case_table.conventions_at(document, "conventions", op)
     conventions = conventions_of(op, {**case.call.conventions, **named})
     arrays, printed = {}, {}
     for check, results in (
@@ -111,8 +111,8 @@ def read_figures(
             if check not in case.checks:
                 raise ValueError(f"{name} needs its upstream gradient, grad_{op.output_names[0]}")
             exact = "float64" if result.dtype in dtypes.FLOATS else result.dtype
-            array = documents.read_array(document, name, "int64" if exact == INDEX else exact, get)
-            arrays[name] = documents.check_shape(name, array, result.shape)
+            array = case_table.read_array(document, name, "int64" if exact == INDEX else exact, get)
+            arrays[name] = case_table.check_shape(name, array, result.shape)
     if not arrays:
         names = " or ".join([*op.output_names, *op.gradient_names])
         raise ValueError(f"it has no expected figures: give {names}")
@@ -131,11 +131,11 @@ def write_figures(figures: Figures, put: codec.Put) -> dict[str, Any]:
 def write_stored(case: Case, put: codec.Put) -> dict[str, Any]:
     """Any case, with its figures if it has some."""
     figures = case.figures and write_figures(case.figures, put)
-    return {"id": case.id, "call": documents.write_case(case, put), "figures": figures}
+    return {"id": case.id, "call": case_table.write(case, put), "figures": figures}
 
 
 def read_stored(stored: Mapping[str, Any], get: codec.Get = codec.get_inline) -> Case:
-    case = documents.read_case(stored["call"], str(stored["id"]), get)
+    case = case_table.read(stored["call"], str(stored["id"]), get)
     if stored["figures"] is None:
         return case
     figures = read_figures(stored["figures"], case, get)

@@ -3,37 +3,21 @@ declares its options, and imports neither NumPy nor a framework."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..planning import options
+from .common import PREFIX, SHARE, refusing
+from .common import FindingWarning as FindingWarning  # as a warning filter names it
 
 if TYPE_CHECKING:
     from .output import Output
 
-PREFIX = "diffharness-"
 
-#: What a test has for the output folder. xdist sends it along as an attribute of its report.
-SHARE = pytest.StashKey[str]()
 #: The fixtures by which our tests are known.
 FIXTURES = {"diffharness_part", "_matrix_bench"}
-
-
-class FindingWarning(UserWarning):
-    """Something to look at that does not fail the run."""
-
-
-@contextlib.contextmanager
-def refusing() -> Iterator[None]:
-    from ..errors import UsageError
-
-    try:
-        yield
-    except UsageError as error:
-        pytest.exit(f"diffharness: {error}", returncode=2)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -23,7 +23,7 @@ from ..records import SHOWED_NOTHING, Record, Verdict
 from ..running import bench
 from ..running.bench import Bench
 from ..saved.results import Share
-from . import PREFIX, SHARE, FindingWarning, refusing
+from .common import PREFIX, SHARE, FindingWarning, refusing
 
 
 class Matrix:

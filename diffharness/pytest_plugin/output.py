@@ -13,7 +13,7 @@ from ..planning.settings import Settings
 from ..running import run
 from ..running.lanes import Lanes
 from ..saved.results import SavedRun, Share, Writer
-from . import PREFIX
+from .common import PREFIX
 
 
 class Output:

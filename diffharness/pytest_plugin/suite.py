@@ -24,7 +24,7 @@ from ..planning.settings import Settings
 from ..records import SHOWED_NOTHING
 from ..saved.results import Share
 from ..workers import location
-from . import PREFIX, SHARE, FindingWarning
+from .common import PREFIX, SHARE, FindingWarning
 
 #: The command line's options that replace a suite's own.
 _OVERRIDES = ("tier", "seed", "timeout", "shrink", "strict", "devices")

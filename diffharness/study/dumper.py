@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..formats import documents, dump, dump_text
+from ..formats import documents, dump, dump_text, npz
 from ..formats.dump import Dump, Extent, Shrunk
 from ..formats.shelf import Store
 from ..judging.backend import Backend
@@ -57,13 +57,13 @@ class Dumper:
         stored, shown, small = Dump.of(found), found, reduced.smallest
         if found.known is None and reduced.fresh != history.STEADY:
             stored = replace(stored, earlier=found.earlier if small else reduced.earlier)
-        files = {dump.ARRAYS: dump.plain_arrays(found.case, found.judgement)}
+        files = {dump.ARRAYS: npz.of_failure(found.case, found.judgement)}
         if small:
             judgement = small.judgement
             shrunk = Shrunk(small.case, reduced.earlier, judgement.relative_error, judgement.misfit)
             stored = replace(stored, shrunk=shrunk, clues=small.clues)
             shown = replace(found, case=small.case, judgement=judgement)
-            files[dump.SHRUNK_ARRAYS] = dump.plain_arrays(small.case, judgement)
+            files[dump.SHRUNK_ARRAYS] = npz.of_failure(small.case, judgement)
         path = self._store.path and self._store.path / folder
         text = dump_text.render(
             stored,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, registry, shapes, strides, variants
+from .. import codec, registry, shapes, strides, variants, words
 from ..case import Case
 from ..dtypes import Array
 from ..expect import Claim
@@ -96,7 +96,7 @@ def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
     blocks += [list(writer.inputs(case)), list(writer.test(case, shown))]
     body = "\n\n".join("\n".join(block) for block in blocks)
     setup = [*literals.imports(body), *filter(None, [writer.dialect.setup]), *writer.settings(case)]
-    versions = ", ".join(map(" ".join, shown.backend.versions.items()))
+    versions = words.versions(shown.backend.versions)
     title = f"{shown.finding} ({versions}). Exits 0 once that is repaired."
     return "\n".join([f"# {title!r}".replace("'", ""), *setup, "", body, ""])
 
@@ -244,14 +244,14 @@ class _Writer:
         cells = [tuple(map(int, np.unravel_index(flat, got.shape))) for flat in ranked]
         cells = [cell for cell in cells if evidence.wrong[cell]]
         if claim := _broken(evidence, cells):
-            test, words = literals.condition(claim, sum(float(got[c]) for c in claim.cells))
+            test, wanted = literals.condition(claim, sum(float(got[c]) for c in claim.cells))
             if len(claim.cells) == 1:
                 what = f"{name}{list(claim.cells[0])}"
                 yield f"value = got{list(claim.cells[0]) or '[()]'}" + ".item()" * is_whole
             else:
                 what = f"the sum of {name} over tied cells"
                 yield f"value = sum(got[cell] for cell in {list(claim.cells)})"
-            yield f'assert {test}, f"{what} is {{value}}, expected {words}"'
+            yield f'assert {test}, f"{what} is {{value}}, expected {wanted}"'
             return
         # Each element alone is legal under some rounding, though no one rounding gives them all.
         cells = [tuple(map(int, cell)) for cell in np.argwhere(evidence.comparison.bound > 0)]

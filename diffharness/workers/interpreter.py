@@ -109,6 +109,16 @@ def preamble(python: str, spec: AdapterSpec) -> list[str]:
     ]
 
 
+def wait_for_session(leader: subprocess.Popen[bytes], seconds: float | None = None) -> int:
+    """Its exit status. However the wait ends, nothing that it started is left running."""
+    try:
+        return leader.wait(seconds)
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader.pid, signal.SIGKILL)
+        leader.wait()
+
+
 def _lent(spec: AdapterSpec) -> dict[str, str | None]:
     """The files of our packages and of the adapter's, unless that is part of the framework."""
     files: dict[str, str | None] = {}
@@ -133,12 +143,7 @@ def _probe(python: str) -> str:
             env=variables(python),
             start_new_session=True,
         )
-        try:
-            process.wait(_PROBE_SECONDS)
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        wait_for_session(process, _PROBE_SECONDS)
         output.seek(0)
         return output.read(2**20).decode(errors="replace")
 

@@ -14,9 +14,9 @@ import string
 from collections.abc import Iterable
 from importlib import resources
 
-from diffharness.formats.dump_text import printable
 from diffharness.formats.outdir import OutDir
 from diffharness.saved.results import SavedRun
+from diffharness.words import printable
 
 from .content import Content
 

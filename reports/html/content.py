@@ -10,11 +10,12 @@ from typing import Any
 
 from diffharness import dtypes
 from diffharness.saved.results import SavedRun
+from diffharness.words import count
 
 from .. import dumps, findings, outcome, releases
 from ..findings import Entry
 from ..outcome import Outcome
-from ..text import count, cut, in_dtype_order
+from ..text import cut, in_dtype_order
 from . import evidence, survey
 from .room import Room, encode
 from .survey import Survey
@@ -29,6 +30,8 @@ _RELEASE_ROOM = 100_000
 _MOST_PAGES = 500
 _MOST_REASONS = 12
 _DETAIL = 600
+
+_COPIED = ("started", "seconds", "budget", "strict", "filters", "versions", "machine", "coverage")
 
 
 @dataclass(frozen=True)
@@ -160,16 +163,6 @@ def _margins(surveyed: Survey) -> Iterator[dict[str, Any]]:
 
 def _facts(run: SavedRun) -> dict[str, Any]:
     header, baseline = run.header, run.header.get("baseline")
-    copied = (
-        "started",
-        "seconds",
-        "budget",
-        "strict",
-        "filters",
-        "versions",
-        "machine",
-        "coverage",
-    )
     reasons = {
         verdict: {
             "top": [(cut(text, _DETAIL), n) for text, n in counts.most_common(_MOST_REASONS)],
@@ -178,7 +171,7 @@ def _facts(run: SavedRun) -> dict[str, Any]:
         for verdict, counts in sorted(run.reasons.items())
     }
     return {
-        **{name: header.get(name) for name in copied},
+        **{name: header.get(name) for name in _COPIED},
         "selection": outcome.selection(header),
         "extent": outcome.extent(run),
         "totals": outcome.totals(run),

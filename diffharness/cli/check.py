@@ -1,16 +1,14 @@
-"""`diffharness check` and `diffharness identify`."""
+"""`diffharness check`, and the arguments that `identify` shares with it."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..author import function, identify
+from ..author import function
 from ..author.check import examine
 from ..author.function import Claims
 from ..author.options import Options
@@ -21,13 +19,15 @@ from ..planning import options as shared
 from ..records import SHOWED_NOTHING
 from ..workers import location
 
+HELP = "check your own function; shrink and explain what fails"
+
 _PASSED_ON = (
     *("dtypes", "layouts", "devices", "features", "unsupported", "rejects", "strict", "tier"),
     *("seed", "select", "cases", "known", "name", "shrink", "timeout"),
 )
 
 
-def declare_identify(add: Callable[..., object]) -> None:
+def declare_function(add: Callable[..., object]) -> None:
     add("function", metavar="FILE.py:FUNCTION", help="or MODULE:FUNCTION")
     add("--op", required=True, help="the op that it implements")
     add("--framework", required=True, metavar="torch|jax|numpy", help="whose arrays it takes")
@@ -36,11 +36,11 @@ def declare_identify(add: Callable[..., object]) -> None:
     shared.declare(add, {name: shared.RUNNING[name] for name in ("seed", "timeout")})
 
 
-def declare_check(add: Callable[..., object]) -> None:
+def declare(add: Callable[..., object]) -> None:
     def many(flag: str, field: str, metavar: str, text: str) -> None:
         add(flag, dest=field, action="append", metavar=metavar, help=text)
 
-    declare_identify(add)
+    declare_function(add)
     add("--no-backward", action="store_true", help="check the forward alone")
     many("--dtype", "dtypes", "D", "may be repeated (default: each that it takes)")
     many("--layout", "layouts", "L", "a RoI layout that it takes (default: batched)")
@@ -56,9 +56,9 @@ def declare_check(add: Callable[..., object]) -> None:
     shared.declare(add, {name: shared.RUNNING[name] for name in ("shrink", "strict", "out")})
 
 
-def check(arguments: argparse.Namespace) -> int:
-    options, out = _options(arguments), arguments.out or shared.DEFAULT_OUT
-    with contextlib.closing(_start(arguments, options, claims_of(options))) as backend:
+def main(arguments: argparse.Namespace) -> int:
+    options, out = options_of(arguments), arguments.out or shared.DEFAULT_OUT
+    with contextlib.closing(start(arguments, options, claims_of(options))) as backend:
         result = examine(options, backend, Path(out))
     print(f"{result}\n\nResults are in {out}.")
     if all(verdict in SHOWED_NOTHING for verdict in result.counts):
@@ -66,15 +66,7 @@ def check(arguments: argparse.Namespace) -> int:
     return int(not result.ok)
 
 
-def run_identify(arguments: argparse.Namespace) -> int:
-    options = _options(arguments)
-    identity = identify.identify(options, functools.partial(_start, arguments, options))
-    more = ["--backward", arguments.backward] if arguments.backward else []
-    print(identify.describe(identity, shlex.join([arguments.function, *more])))
-    return int(not identity.result.ok)
-
-
-def _options(arguments: argparse.Namespace) -> Options:
+def options_of(arguments: argparse.Namespace) -> Options:
     given: dict[str, Any] = {name: getattr(arguments, name, None) for name in _PASSED_ON}
     pairs = [text.partition("=") for text in getattr(arguments, "conventions", None) or ()]
     for name, equals, _ in pairs:
@@ -85,7 +77,7 @@ def _options(arguments: argparse.Namespace) -> Options:
     return Options.of(arguments.op, arguments.framework, given)
 
 
-def _start(arguments: argparse.Namespace, options: Options, claims: Claims) -> Backend:
+def start(arguments: argparse.Namespace, options: Options, claims: Claims) -> Backend:
     backward = arguments.backward and location.absolute(arguments.backward)
     origin = Origin(options.framework, location.absolute(arguments.function), backward)
     name = options.name or location.split(arguments.function)[1].removesuffix(".apply")

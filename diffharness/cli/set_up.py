@@ -6,26 +6,27 @@ adapter has loaded in it, and nothing runs in one that is so marked.
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import fcntl
 import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .. import registry
 from ..adapter import Recipe
 from ..errors import UsageError
-from ..planning import startup
-from ..planning.options import DEFAULT_TIMEOUT
+from ..planning import options, startup
 from ..workers import environments, interpreter
 from ..workers.executor import Worker
 from ..workers.worker import die_with_parent
+
+HELP = "make the environment of a backend that needs its own, or of another release"
 
 FORMAT = "diffharness-environment"
 FORMAT_VERSION = 1
@@ -33,15 +34,21 @@ FORMAT_VERSION = 1
 _CONDAS = ("micromamba", "mamba", "conda")
 
 
-def set_up(texts: Sequence[str], parent: Path | None) -> Iterator[str]:
-    """Makes each NAME[@RELEASE] that is not made yet, and says where it is."""
+def declare(add: Callable[..., object]) -> None:
+    add("names", nargs="+", metavar="NAME[@RELEASE]", help="such as caffe2, or chainer@6.7.0")
+    add("--dir", type=options.folder, help="make them here (default: in the cache folder)")
+
+
+def main(arguments: argparse.Namespace) -> int:
     home = environments.root()
-    for wanted in [_Environment(text, parent or home) for text in dict.fromkeys(texts)]:
+    every = [_Environment(text, arguments.dir or home) for text in dict.fromkeys(arguments.names)]
+    for each in every:
         try:
-            wanted.make(home / wanted.folder.name)
+            each.make(home / each.folder.name)
         except OSError as error:
-            raise UsageError(f"cannot set up {wanted.label}: {error}.") from error
-        yield f"{wanted.label} is ready in {wanted.folder}. Use --backend {wanted.label}"
+            raise UsageError(f"cannot set up {each.label}: {error}.") from error
+        print(f"{each.label} is ready in {each.folder}. Use --backend {each.label}", flush=True)
+    return 0
 
 
 class _Environment:
@@ -123,21 +130,15 @@ class _Environment:
         version = recipe.python or ours
         base = sys.executable if version == ours else _python_on_path(version)
         if base and not recipe.conda:
-            yield [
-                base,
-                "-I",
-                "-m",
-                "venv",
-                *["--without-pip"] * (not recipe.pip),
-                str(self.folder),
-            ]
+            flags = [] if recipe.pip else ["--without-pip"]
+            yield [base, "-I", "-m", "venv", *flags, str(self.folder)]
         elif conda := next(filter(None, map(shutil.which, _CONDAS)), None):
             create = [conda, "create", "--yes", "--quiet", "--prefix", str(self.folder)]
             channel = ["--override-channels", "--channel", "conda-forge"]
             pip = ["pip"] if recipe.pip else []
             yield [*create, *channel, f"python={version}", *pip, *filled(recipe.conda)]
         else:
-            programs = [*[f"python{version}"] * (not recipe.conda), *_CONDAS]
+            programs = _CONDAS if recipe.conda else (f"python{version}", *_CONDAS)
             raise UsageError(
                 f"cannot set up {self.label}: it needs one of {', '.join(programs)} on PATH."
             )
@@ -155,13 +156,7 @@ class _Environment:
             start_new_session=True,
             preexec_fn=die_with_parent,
         )
-        try:
-            status = process.wait()
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        if status:
+        if status := interpreter.wait_for_session(process):
             raise UsageError(
                 f"cannot set up {self.label}: the last command above ended with status {status}. "
                 "Nothing of the environment is kept."
@@ -171,7 +166,7 @@ class _Environment:
         """What keeps the adapter from loading there."""
         if problem := interpreter.problem_with(self._python):
             return f"{self._python} {problem}."
-        worker = Worker(self.label, self._spec, DEFAULT_TIMEOUT, python=self._python)
+        worker = Worker(self.label, self._spec, options.DEFAULT_TIMEOUT, python=self._python)
         with contextlib.closing(worker):
             try:
                 worker.describe()

@@ -1,0 +1,19 @@
+"""The exit status of a run: 0 clean, 1 a finding that is not known. Wrong use is raised."""
+
+from __future__ import annotations
+
+import signal
+
+from ..errors import UsageError
+from ..saved.results import SavedRun
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def of(saved: SavedRun) -> int:
+    if saved.showed_nothing and not saved.failed:
+        raise UsageError(
+            "nothing was shown: every selected check is unsupported or inconclusive. "
+            "`diffharness list` says what each backend supports."
+        )
+    return int(saved.failed)
