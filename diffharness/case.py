@@ -52,11 +52,16 @@ class Case:
 
     @functools.cached_property
     def bytes(self) -> int:
-        values = [*self.call.inputs.values(), self.grad_outputs]
-        return sum(array.nbytes for value in values for array in arrays_in(value))
+        return sum(array.nbytes for array in arrays_of(self))
 
     @property
     def checks(self) -> tuple[str, ...]:
         if self.invalid is not None:
             return ("rejects",)
         return ("forward",) if self.grad_outputs is None else ("forward", "backward")
+
+
+def arrays_of(case: Case) -> list[Array]:
+    """Its inputs, then its upstream gradients."""
+    values = [*case.call.inputs.values(), case.grad_outputs]
+    return [array for value in values for array in arrays_in(value)]

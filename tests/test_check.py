@@ -19,6 +19,7 @@ from support import saved
 
 import diffharness
 from diffharness import UsageError
+from diffharness.workers import location
 
 FEW = "*-tiny-*-normal"
 ARGUMENTS = {"output_size": 1, "spatial_scale": 1.0, "sampling_ratio": 1, "aligned": True}
@@ -99,6 +100,8 @@ def test_other_arguments_are_told_what_was_expected():
         ({"cases": [{"x": np.ones((1, 1, 2, 2), "f4")}]}, r"cases\[0\]: the key 'rois' is missing"),
         ({"cases": [7]}, "expected a dict"),
         ({"timeout": 3}, "cannot stop a call"),
+        ({"out": ""}, "is not a path"),
+        ({"out": 7}, "is not a path"),
         ({"fn": "roi_align"}, "must be the function"),
     ],
 )
@@ -283,3 +286,11 @@ def test_no_call_at_all_is_of_a_kind_that_is_not_supported():
     outside = []
     assert not check(inside, unsupported="outside_boxes").ok
     assert not any(outside)
+
+
+def test_files_of_one_name_in_two_folders_are_two_functions(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for folder in ("forward", "backward"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "op.v2.py").write_text(f"def fn():\n    return {folder!r}\n")
+        assert location.load(f"{tmp_path / folder / 'op.v2.py'}:fn")() == folder

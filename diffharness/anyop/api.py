@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ..author.function import name_of
+from ..author import output
 from ..author.result import Result
+from ..author.signature import name_of
 from ..dtypes import Array
 from ..errors import UsageError
 from ..framework import Function
 from ..records import Verdict
 from . import arguments, repro
-from .examination import Examination, Trial
+from .examination import Examination
 from .function import Subject, is_float
 from .report import Report
+from .trial import Trial
 from .verdicts import Ruling
 
 
@@ -54,12 +56,12 @@ def compare(
     )
     if reference_framework == "numpy":
         judge = dataclasses.replace(judge, function=_with_array_results(reference))
-    seed, folder = arguments.seed_of(seed), arguments.folder_of(out)
+    seed, folder = arguments.seed_of(seed), output.folder_of(out)
     report = Report(name_of(fn), framework, seed, folder)
     functions = {"fn": fn, "reference": reference, "backward": backward}
     options = {"framework": framework, "reference_framework": reference_framework}
     call = repro.Invocation(functions, options, sys._getframe(1).f_globals)
-    with report.reserved():
+    with output.reserved(folder):
         with np.errstate(all="ignore"):
             report.add(Examination(subject, arrays, seed).against(judge), call)
         report.save()

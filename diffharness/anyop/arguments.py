@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -139,11 +137,3 @@ def seed_of(seed: Any) -> int:
     if isinstance(seed, bool) or not isinstance(seed, (int, np.integer)) or seed < 0:
         raise UsageError(f"seed={seed!r} is not a seed. Give an integer, 0 or more.")
     return int(seed)
-
-
-def folder_of(out: Any) -> Path | None:
-    if out is None:
-        return None
-    if not isinstance(out, (str, os.PathLike)) or not os.fspath(out):
-        raise UsageError(f"out={out!r} is not a path. Name a folder, or leave it out.")
-    return Path(out)

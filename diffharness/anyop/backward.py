@@ -1,268 +1,147 @@
-"""The backward check: against the reference's own gradient, or against differences."""
+"""The backward check: what the gradients must be, given what the forward check has measured."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from .. import dtypes
 from ..dtypes import Array
-from ..expect import Bounded
-from ..judging.judge import Evidence
-from ..precision import Precision
-from . import directions, elements
+from . import elements, kinks, oracle, verdicts
 from .differences import Differences
-from .directions import Projection
-from .estimate import JUMP, Estimate, Response
-from .probe import Operand, coarsest, finite, norm, signs, typical
-from .verdicts import ReferenceFault, Ruling, Sighting, mismatch
-
-#: Random directions at each of the two step lengths. One shows a single wrong element; errors
-#: in many can cancel along one direction, but not along six.
-RANDOM_DIRECTIONS = 3
-
-#: Halvings in the search for a wrong element: enough for the largest array.
-_HALVINGS = 28
-
-_RANDOM, _ALIGNED, _TIES = "a random direction", "itself", "a direction that keeps ties"
-_TIES_CAUSE = "the gradients of tied elements do not add up to the gradient of their maximum"
+from .estimate import Survey, survey_backward
+from .forward import Forward
+from .function import Subject, as_dtype, is_float, raised
+from .gradient import AgainstDifferences, AgainstGradient, Gradient
+from .probe import Operand, Probe, coarsest
+from .rounding import Judge, reviewed
+from .verdicts import Ruling
 
 
-@dataclasses.dataclass(frozen=True)
-class Gradient:
-    """The gradient of one input, and how the function's own responds to rounding."""
-
-    name: str
-    #: Its input's place among the arrays, and in the author's list.
-    index: int
-    number: int
-    operand: Operand
-    dtype: str
-    own: Response
-    #: Whether no kink is within rounding of the inputs.
-    smooth: bool
-    #: Whether all inputs and outputs are finite. If not, a NaN may spread by a product with 0.
-    defined: bool
-
-    @functools.cached_property
-    def free(self) -> Estimate:
-        return self.own.estimate(self.dtype, smooth=self.smooth)
-
-    def on_kinks(self, got: Array) -> Sighting:
-        """On a kink, a gradient lies between those nearby, or between them and zero."""
-        spread, centre = self.own.free, finite(self.own.value)
-        low, high = np.minimum(centre + spread.least, 0), np.maximum(centre + spread.most, 0)
-        # Jiggles do not show every side of a kink, nor every place in a crowd of near ties.
-        slack = (high - low) / 2 + 2 * typical(high - low) + float(self.free.bound.min())
-        # Kinks that an input meets exactly lie at small round values.
-        values = self.operand.values
-        judged = (np.abs(values) <= 8) & (values * 4 == np.rint(values * 4))
-        judged = judged & ~spread.edge & np.isfinite(got) & (high > low)
-        parts = {"gradients nearby": np.where(judged, slack, np.inf)}
-        legal = Bounded(centre, parts, Precision.of(self.dtype), span=(low, high))
-        evidence = Evidence(self.name, got, legal.compare(finite(got)))
-        return Sighting(evidence, cause="the gradient on a kink is not between those beside it")
-
-    def tie_allowance(self, step: Array, tied: Estimate, stepped: bool) -> dict[str, float]:
-        parts = directions.allowance(step, tied, random=False)
-        if not stepped:  # equal elements may be cancelling, and then their rounding counts
-            parts["cancellation"] = float(np.sum(np.abs(step) * self.own.free.reach))
-        return parts
-
-
-class AgainstGradient:
-    """The reference differentiates itself, so every element has a value."""
-
+class Backward:
     def __init__(
-        self, gradient: Gradient, reference: Response, oracle: str, rng: np.random.Generator
+        self,
+        subject: Subject,
+        inputs: Sequence[Array],
+        forward: Forward,
+        outputs: Sequence[Array],
+        upstream: Sequence[Array],
+        rng: np.random.Generator,
     ) -> None:
-        self._gradient, operand = gradient, gradient.operand
-        dtype = coarsest(gradient.dtype, oracle)
-        self._estimate, tied = reference.estimate(dtype), reference.estimate(dtype, tied=True)
-        self._constant = not (finite(reference.value).any() or reference.free.reach.any())
-        # The two may share a tie differently, and the reference's jiggles miss some members.
-        repeated = operand.group_sizes[operand.groups] > 1
-        ties = repeated & (gradient.own.free.reach > JUMP * np.abs(finite(gradient.own.value)))
-        self._ties = np.where(ties & (not gradient.smooth), 1.25 * gradient.own.free.reach, 0.0)
-        # Where the function jumps or ends, each framework has a convention of its own.
-        self._open = ~operand.movable
-        lengths = (operand.movable & np.isfinite(reference.value)).astype(float)
-        step = directions.among_ties(operand, self._estimate, tied, lengths, rng)
-        expected = float(np.sum(step * finite(reference.value)))
-        parts = gradient.tie_allowance(step, tied, reference.stepped)
-        self._tied = Projection(_TIES, step, expected, parts)
+        self._subject, self._inputs, self._forward, self._rng = subject, inputs, forward, rng
+        self._names = [f"gx{subject.positions[index]}" for index in subject.wrt]
+        floats = [number for number, y in enumerate(outputs) if is_float(y)]
+        # An output that is not finite has no slope.
+        values = forward.oracle.probe.values
+        usable = [np.isfinite(outputs[n]) & np.isfinite(values[n]) for n in floats]
+        self.upstream = [
+            grad if where.all() else np.where(where, grad, np.zeros_like(grad))
+            for grad, where in zip(upstream, usable, strict=True)
+        ]
+        #: The upstream gradients, by the number of their output.
+        self._weights = dict(zip(floats, self.upstream, strict=True))
+        finite_inputs = (np.isfinite(x) for x in inputs if is_float(x))
+        self._is_defined = all(where.all() for where in [*usable, *finite_inputs])
+        #: Whether the expected values are differences, for want of the reference's own gradient.
+        self.is_numeric = True
 
-    def sight(self, got: Array) -> list[Sighting]:
-        gradient, expected = self._gradient, self._estimate.value
-        # Without a derivative, any answer is a convention.
-        neither = ~np.isfinite(expected) & ~np.isfinite(got)
-        either = ~np.isfinite(expected) | ~np.isfinite(got)
-        excused = self._open | (neither if gradient.defined else either)
-        ReferenceFault.refuse_nan(gradient.name, np.isnan(expected) & ~excused)
-        got = np.where(excused, expected, got)
-        sightings = elements.floating(gradient.name, got, self._estimate, ties=self._ties)
-        sightings.append(
-            elements.along(gradient.name, gradient.number, got, self._tied, _TIES_CAUSE)
+    @property
+    def is_blind(self) -> bool:
+        return any(g.size for g in self.upstream) and not any(g.any() for g in self.upstream)
+
+    def malformed(self, results: Sequence[Array]) -> Ruling | None:
+        varied = [self._inputs[index] for index in self._subject.wrt]
+        return verdicts.malformed(results, varied, self._names)
+
+    def judge(self, reference: Subject | None) -> Judge | Ruling:
+        """The judge of the gradients, or the ruling on a backward pass that cannot be measured."""
+        try:
+            own = self._survey(self._subject, self._inputs, self.upstream)
+        except Exception as error:  # on a second call with the same values
+            return verdicts.error(raised(error))
+        for name, response in zip(self._names, own.responses, strict=True):
+            if not response.is_steady:
+                detail = f"{name} changes by {response.unsteadiness:.2g} between two equal calls"
+                cause = "chance or state: a buffer that is not cleared, unwritten memory or a race"
+                return verdicts.mismatch(detail, "unsteady", cause)
+        gradients = self._gradients(own)
+        tests = self._against_reference(gradients, reference) or self._against_differences(
+            gradients
         )
-        if self._constant and not excused.all():
-            sightings.append(elements.exact(gradient.name, got))
-        return sightings
+        reaches = [response.tied.reach for response in own.responses]
+        rule = functools.partial(self._rule, gradients, tests)
+        return reviewed(rule, self._subject.backward, [*self._inputs, *self.upstream], reaches)
 
+    def _rule(
+        self,
+        gradients: Sequence[Gradient],
+        tests: Sequence[AgainstGradient | AgainstDifferences],
+        results: Sequence[Array],
+    ) -> Ruling:
+        if malformed := self.malformed(results):
+            return malformed
+        sightings = {}
+        for gradient, test, result in zip(gradients, tests, results, strict=True):
+            got = dtypes.widen(result)
+            seen = test.sight(got) if got.size else []
+            if got.size and all(each.evidence.comparison.ok or each.excuse for each in seen):
+                seen += kinks.sight(gradient, self._forward.oracle, self._weights, got)
+            sightings[gradient.name] = seen or [elements.exact(gradient.name, got)]
+        return verdicts.rule(sightings, self._forward.remark)
 
-class AgainstDifferences:
-    """Differences give the gradient's sum along a direction, for four calls at any size."""
+    def _gradients(self, own: Survey) -> list[Gradient]:
+        subject, forward = self._subject, self._forward
+        return [
+            Gradient(
+                name=name,
+                index=index,
+                number=subject.positions[index],
+                operand=forward.oracle.probe.operands[index],
+                dtype=self._inputs[index].dtype.name,
+                own=response,
+                smooth=forward.survey.straight,
+                defined=self._is_defined,
+            )
+            for name, index, response in zip(self._names, subject.wrt, own.responses, strict=True)
+        ]
 
-    def __init__(
-        self, gradient: Gradient, differences: Differences, rng: np.random.Generator
-    ) -> None:
-        self._gradient, self._differences, self._rng = gradient, differences, rng
-        own, free, operand = gradient.own, gradient.free, gradient.operand
-        self._tied = own.estimate(gradient.dtype, tied=True)
-        self._lengths = differences.lengths(gradient.index)
-        usable = np.isfinite(own.value) & ~own.free.edge
-        steps = []
-        for lengths, power in zip((each * usable for each in self._lengths), (0.5, 3), strict=True):
-            even = directions.evened(lengths, free.bound)
-            steps += [
-                (_RANDOM, even * signs(rng, even.shape) / 1.5) for _ in range(RANDOM_DIRECTIONS)
-            ]
-            steps.append((_ALIGNED, even * directions.aligned(free, power)))
-            steps.append((_TIES, directions.among_ties(operand, free, self._tied, lengths, rng)))
-        measured = ((step, self._project(kind, step)) for kind, step in steps if step.any())
-        self._projections = [(step, each) for step, each in measured if each is not None]
+    def _against_reference(
+        self, gradients: Sequence[Gradient], reference: Subject | None
+    ) -> Sequence[AgainstGradient]:
+        if reference is None or not reference.differentiates:
+            return []
+        probe, dtype = self._forward.oracle.probe, self._forward.oracle.dtype
+        wide = [as_dtype(grad, probe.results[n].dtype.name) for n, grad in self._weights.items()]
+        try:
+            survey = self._survey(reference, probe.arrays, wide)
+        except Exception:  # the framework has no gradient for it: differences will do
+            return []
+        self.is_numeric = False
+        pairs = zip(gradients, survey.responses, strict=True)
+        return [AgainstGradient(each, theirs, dtype, self._rng) for each, theirs in pairs]
 
-    def sight(self, got: Array) -> list[Sighting]:
-        gradient = self._gradient
-        if not np.isfinite(got).all() and (undefined := self._not_finite(got)):
-            return [undefined]
-        sightings = []
-        for step, projection in sorted(self._projections, key=lambda each: -each[1].ratio(got)):
-            cause = None
-            if projection.ratio(got) > 1:
-                projection = self._confirm(step, projection, got)
-            if projection.ratio(got) > 1:
-                projection, cause = self._explain(step, projection, got)
-            sightings.append(elements.along(gradient.name, gradient.number, got, projection, cause))
-            if not sightings[-1].evidence.comparison.ok:
-                excuse = elements.RUNNING_SUM if self._as_running_sum(got) else None
-                return [*sightings[:-1], dataclasses.replace(sightings[-1], excuse=excuse)]
-        # Zero is the point of the case if no step moves the outputs at all.
-        if not got.any() and any(_flat(projection) for _, projection in self._projections):
-            sightings.append(elements.exact(gradient.name, got))
-        return sightings
+    def _against_differences(self, gradients: Sequence[Gradient]) -> Sequence[AgainstDifferences]:
+        forward = self._forward
+        weights = {number: dtypes.widen(grad) for number, grad in self._weights.items()}
+        differences = Differences(forward.oracle, weights, {n: forward.noise(n) for n in weights})
+        return [AgainstDifferences(each, differences, self._rng) for each in gradients]
 
-    def _project(self, kind: str, step: Array) -> Projection | None:
-        slope = self._differences.along(self._gradient.index, step)
-        if slope is None or not (length := norm(slope.step)):
-            return None
-        direction = slope.step / length
-        if kind == _TIES:
-            parts = self._gradient.tie_allowance(direction, self._tied, self._gradient.own.stepped)
-        else:
-            parts = directions.allowance(direction, self._gradient.free, random=kind == _RANDOM)
-        parts |= {name: part / length for name, part in slope.parts.items()}
-        return Projection(kind, direction, slope.value / length, parts)
+    def _survey(
+        self, subject: Subject, inputs: Sequence[Array], upstream: Sequence[Array]
+    ) -> Survey:
+        """How a backward pass responds to the rounding of its inputs and upstream gradients.
 
-    def _confirm(self, step: Array, projection: Projection, got: Array) -> Projection:
-        """Measures the error of the differences directly, before the gradient takes the blame.
-
-        An error of the gradient is the same at every step length, and theirs is not. One stencil
-        cannot tell when many kinks, or the roundings of one output, cancel within it.
+        The reference gets wider arrays, which stand for those under test and their rounding.
         """
-        others = [self._project(projection.kind, step * share) for share in (0.83, 0.61)]
-        misses = [each.of(got) - each.expected for each in (projection, *others) if each]
-        change = 2 * (max(misses) - min(misses)) if all(others) else math.inf
-        parts = {**projection.parts, "change with the step": change}
-        return dataclasses.replace(projection, parts=parts)
-
-    def _as_running_sum(self, got: Array) -> bool:
-        """Whether the errors are scattered as those of a long sum in a half type are."""
-        every, excess = [each for _, each in self._projections], self._gradient.free.excess
-        for each in every:
-            if abs(each.of(got) - each.expected) > each.bound + norm(each.direction * excess):
-                return False
-        gain = min(every, key=lambda each: each.resolution)
-        factor = gain.of(got) / gain.expected if gain.expected else math.inf
-        rest = np.array([e.of(got) - factor * e.expected for e in every if e.kind == _RANDOM])
-        scatter = norm(rest) / math.sqrt(max(rest.size, 1))
-        return bool(excess.any()) and elements.no_gain(gain, got, scatter)
-
-    def _explain(
-        self, step: Array, projection: Projection, got: Array
-    ) -> tuple[Projection, str | None]:
-        """A wrong factor if there is one, and else a wrong element if halving finds one."""
-        if projection.kind == _TIES:
-            others = (each.ratio(got) for _, each in self._projections if each.kind != _TIES)
-            if max(others, default=0) <= 1:
-                return projection, _TIES_CAUSE
-        finest = min((each for _, each in self._projections), key=lambda each: each.resolution)
-        if got.size > 1 and finest.resolution < 1 / 4:
-            factor = finest.of(got) / finest.expected
-            if not got.any() or all(each.ratio(got / factor) <= 1 for _, each in self._projections):
-                return projection, elements.describe_factor(factor)
-        return projection, self._find_element(step, got)
-
-    def _find_element(self, step: Array, got: Array) -> str | None:
-        places = np.flatnonzero(step)
-        for _ in range(_HALVINGS):
-            halves = []
-            for half in np.array_split(places, min(2, places.size)):
-                part = np.zeros(step.shape)
-                part.flat[half] = step.flat[half]
-                if each := self._project(_RANDOM, part):
-                    halves.append((each.ratio(got), half, each))
-            if not halves:
-                return None
-            ratio, places, found = max(halves, key=lambda each: each[0])
-            if places.size == 1:
-                index = np.unravel_index(places[0], step.shape)
-                numeric = found.expected / found.direction[index]
-                wrong = f"{self._gradient.name}{[int(i) for i in index]} is {got[index]:.6g}"
-                return f"{wrong}, where differences give {numeric:.6g}" if ratio > 1 else None
-        return None
-
-    def _not_finite(self, got: Array) -> Sighting | None:
-        """A NaN or an infinity is wrong where the function has a slope that the dtype holds."""
-        gradient, suspect = self._gradient, ~np.isfinite(got) & self._gradient.operand.movable
-        if not gradient.defined or not suspect.any():
-            return None
-        for place in dict.fromkeys(self._rng.choice(np.flatnonzero(suspect), 8).tolist()):
-            step = np.zeros(got.shape)
-            step.flat[place] = self._lengths[0].flat[place]
-            slope = self._differences.along(gradient.index, step)
-            if slope is None or not (length := abs(float(slope.step.flat[place]))):
-                continue
-            numeric, rough = slope.value / length, slope.parts["kinks and curvature"] / length
-            error = sum(slope.parts.values()) / length
-            straight = rough <= max(abs(numeric) / 16, error - rough)
-            # A square of the slope may be an intermediate.
-            if straight and abs(numeric) + error < math.sqrt(Precision.of(gradient.dtype).largest):
-                expected = finite(got)
-                expected.flat[place] = numeric
-                shown = np.where(step != 0, got, expected)
-                parts = {"differences": np.full(got.shape, error)}
-                legal = Bounded(expected, parts, Precision.of(gradient.dtype))
-                cause = "a 0 * inf or 0 / 0 in the backward pass, where the function is smooth"
-                return Sighting(Evidence(gradient.name, shown, legal.compare(shown)), cause=cause)
-        return None
-
-
-def _flat(projection: Projection) -> bool:
-    return projection.expected == 0 and projection.parts["kinks and curvature"] == 0
-
-
-def malformed(
-    results: Sequence[Array], templates: Sequence[Array], names: Sequence[str]
-) -> Ruling | None:
-    """Refuses results that differ from the templates in number, shape or dtype."""
-    if len(results) != len(templates):
-        return mismatch(f"expected {', '.join(names)}; got {len(results)} result(s)", "shape")
-    for name, got, like in zip(names, results, templates, strict=True):
-        if got.shape != like.shape:
-            return mismatch(f"{name} has the shape {got.shape}, expected {like.shape}", "shape")
-        if got.dtype != like.dtype:
-            return mismatch(f"{name} has the dtype {got.dtype}, expected {like.dtype}", "dtype")
-    return None
+        forward = self._forward
+        operands = dict(forward.oracle.probe.operands)
+        for index, grad in enumerate(self.upstream, len(inputs)):
+            operands[index] = Operand.of(grad, coarsest(grad.dtype.name, forward.oracle.dtype))
+        probe = Probe(subject.backward, [*inputs, *upstream], operands)
+        oracle.hold_refused(probe, list(forward.oracle.probe.operands))
+        is_reference = subject is not self._subject
+        return survey_backward(
+            probe, len(inputs), forward.survey, self._rng, is_reference=is_reference
+        )

@@ -2,53 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from .. import dtypes
 from ..dtypes import Array
 from ..judging.judge import Judgement
 from ..records import FAILURES, Verdict
 from ..variants import TRACKED, WHEN
 from ..workers.executor import Raised
-from . import backward, elements, kinks, layouts, oracle, verdicts
-from .backward import AgainstDifferences, AgainstGradient, Gradient
-from .differences import Differences
-from .estimate import Survey, survey_backward
+from . import memory, oracle, verdicts
+from .backward import Backward
 from .forward import Forward, check_shapes, wrong_dtype
-from .function import Map, Subject, as_dtype, is_float, observe, raised
-from .probe import Operand, Probe, coarsest
+from .function import Map, Subject, is_float, observe, raised
 from .rounding import Judge, reviewed
+from .trial import AS_GIVEN, Trial
 from .verdicts import ReferenceFault, Ruling
-
-#: The memory layout of the arrays that the author gave.
-AS_GIVEN = "given"
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One call, and the ruling on it."""
-
-    check: str
-    memory: str
-    subject: Subject
-    #: The inputs, and for a backward check the upstream gradients after them.
-    arrays: Sequence[Array]
-    ruling: Ruling
-    #: Whether the expected values are differences.
-    numeric: bool = False
-    #: 2 if the subject is the backward pass of the author's function.
-    order: int = 1
-
-    @property
-    def detail(self) -> str:
-        detail = self.ruling.judgement.detail
-        if self.order == 2:
-            return f"double backward, where the upstream gradients follow the inputs: {detail}"
-        return detail
 
 
 class Examination:
@@ -56,7 +26,6 @@ class Examination:
         self._subject, self._inputs = subject, list(inputs)
         # A stream of its own: the author may have drawn the inputs from this very seed.
         self._rng = np.random.default_rng([seed, 0x616E79])
-        self._numeric = True
 
     def against(self, reference: Subject) -> Iterator[Trial]:
         """Forward and backward against a reference, in every layout that the framework has."""
@@ -77,7 +46,7 @@ class Examination:
             return
 
         def judge(results: Sequence[Array]) -> Ruling:
-            if unlike := backward.malformed(results, outputs, forward.names):
+            if unlike := verdicts.malformed(results, outputs, forward.names):
                 return unlike
             return judge_values(results)
 
@@ -125,8 +94,7 @@ class Examination:
         return [np.asarray(draw).astype(y.dtype) for draw, y in draws]
 
     def trial(self, check: str, ruling: Ruling, upstream: Sequence[Array] = ()) -> Trial:
-        numeric = check == "backward" and self._numeric
-        return Trial(check, AS_GIVEN, self._subject, [*self._inputs, *upstream], ruling, numeric)
+        return Trial(check, AS_GIVEN, self._subject, [*self._inputs, *upstream], ruling)
 
     def _differentiated(
         self, outputs: Sequence[Array], judge: Callable[[Sequence[Array]], Ruling]
@@ -140,7 +108,7 @@ class Examination:
         if [(y.shape, y.tobytes()) for y in results] == [(y.shape, y.tobytes()) for y in outputs]:
             return None
         names = [f"y{number}" for number in range(len(outputs))]
-        ruling = backward.malformed(results, outputs, names) or judge(results)
+        ruling = verdicts.malformed(results, outputs, names) or judge(results)
         if ruling.judgement.verdict not in FAILURES:
             return None
         detail = f"{WHEN[TRACKED, 'forward']}: {ruling.judgement.detail}"
@@ -176,7 +144,7 @@ class Examination:
         failed = first.ruling.judgement.verdict in FAILURES
         if failed or "strides" not in self._subject.framework.features:
             return
-        for memory, arrays in layouts.others(first.arrays):
+        for layout, arrays in memory.others(first.arrays):
             results = self._call(call, arrays)
             try:
                 ruling = results if isinstance(results, Ruling) else judge(results)
@@ -184,12 +152,12 @@ class Examination:
                 ruling = verdicts.mismatch(fault.ruling.judgement.detail, "value")
             judgement = ruling.judgement
             if judgement.verdict == Verdict.ERROR:  # the author never claimed this layout
-                judgement = Judgement(Verdict.UNSUPPORTED, f"{memory} arrays: {judgement.detail}")
+                judgement = Judgement(Verdict.UNSUPPORTED, f"{layout} arrays: {judgement.detail}")
             elif judgement.verdict == Verdict.MISMATCH:
-                cause = f"strides are mishandled: the same values pass as given, but not {memory}"
-                judgement = dataclasses.replace(judgement, cause=cause)
-            ruling = dataclasses.replace(ruling, judgement=judgement)
-            yield dataclasses.replace(first, memory=memory, arrays=arrays, ruling=ruling)
+                cause = f"strides are mishandled: the same values pass as given, but not {layout}"
+                judgement = replace(judgement, cause=cause)
+            ruling = replace(ruling, judgement=judgement)
+            yield replace(first, memory=layout, arrays=arrays, ruling=ruling)
 
     def _backward(
         self,
@@ -198,113 +166,24 @@ class Examination:
         upstream: Sequence[Array],
         reference: Subject | None,
     ) -> tuple[Trial, Judge | None]:
-        subject, inputs, probe = self._subject, self._inputs, forward.oracle.probe
-        floats = [number for number, y in enumerate(outputs) if is_float(y)]
-        # An output that is not finite has no slope.
-        usable = [np.isfinite(outputs[n]) & np.isfinite(probe.values[n]) for n in floats]
-        upstream = [
-            grad if where.all() else np.where(where, grad, np.zeros_like(grad))
-            for grad, where in zip(upstream, usable, strict=True)
-        ]
-        if any(grad.size for grad in upstream) and not any(grad.any() for grad in upstream):
-            reason = "no finite output has an upstream gradient, so zeros would pass"
-            nothing = Ruling(Judgement(Verdict.INCONCLUSIVE, reason))
-            return self.trial("backward", nothing, upstream), None
-        names = [f"gx{subject.positions[index]}" for index in subject.wrt]
-        varied = [inputs[index] for index in subject.wrt]
-        results = self._call(subject.backward, [*inputs, *upstream])
-        if isinstance(results, Ruling):
-            return self.trial("backward", results, upstream), None
-        if malformed := backward.malformed(results, varied, names):
-            return self.trial("backward", malformed, upstream), None
-        try:
-            own = self._survey(subject, inputs, upstream, forward)
-        except Exception as error:  # on a second call with the same values
-            return self.trial("backward", verdicts.error(raised(error)), upstream), None
+        """The trial, and unless it ended early, the judge for the same call in other layouts."""
+        backward = Backward(self._subject, self._inputs, forward, outputs, upstream, self._rng)
 
-        for name, response in zip(names, own.responses, strict=True):
-            if not response.is_steady:
-                detail = f"{name} changes by {response.unsteadiness:.2g} between two equal calls"
-                cause = "chance or state: a buffer that is not cleared, unwritten memory or a race"
-                unsteady = verdicts.mismatch(detail, "unsteady", cause)
-                return self.trial("backward", unsteady, upstream), None
-
-        defined = all(where.all() for where in usable)
-        defined = defined and all(np.isfinite(x).all() for x in inputs if is_float(x))
-        gradients = [
-            Gradient(
-                name,
-                index,
-                subject.positions[index],
-                probe.operands[index],
-                inputs[index].dtype.name,
-                response,
-                forward.survey.straight,
-                defined,
+        def trial(ruling: Ruling) -> Trial:
+            return replace(
+                self.trial("backward", ruling, backward.upstream), numeric=backward.is_numeric
             )
-            for name, index, response in zip(names, subject.wrt, own.responses, strict=True)
-        ]
-        weights = dict(zip(floats, upstream, strict=True))
-        judges = self._gradient_judges(gradients, forward, weights, reference)
 
-        def judge_values(results: Sequence[Array]) -> Ruling:
-            if malformed := backward.malformed(results, varied, names):
-                return malformed
-            sightings = {}
-            for gradient, each, result in zip(gradients, judges, results, strict=True):
-                got = dtypes.widen(result)
-                tests = each.sight(got) if got.size else []
-                if got.size and all(test.evidence.comparison.ok or test.excuse for test in tests):
-                    tests += kinks.sight(gradient, forward.oracle, weights, got)
-                sightings[gradient.name] = tests or [elements.exact(gradient.name, got)]
-            return verdicts.rule(sightings, forward.remark)
-
-        reaches = [response.tied.reach for response in own.responses]
-        judge = reviewed(judge_values, subject.backward, [*inputs, *upstream], reaches)
+        if backward.is_blind:
+            reason = "no finite output has an upstream gradient, so zeros would pass"
+            return trial(Ruling(Judgement(Verdict.INCONCLUSIVE, reason))), None
+        results = self._call(self._subject.backward, [*self._inputs, *backward.upstream])
+        if isinstance(results, Ruling):
+            return trial(results), None
+        judge = backward.malformed(results) or backward.judge(reference)
+        if isinstance(judge, Ruling):
+            return trial(judge), None
         try:
-            return self.trial("backward", judge(results), upstream), judge
+            return trial(judge(results)), judge
         except ReferenceFault as fault:
-            return self.trial("backward", fault.ruling, upstream), None
-
-    def _gradient_judges(
-        self,
-        gradients: Sequence[Gradient],
-        forward: Forward,
-        upstream: dict[int, Array],
-        reference: Subject | None,
-    ) -> Sequence[AgainstGradient | AgainstDifferences]:
-        probe, dtype = forward.oracle.probe, forward.oracle.dtype
-        if reference is not None and reference.differentiates:
-            wide = [as_dtype(grad, probe.results[n].dtype.name) for n, grad in upstream.items()]
-            try:
-                survey = self._survey(
-                    reference, probe.arrays, wide, forward, list(upstream.values())
-                )
-            except Exception:  # the framework has no gradient for it: differences will do
-                pass
-            else:
-                self._numeric = False
-                pairs = zip(gradients, survey.responses, strict=True)
-                return [AgainstGradient(each, theirs, dtype, self._rng) for each, theirs in pairs]
-        weights = {number: dtypes.widen(grad) for number, grad in upstream.items()}
-        differences = Differences(forward.oracle, weights, {n: forward.noise(n) for n in weights})
-        return [AgainstDifferences(each, differences, self._rng) for each in gradients]
-
-    def _survey(
-        self,
-        subject: Subject,
-        inputs: Sequence[Array],
-        upstream: Sequence[Array],
-        forward: Forward,
-        stands_for: Sequence[Array] | None = None,
-    ) -> Survey:
-        """How a backward pass responds to the rounding of its inputs and upstream gradients."""
-        operands = dict(forward.oracle.probe.operands)
-        for index, grad in enumerate(stands_for or upstream, len(inputs)):
-            operands[index] = Operand.of(grad, coarsest(grad.dtype.name, forward.oracle.dtype))
-        probe = Probe(subject.backward, [*inputs, *upstream], operands)
-        oracle.hold_refused(probe, list(forward.oracle.probe.operands))
-        is_reference = subject is not self._subject
-        return survey_backward(
-            probe, len(inputs), forward.survey, self._rng, is_reference=is_reference
-        )
+            return trial(fault.ruling), None

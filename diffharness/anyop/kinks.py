@@ -12,7 +12,7 @@ from ..dtypes import Array
 from ..expect import Bounded
 from ..judging.judge import Evidence
 from ..precision import Precision
-from .backward import Gradient
+from .gradient import Gradient
 from .oracle import Oracle
 from .probe import finite
 from .verdicts import Sighting

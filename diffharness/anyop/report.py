@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..adapter import Call
+from ..author import output
 from ..author.result import Finding, Result
 from ..case import Case
 from ..formats import dump, npz
-from ..formats.outdir import OutDir
 from ..formats.shelf import Shelf
 from ..planning.settings import Settings
 from ..records import MAX_DETAIL, SHOWED_NOTHING, Record, Verdict, capped
-from ..saved.results import SavedRun, Share, Writer
+from ..saved.results import Share
 from ..study import exhibit
 from . import text
-from .examination import AS_GIVEN, Trial
 from .function import is_float
 from .probe import coarsest
 from .repro import Invocation
+from .trial import AS_GIVEN, Trial
 
 
 class Report:
@@ -33,17 +32,11 @@ class Report:
         self._findings: dict[str, Finding] = {}
         self._shelf = Shelf(out)
 
-    def reserved(self) -> contextlib.AbstractContextManager[None]:
-        return OutDir(self._out).reserved() if self._out else contextlib.nullcontext()
-
     def add(self, trials: Iterable[Trial], invocation: Invocation | None) -> None:
         for trial in trials:
             self._trials.append(trial)
-            judgement, case, device = (
-                trial.ruling.judgement,
-                self._case(trial),
-                trial.subject.device,
-            )
+            judgement, device = trial.ruling.judgement, trial.subject.device
+            case = self._case(trial)
             backend = "reference" if trial.ruling.against_reference else self._framework
             key = folder = None
             if judgement.symptom is not None:
@@ -95,10 +88,8 @@ class Report:
         # The writer takes the records of one case together.
         order = list(dict.fromkeys(record.case for record in self._records))
         records = sorted(self._records, key=lambda record: order.index(record.case))
-        writer = Writer(Settings(seed=self._seed, out=self._out), [], [], {})
-        writer.merge(Share(records, header, self._shelf.claims, self._shelf.files))
-        writer.finish(complete=True)
-        SavedRun.read(self._out).report()
+        share = Share(records, header, self._shelf.claims, self._shelf.files)
+        output.save(share, Settings(seed=self._seed, out=self._out))
 
     def _case(self, trial: Trial) -> Case:
         subject, count = trial.subject, len(trial.subject.positions)

@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import words
 from ..case import Case
 from ..formats.dump_text import array_text, comparison_lines, input_lines
-from .examination import Trial
+from .trial import Trial
 
 
 def render(trial: Trial, case: Case, key: str, seed: int, script: Path | None) -> str:

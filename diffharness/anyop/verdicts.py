@@ -44,6 +44,20 @@ def mismatch(detail: str, symptom: str, cause: str | None = None) -> Ruling:
     return Ruling(Judgement(Verdict.MISMATCH, detail, symptom, cause))
 
 
+def malformed(
+    results: Sequence[Array], templates: Sequence[Array], names: Sequence[str]
+) -> Ruling | None:
+    """Refuses results that differ from the templates in number, shape or dtype."""
+    if len(results) != len(templates):
+        return mismatch(f"expected {', '.join(names)}; got {len(results)} result(s)", "shape")
+    for name, got, like in zip(names, results, templates, strict=True):
+        if got.shape != like.shape:
+            return mismatch(f"{name} has the shape {got.shape}, expected {like.shape}", "shape")
+        if got.dtype != like.dtype:
+            return mismatch(f"{name} has the dtype {got.dtype}, expected {like.dtype}", "dtype")
+    return None
+
+
 def error(outcome: Raised) -> Ruling:
     if outcome.exception == "Unsupported":
         return Ruling(Judgement(Verdict.UNSUPPORTED, outcome.message or "raised Unsupported"))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from ..formats.outdir import OutDir
 from ..framework import Function
 from ..judging.backend import Backend, Origin
-from ..saved.results import SavedRun, Writer
 from ..workers import location
-from . import function
+from . import function, output, signature
 from .examination import Examination
 from .options import Options
 from .plan import claims_of
@@ -40,31 +37,26 @@ def check(
     """
     if "timeout" in options:
         raise UsageError("check() cannot stop a call in its own process. suite() takes a timeout.")
-    if out is not None and not os.fspath(out):
-        raise UsageError("out is empty. Name a folder, or leave it out.")
+    folder = output.folder_of(out)
     given = Options.of(op, framework, options)
-    backward = given.backward if callable(given.backward) else None
     origin = origin_of(given, fn, sys._getframe(1).f_globals)
-    name = function.label(given.name) or function.name_of(fn)
-    backend = function.in_process(name, claims_of(given), origin, fn, backward)
-    return examine(given, backend, None if out is None else Path(out))
+    name = signature.label(given.name) or signature.name_of(fn)
+    backend = function.in_process(name, claims_of(given), origin, fn, given.own_backward)
+    return examine(given, backend, folder)
 
 
 def origin_of(options: Options, fn: Function, scope: dict[str, Any]) -> Origin:
     if not callable(fn):
         raise UsageError(f"the second argument must be the function to check, not {fn!r}.")
-    backward = location.find(options.backward, scope) if callable(options.backward) else None
+    backward = None if options.own_backward is None else location.find(options.backward, scope)
     return Origin(options.framework, location.find(fn, scope), backward)
 
 
 def examine(options: Options, backend: Backend, out: Path | None) -> Result:
     examination = Examination(options, backend, out)
-    with OutDir(out).reserved() if out else contextlib.nullcontext():
+    with output.reserved(out):
         for device in options.devices:
             examination.run(device)
         if out:
-            writer = Writer(options.settings(out), examination.families, [], {})
-            writer.merge(examination.share())
-            writer.finish(complete=True)
-            SavedRun.read(out).report()
+            output.save(examination.share(), options.settings(out), examination.families)
     return examination.result()

@@ -21,10 +21,10 @@ from ..saved.results import Share
 from ..study import dumper
 from ..study.diagnose import Diagnoser, Diagnosis
 from ..workers.executor import Raised
-from .function import usage
 from .options import Options
 from .plan import REJECTS, Plan
 from .result import Finding, Result
+from .signature import usage
 
 _NO_BACKWARD = "no backward"
 _OUT_OF_TIME = "(Shrinking ran out of time. The option shrink gives it more seconds.)"
@@ -195,11 +195,8 @@ class Examination:
             call = usage("fn", op, [*shapes.upstream_names(op), *inputs])
             yield f"Not checked: the backward, which is missing. Give it as backward={call}."
         if reasons:
-            yield (
-                "Unsupported: "
-                + ", ".join(f"{why} ({n:,})" for why, n in reasons.most_common(8))
-                + "."
-            )
+            commonest = ", ".join(f"{why} ({n:,})" for why, n in reasons.most_common(8))
+            yield f"Unsupported: {commonest}."
         causes = {entry.name: entry.cause for entry in self._divergences}
         for name, count in Counter(r.known for r in self.records if r.known).items():
             yield f"Known: {name}, in {count:,} of the checks: {causes[name]}"
@@ -209,9 +206,8 @@ class Examination:
 
 
 def _cost_a_worker(record: Record) -> bool:
-    return (
-        record.verdict == Verdict.CRASH and not record.known
-    ) or record.detail == FORWARD_CRASHED
+    is_new_crash = record.verdict == Verdict.CRASH and not record.known
+    return is_new_crash or record.detail == FORWARD_CRASHED
 
 
 def _may_have(case_id: str, checks: Collection[str]) -> bool:

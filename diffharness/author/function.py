@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,10 +16,11 @@ from ..dtypes import Array
 from ..errors import DeviceFault, InvalidInput, UsageError
 from ..framework import Framework, Function
 from ..judging.backend import Backend, Origin
-from ..op import Op, dtype_of, traits_of
+from ..op import dtype_of, traits_of
 from ..variants import INTERLEAVED, TRACKED
 from ..workers import location, wire
 from ..workers.executor import InProcess, Worker
+from . import signature
 
 #: Several workers share a GPU, of which JAX would take most at the first call.
 _WORKER = AdapterSpec(f"{__name__}:load", environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
@@ -56,8 +54,8 @@ class FunctionAdapter:
         self._framework = registry.framework(framework)
         self._function, self._backward = function, backward
         self._interleavings = _INTERLEAVINGS
-        self._inputs_first = takes_inputs_first(self._op, backward)
-        self._keywords = _keywords(self._op, function, backward)
+        self._inputs_first = signature.takes_inputs_first(self._op, backward)
+        self._keywords = signature.keywords(self._op, function, backward)
         problems = {layout: self._signature_problem(layout) for layout in claims.layouts}
         self._layouts = [layout for layout, problem in problems.items() if not problem]
         if not self._layouts or (any(problems.values()) and not claims.probing):
@@ -166,55 +164,11 @@ class FunctionAdapter:
     def _signature_problem(self, layout: str) -> str:
         inputs, grads = self._op.layouts[layout], shapes.upstream_names(self._op)
         order = [*inputs, *grads] if self._inputs_first else [*grads, *inputs]
+        keywords = self._keywords.passed(dict.fromkeys(self._op.arguments, 0))
         for function, arrays in ((self._function, inputs), (self._backward, order)):
-            try:
-                signature = inspect.signature(function, follow_wrapped=False)  # type: ignore[arg-type]
-            except (TypeError, ValueError):  # no function, or a built-in one
-                continue
-            try:
-                signature.bind(
-                    *arrays, **self._keywords.passed(dict.fromkeys(self._op.arguments, 0))
-                )
-            except TypeError as error:
-                name = name_of(function)
-                takes = ", ".join(
-                    str(p.replace(annotation=p.empty)) for p in signature.parameters.values()
-                )
-                return (
-                    f"{name}({takes}) cannot be called as {self._op.name} is: {error}. "
-                    f"Expected {usage(name, self._op, arrays)}; wrap it in a function like that."
-                )
+            if problem := signature.problem(function, self._op, arrays, keywords):
+                return problem
         return ""
-
-
-def _keywords(op: Op, function: Function, backward: Function | None) -> Origin:
-    """Which of the op's arguments the function does without."""
-    try:
-        own, *others = (_parameters(each) for each in (function, backward) if each)
-    except (TypeError, ValueError):
-        return Origin("", "")
-    takes_all = _takes_any_keyword(own)
-    lacking = [name for name in getattr(op, "omissible", ()) if name not in own and not takes_all]
-    optional = [
-        name
-        for name in op.arguments
-        if all(name in p and p[name].default is not inspect.Parameter.empty for p in (own, *others))
-    ]
-    # Without any of them, it is more likely another op's function.
-    return Origin("", "", lacking=lacking * (len(lacking) < len(op.arguments)), optional=optional)
-
-
-def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
-    """A wrapper's own, unless it passes on whatever it gets."""
-    with contextlib.suppress(ValueError):  # a compiled wrapper
-        own = inspect.signature(function, follow_wrapped=False).parameters
-        if not _takes_any_keyword(own):
-            return own
-    return inspect.signature(function).parameters
-
-
-def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
-    return any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
 
 def dtypes_of(framework: Framework) -> list[str]:
@@ -231,31 +185,6 @@ def _bare(function: Function, arguments: Mapping[str, Any], count: int) -> Funct
         return result
 
     return bound
-
-
-def usage(name: str, op: Op, arrays: Sequence[str]) -> str:
-    return f"{name}({', '.join([*arrays, *(f'{each}=...' for each in op.arguments)])})"
-
-
-def takes_inputs_first(op: Op, backward: Function | None) -> bool:
-    """A backward takes the upstream gradient first, unless it names the op's first input first."""
-    try:
-        first = next(iter(inspect.signature(backward).parameters), None)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        return False
-    return first in (next(iter(op.layouts.values()))[0], "input")
-
-
-def name_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    named = owner if isinstance(owner, type) else getattr(function, "func", function)
-    name = getattr(named, "__name__", type(named).__name__)
-    return "function" if name == "<lambda>" else label(str(name))
-
-
-def label(text: str) -> str:
-    """A name that can stand in a finding's key."""
-    return re.sub(r"[/\s]", "_", text)
 
 
 def in_process(

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .. import registry, strides
-from ..case import Case
-from ..dtypes import arrays_in
+from ..case import Case, arrays_of
 from ..judging.backend import Backend
 from ..judging.judge import Judge, Judgement
 from ..op import LOOSE, Op, traits_of
@@ -65,6 +64,4 @@ def choices(name: str, best: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def is_strided(case: Case) -> bool:
-    values = [*case.call.inputs.values(), case.grad_outputs]
-    kinds = {strides.describe(array) for value in values for array in arrays_in(value)}
-    return bool(kinds - {"", "offset"})
+    return any(strides.describe(array) not in ("", "offset") for array in arrays_of(case))

@@ -85,6 +85,10 @@ class Options:
         conventions_of(op, self.conventions)
         self.settings(Path())
 
+    @property
+    def own_backward(self) -> Callable[..., Any] | None:
+        return self.backward if callable(self.backward) else None
+
     def offered(self, axis: str) -> list[str]:
         """The values that the op's families have on an axis."""
         axes = (each for family in registry.families(self.op, "full") for each in family.axes)
@@ -114,12 +118,9 @@ class Options:
 
 
 def _listed(name: str, value: Any) -> list[Any]:
-    is_many = isinstance(value, (list, tuple, set, frozenset))
-    values = (
-        list(sorted(value, key=str) if isinstance(value, (set, frozenset)) else value)
-        if is_many
-        else [value]
-    )
+    if isinstance(value, (set, frozenset)):
+        value = sorted(value, key=str)
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
     if not values and name in ("dtypes", "layouts", "devices"):
         raise UsageError(
             f"{name} is empty, so there is nothing to check. Leave it out for its default."

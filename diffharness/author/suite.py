@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import UsageError
 from ..framework import Function
 from ..judging.backend import Origin
-from . import function
+from . import function, signature
 from .check import origin_of
 from .options import Options
 from .plan import claims_of
@@ -34,13 +34,13 @@ def suite(op: str, fn: Function, *, framework: str, **options: Any) -> Callable[
         raise UsageError("all suites share one output folder. Give pytest --diffharness-out DIR.")
     given = Options.of(op, framework, options)
     origin = origin_of(given, fn, sys._getframe(1).f_globals)
-    backward = given.backward if callable(given.backward) else None
+    backward = given.own_backward
     function.FunctionAdapter(claims_of(given), framework, fn, backward)  # refuses its signature
 
     def test(self: object = None, /, *, diffharness_part: Callable[[], None]) -> None:
         __tracebackhide__ = True
         diffharness_part()
 
-    name = function.label(given.name) or function.name_of(fn)
+    name = signature.label(given.name) or signature.name_of(fn)
     vars(test).update(diffharness=Suite(given, name, origin), function=fn, backward=backward)
     return test

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..author import function
+from ..author import function, signature
 from ..author.check import examine
 from ..author.function import Claims
 from ..author.options import Options
@@ -81,4 +81,4 @@ def start(arguments: argparse.Namespace, options: Options, claims: Claims) -> Ba
     backward = arguments.backward and location.absolute(arguments.backward)
     origin = Origin(options.framework, location.absolute(arguments.function), backward)
     name = options.name or location.split(arguments.function)[1].removesuffix(".apply")
-    return function.in_worker(function.label(name), claims, origin, options.timeout)
+    return function.in_worker(signature.label(name), claims, origin, options.timeout)

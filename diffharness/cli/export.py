@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .. import registry
-from ..dtypes import arrays_in
+from ..case import arrays_of
 from ..errors import Unsupported, UsageError
 from ..formats import dump
 from ..op import conventions_of
@@ -45,7 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
     which = "shrunk input" if stored.shrunk else "input as found"
     print(f"Wrote the {which} of {stored.finding}, with the right answer, to {arguments.out}:")
     print(*(f"  {name}" for name in files), sep="\n")
-    if not all(each.flags.c_contiguous for v in call.inputs.values() for each in arrays_in(v)):
+    if not all(each.flags.c_contiguous for each in arrays_of(failure.case.up_to("forward"))):
         print("The input was not contiguous, and ONNX stores no strides.")
     if stored.shrunk and stored.shrunk.earlier:
         print("The finding showed only after earlier calls, which the model does not make.")

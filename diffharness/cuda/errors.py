@@ -41,12 +41,7 @@ class KernelFault(DeviceFault):
         fatal: bool = False,
     ) -> None:
         super().__init__(message, kind=kind, fatal=fatal)
-        self.kernel, self.file, self.line, self.block, self.thread = (
-            kernel,
-            file,
-            line,
-            block,
-            thread,
-        )
+        self.kernel, self.file, self.line = kernel, file, line
+        self.block, self.thread = block, thread
         #: The argument's position, from 0, and the offset into it in bytes.
         self.argument, self.offset = argument, offset

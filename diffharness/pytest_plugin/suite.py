@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from .. import dtypes, registry
-from ..author import function
+from ..author import function, signature
 from ..author.examination import Examination
 from ..author.options import Options
 from ..author.plan import claims_of
@@ -49,8 +49,10 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
     options, settings = _options(metafunc), Settings.of(metafunc.config.option, PREFIX)
     has = options.dtypes or function.dtypes_of(registry.framework(options.framework))
     checks = ["forward"]
-    checks += ["backward"] * bool(options.backward and registry.op(options.op).gradient_names)
-    checks += ["rejects"] * bool(options.rejects)
+    if options.backward and registry.op(options.op).gradient_names:
+        checks.append("backward")
+    if options.rejects:
+        checks.append("rejects")
     parts = [
         (device, dtype, check)
         for device in options.devices
@@ -59,7 +61,8 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         for check in checks
         if check != "backward" or dtype in dtypes.FLOATS
     ]
-    ids = ["-".join(part[list(options.devices) == ["cpu"] :]) for part in parts]
+    names_device = list(options.devices) != ["cpu"]
+    ids = ["-".join(part if names_device else part[1:]) for part in parts]
     metafunc.parametrize("diffharness_part", parts, ids=ids, indirect=True)
 
 
@@ -80,15 +83,14 @@ def run(request: pytest.FixtureRequest) -> None:
         item.stash[SHARE] = Share([], header, {}, {}).to_json()
     else:
         item.stash[SHARE], result = examination.share().to_json(), examination.result()
-        if not any(verdict not in SHOWED_NOTHING for verdict in result.counts):
+        if all(verdict in SHOWED_NOTHING for verdict in result.counts):
             reasons = [*result.notes, *(record.detail for record in examination.records), "no case"]
             pytest.skip(reasons[0])
         problem = "" if result.ok else str(result)
     if problem:
         pytest.fail(problem, pytrace=False)
-    if result.findings or any(
-        s["status"] != "present" for s in examination.share().header["known"]
-    ):
+    statuses = {each["status"] for each in examination.share().header["known"]}
+    if result.findings or statuses - {"present"}:
         warnings.warn_explicit(str(result), FindingWarning, str(item.path), 0)
     if known := sorted({record.known for record in examination.records if record.known}):
         pytest.xfail(f"known: {', '.join(known)}")
@@ -121,7 +123,7 @@ def _backend(request: pytest.FixtureRequest, options: Options) -> Backend:
         if origin.backward == "":
             origin = replace(origin, backward=f"{here}.backward")
         backend = function.in_worker(suite.name, claims_of(options), origin, options.timeout)
-        backend.label = function.label(_label(request, test))
+        backend.label = signature.label(_label(request, test))
         worker.suite, worker.backend = suite, backend
     return worker.backend
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import importlib.util
 import inspect
 import keyword
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -19,7 +21,7 @@ from ..errors import UnknownName, UsageError
 def find(function: Any, scope: Mapping[str, Any]) -> str:
     """Its location, by its own name or by one in the caller's globals; empty if it has none."""
     for module, name in _guesses(function, scope):
-        if module is not None and all(map(_is_name, name.split("."))):
+        if module is not None and _is_dotted(name):
             found: Any = module
             for part in name.split("."):
                 found = getattr(found, part, None)
@@ -108,10 +110,7 @@ def source(location: str, alias: str) -> list[str]:
     if place.endswith(".py"):
         root, module = _package(Path(place))
         lines = [f"sys.path.insert(0, {str(root)!r})"]
-        if not all(map(_is_name, module.split("."))) or module in (
-            *sys.stdlib_module_names,
-            "repro",
-        ):
+        if not _is_dotted(module) or module in (*sys.stdlib_module_names, "repro"):
             return [*lines, f"{alias} = runpy.run_path({place!r})[{first!r}]{dot}{rest}"]
         place = module
     if rest:
@@ -121,10 +120,14 @@ def source(location: str, alias: str) -> list[str]:
 
 def split(location: str) -> tuple[str, str]:
     place, _, name = location.rpartition(":")
-    is_place = place.endswith(".py") or all(map(_is_name, place.split(".")))
-    if not is_place or not all(map(_is_name, name.split("."))):
+    is_place = place.endswith(".py") or _is_dotted(place)
+    if not is_place or not _is_dotted(name):
         raise UsageError(f"expected FILE.py:FUNCTION or MODULE:FUNCTION, not {location!r}.")
     return place, name
+
+
+def _is_dotted(text: str) -> bool:
+    return all(map(_is_name, text.split(".")))
 
 
 def _is_name(text: str) -> bool:
@@ -148,7 +151,8 @@ def _import_file(file: Path) -> ModuleType:
         spec = importlib.util.find_spec(name)
         if spec and spec.origin and Path(spec.origin).resolve() == file.resolve():
             return importlib.import_module(name)
-    name = f"_diffharness_{file.stem.replace('.', '_')}"  # its own name is taken
+    # Its own name is taken, or is no module's. Another folder may hold a file of the same one.
+    name = f"_diffharness_{hashlib.sha256(os.fsencode(file)).hexdigest()[:16]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec is not None
