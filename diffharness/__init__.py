@@ -1,8 +1,9 @@
 """Differential testing of tensor ops, with no tolerance to set.
 
 The names in `__all__`, here and in `diffharness.cuda` and `diffharness.extend`, are the public
-Python interface; the other submodules are internal. Importing this package imports no framework,
-not even NumPy.
+Python interface. All else is internal: the modules beside this one are the vocabulary that ops,
+cases and backends are written in, and the packages are layers over it, as docs/architecture.md
+lists them. Importing this package imports no framework, not even NumPy.
 """
 
 from __future__ import annotations

@@ -73,13 +73,13 @@ def adapter(name: str) -> AdapterSpec:
 
 
 @functools.cache
-def framework_names() -> list[str]:
+def _framework_names() -> list[str]:
     return sorted(_entry_points().select(group="diffharness.frameworks").names)
 
 
 def check_framework(name: object) -> None:
-    if name not in framework_names():
-        raise UnknownName("framework", name, framework_names())
+    if name not in _framework_names():
+        raise UnknownName("framework", name, _framework_names())
 
 
 @functools.cache

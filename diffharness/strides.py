@@ -11,7 +11,7 @@ from .dtypes import Array
 GAP = 77
 
 
-def offset_of(array: Array) -> int:
+def _offset_of(array: Array) -> int:
     """In elements, from the start of its memory."""
     found = codec.base_bytes(array)
     return found[1] // array.itemsize if found else 0
@@ -20,7 +20,7 @@ def offset_of(array: Array) -> int:
 def describe(array: Array) -> str:
     """The layout in a word; nothing for a contiguous array at the start of its memory."""
     if array.flags.c_contiguous:
-        return "offset" if offset_of(array) else ""
+        return "offset" if _offset_of(array) else ""
     if any(step == 0 and side > 1 for step, side in zip(array.strides, array.shape, strict=True)):
         return "broadcast"
     if array.swapaxes(-1, -2 % array.ndim).flags.c_contiguous:
@@ -41,7 +41,7 @@ def like(values: Array, template: Array) -> Array:
         if old_step := template.strides[axis] // template.itemsize:
             steps[axis] = span + max(old_step - old_span, 0)
             span, old_span = steps[axis] * values.shape[axis], old_step * template.shape[axis]
-    offset, size = offset_of(template), template.itemsize
+    offset, size = _offset_of(template), template.itemsize
     base = np.full(offset + span, GAP, template.dtype)
     view: Array = np.ndarray(
         values.shape, base.dtype, base, offset * size, [s * size for s in steps]

@@ -21,7 +21,7 @@ from .findings import Entry
 from .outcome import Outcome
 from .text import cut, visible
 
-NAME = "junit.xml"
+_NAME = "junit.xml"
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _MOST_FINDINGS_OF_A_TEST = 20
@@ -49,8 +49,8 @@ def render(run: SavedRun) -> str:
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))
     ElementTree.indent(root)
-    text = f"{REPORTS[NAME]}\n{ElementTree.tostring(root, encoding='unicode')}\n"
-    OutDir(run.path).write(NAME, text.encode())
+    text = f"{REPORTS[_NAME]}\n{ElementTree.tostring(root, encoding='unicode')}\n"
+    OutDir(run.path).write(_NAME, text.encode())
     return ""
 
 

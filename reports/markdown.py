@@ -22,7 +22,7 @@ from .findings import Entry
 from .outcome import Outcome
 from .text import cut, reach
 
-NAME = "summary.md"
+_NAME = "summary.md"
 
 # With these, a summary stays under the 1 MiB at which GitHub drops it.
 _MOST_CAUSES = 10
@@ -62,7 +62,7 @@ def render(run: SavedRun) -> str:
     if len(kept) < len(blocks):
         kept.append("The rest is left out for its length.")
     kept.append("The run's folder has `report.html`, with a page for each finding.")
-    OutDir(run.path).write(NAME, (f"{REPORTS[NAME]}\n" + "\n\n".join(kept) + "\n").encode())
+    OutDir(run.path).write(_NAME, (f"{REPORTS[_NAME]}\n" + "\n\n".join(kept) + "\n").encode())
     return ""
 
 

@@ -214,3 +214,16 @@ def like_chainer(seed):
     rng = np.random.default_rng(seed)
     x, *grads = rng.uniform([[[0]], [[-1]], [[-1]]], 1, (3, 4, 3)).astype(np.float16)
     return int(rng.integers(-2, 3)), x, grads
+
+
+def normal(*shape, dtype="float32", seed=0, scale=1.0):
+    draws = scale * np.random.default_rng(seed).standard_normal(shape)
+    return np.asarray(draws).astype(dtypes.by_name(dtype))
+
+
+def symptoms(result):
+    return [(each.verdict, each.check, each.symptom) for each in result.findings]
+
+
+def passes(result):
+    assert set(result.counts) == {"pass"}, result

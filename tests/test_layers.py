@@ -1,6 +1,8 @@
-"""Who may import whom."""
+"""Who may import whom. docs/architecture.md has the same rules in words."""
 
 import ast
+import graphlib
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -8,40 +10,146 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PLUG_INS = {"diffharness_adapters", "diffharness_cases", "diffharness_reports"}
+FOLDERS = {
+    "diffharness": "diffharness",
+    "diffharness_adapters": "adapters",
+    "diffharness_cases": "cases",
+    "diffharness_reports": "reports",
+}
+
+#: From the bottom up. A module imports from its own package and from the rows before it.
+LAYERS = [
+    ["vocabulary"],
+    ["workers", "cuda"],
+    ["judging"],
+    ["formats"],
+    ["study"],
+    ["planning"],
+    ["saved"],
+    ["running", "author"],
+    ["anyop"],
+    ["cli", "pytest_plugin"],
+    ["facade"],
+]
+RANKS = {part: rank for rank, row in enumerate(LAYERS) for part in row}
+FACADE = {"diffharness", "diffharness.__main__", "diffharness.extend"}
+
+#: The parts and single modules that each plug-in may import, besides vocabulary and facade.
+REACH = {
+    "diffharness_adapters": {
+        *("cuda", "formats.vectors", "study.steps", "workers.wire", "workers.worker")
+    },
+    "diffharness_cases": {"pytest_plugin.matrix"},
+    "diffharness_reports": {"formats", "saved"},
+}
 FRAMEWORKS = {
-    "torch",
-    "torchvision",
-    "jax",
-    "onnx",
-    "onnxruntime",
-    "MNN",
-    "openvino",
-    "paddle",
-    "chainer",
-    "caffe2",
+    *("torch", "torchvision", "jax", "onnx", "onnxruntime", "MNN"),
+    *("openvino", "paddle", "chainer", "caffe2"),
 }
 
 
-def imported(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = "." * node.level + (node.module or "")
-                yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+@pytest.fixture(scope="module")
+def graph():
+    files = {}
+    for package, folder in FOLDERS.items():
+        for path in (ROOT / folder).rglob("*.py"):
+            name = ".".join([package, *path.relative_to(ROOT / folder).with_suffix("").parts])
+            files[name] = path.read_text()
+    return graph_of(files)
 
 
-@pytest.mark.parametrize("folder", ["diffharness", "cases", "reports", "adapters"])
-def test_plug_ins_are_reached_through_entry_points_alone(folder):
-    forbidden = PLUG_INS | (set() if folder == "adapters" else FRAMEWORKS)
-    assert not {name.partition(".")[0] for name in imported(folder)} & forbidden
+def graph_of(files):
+    """What each module imports, at its top or in a function."""
+    modules = {name.removesuffix(".__init__") for name in files}
+
+    def imported(package, node):
+        if isinstance(node, ast.Import):
+            return [alias.name for alias in node.names]
+        if not isinstance(node, ast.ImportFrom):
+            return []
+        base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        names = (f"{base}.{alias.name}" for alias in node.names if alias.name != "__version__")
+        return [name if name in modules else base for name in names]
+
+    return {
+        name.removesuffix(".__init__"): {
+            each
+            for node in ast.walk(ast.parse(source))
+            for each in imported(name.rpartition(".")[0], node)
+        }
+        for name, source in files.items()
+    }
 
 
-@pytest.mark.parametrize("folder", ["jax_backend", "numpy_backend", "cuda_backend"])
-def test_our_backends_share_no_code_with_the_reference(folder):
-    names = set(imported(f"adapters/{folder}"))
+def part_of(module):
+    """A package that the table lacks is its own part, so that it cannot go unranked."""
+    if module in FACADE:
+        return "facade"
+    name = module.split(".")[1]
+    is_package = name != "expect" and (ROOT / "diffharness" / name / "__init__.py").exists()
+    return name if is_package else "vocabulary"
+
+
+def is_allowed(module, imported):
+    ours, theirs = module.partition(".")[0], imported.partition(".")[0]
+    if theirs in FRAMEWORKS:
+        return ours == "diffharness_adapters"
+    if theirs != "diffharness":
+        return theirs == ours or theirs not in FOLDERS
+    part = part_of(imported)
+    if ours == "diffharness":
+        return part == part_of(module) or RANKS[part] < RANKS[part_of(module)]
+    return bool({part, imported.partition(".")[2]} & {"vocabulary", "facade", *REACH[ours]})
+
+
+def forbidden(graph):
+    return [(a, b) for a, imports in graph.items() for b in imports if not is_allowed(a, b)]
+
+
+def sort_core(graph):
+    core = {name: each for name, each in graph.items() if name.startswith("diffharness.")}
+    graphlib.TopologicalSorter(core).prepare()
+
+
+def test_no_import_breaks_a_rule(graph):
+    assert "diffharness.judging.judge" in graph["diffharness.judging.engine"]
+    assert forbidden(graph) == []
+
+
+def test_the_core_has_no_cycle(graph):
+    sort_core(graph)
+
+
+@pytest.mark.parametrize(
+    ("module", "source"),
+    [
+        ("diffharness.case", "from .workers.worker import answer"),
+        ("diffharness.expect.base", "from .. import Call"),
+        ("diffharness.judging.judge", "def late():\n    from ..study import shrink"),
+        ("diffharness.author.check", "from ..running.run import run"),
+        ("diffharness.workers.__init__", "import diffharness.cli.main"),
+        ("diffharness.registry", "import diffharness_cases"),
+        ("diffharness.cli.main", "import torch.nn"),
+        ("diffharness_cases.roi", "from diffharness_adapters.reference import ROI_ALIGN"),
+        ("diffharness_cases.roi", "from jax import numpy"),
+        ("diffharness_adapters.torch_index", "from diffharness.judging.judge import Judge"),
+        ("diffharness_reports.junit", "from diffharness.running.run import run"),
+    ],
+)
+def test_a_forbidden_import_is_found(module, source):
+    assert len(forbidden(graph_of({module: source}))) == 1
+
+
+def test_a_cycle_is_found():
+    files = {"diffharness.op": "from . import case", "diffharness.case": "from .op import Op"}
+    with pytest.raises(graphlib.CycleError):
+        sort_core(graph_of(files))
+
+
+@pytest.mark.parametrize("backend", ["jax_backend", "numpy_backend", "cuda_backend"])
+def test_our_backends_share_no_code_with_the_reference(graph, backend):
+    prefix = f"diffharness_adapters.{backend}"
+    names = {name for module in graph if module.startswith(prefix) for name in graph[module]}
     assert "diffharness" in names
     assert not [name for name in names if "reference" in name or "expect" in name]
 

@@ -23,7 +23,8 @@ import json, sys
 from pathlib import Path
 import numpy as np
 import diffharness
-from diffharness import baseline, dump, known_file, results, vectors
+from diffharness.formats import dump, known_file, vectors
+from diffharness.saved import baseline, results
 
 huge = np.broadcast_to(np.float32(1), (2**16, 2**16))
 

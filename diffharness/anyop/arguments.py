@@ -36,7 +36,7 @@ def subject_of(
     _check_list("inputs", inputs)
     constants = {n: each for n, each in enumerate(inputs) if _is_constant(each)}
     positions = [n for n in range(len(inputs)) if n not in constants]
-    arrays = [array_of(f"inputs[{n}]", inputs[n]) for n in positions]
+    arrays = [_array_of(f"inputs[{n}]", inputs[n]) for n in positions]
     if not arrays:
         raise UsageError("inputs holds no array, so there is nothing to check. Give NumPy arrays.")
     chosen = _wrt(wrt, dict(zip(positions, arrays, strict=True)))
@@ -59,7 +59,7 @@ def _is_constant(value: Any) -> bool:
     return plain and not isinstance(value, np.generic)
 
 
-def array_of(name: str, value: Any) -> Array:
+def _array_of(name: str, value: Any) -> Array:
     if not isinstance(value, (np.ndarray, np.generic)):
         kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
         raise UsageError(
@@ -117,7 +117,7 @@ def upstream_of(grad_outputs: Any, outputs: Sequence[Array]) -> list[Array]:
         name, given = f"grad_outputs[{entry}]", grad_outputs[entry]
         if given is None or type(given) in (int, float):
             given = np.full(output.shape, given or 0.0)
-        grad = array_of(name, given)
+        grad = _array_of(name, given)
         if grad.shape != output.shape:
             raise UsageError(
                 f"{name} has the shape {grad.shape}, but its output has {output.shape}. "

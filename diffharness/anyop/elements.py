@@ -36,7 +36,7 @@ def floating(name: str, got: Array, estimate: Estimate, **more: Array) -> list[S
     if comparison.ok and total.evidence.comparison.ok:
         return [each, total]
 
-    excuse, cause = None, scale_error(got, value, estimate.bound)
+    excuse, cause = None, _scale_error(got, value, estimate.bound)
     if estimate.excess.any() and estimate.compare(got, excess=estimate.excess, **more).ok:
         factor = gain.of(got) / gain.expected if gain.expected else math.inf
         scatter = norm(finite(got - factor * value)) / math.sqrt(got.size)
@@ -60,7 +60,7 @@ def along(
     return Sighting(evidence, projection.resolution, (number, projection.direction), cause=cause)
 
 
-def scale_error(got: Array, expected: Array, bound: Array) -> str | None:
+def _scale_error(got: Array, expected: Array, bound: Array) -> str | None:
     """The factor between the two, if it is all that is wrong."""
     length = norm(expected)
     if not length or expected.size < 2 or not np.isfinite(got).all():

@@ -17,14 +17,14 @@ from .probe import Probe, coarsest, finite, quantile, roundoff, typical
 from .survey import Spread
 
 #: Roundings of intermediates to the dtype, each as bad as one of the inputs or of the result.
-INTERMEDIATES = 6.0
+_INTERMEDIATES = 6.0
 
 #: Roundoffs of the arithmetic for library functions, which are good to a few places, not to half.
 LIBRARY = 32.0
 
 #: A running sum of n random terms is off by 0.3 * sqrt(n) sensitivities in the root mean square,
 #: and by under 0.25 * sqrt(n) roundoffs of its value if they have one sign. This is six times that.
-SUMMATION = 2.0
+_SUMMATION = 2.0
 
 #: A sum that has lost more of its value than this is not right, however long it is.
 SUM_LIMIT = 1 / 24
@@ -87,7 +87,7 @@ class Response:
         Jiggles would take a larger one for sensitivity, and allow for it.
         """
         size = max(typical(self.value), typical(self.cancelled))
-        rounding = 16 * (INTERMEDIATES + self.growth) * roundoff(self.working) * size
+        rounding = 16 * (_INTERMEDIATES + self.growth) * roundoff(self.working) * size
         # Where all cancels, the result is no measure of the rounding; a jiggle then does more.
         return self.unsteadiness <= max(rounding, typical(self.free.reach) / 16)
 
@@ -112,22 +112,22 @@ class Response:
 
         arithmetic = 2.0 ** -Precision.of(working).bits
         library = np.maximum(level * (arithmetic / coarse), 2.0**-precision.bits * size)
-        summation = SUMMATION * (self.growth - 1)
+        summation = _SUMMATION * (self.growth - 1)
         # Where a sum cancels, its value is no measure of what it may lose, and its terms are.
         allowed = np.minimum(summation * level, SUM_LIMIT * np.maximum(size, level / coarse / 3))
-        cancellation = (INTERMEDIATES * coarse + LIBRARY * arithmetic) / 2 * self.cancelled
+        cancellation = (_INTERMEDIATES * coarse + LIBRARY * arithmetic) / 2 * self.cancelled
         # Noise that the above does not explain is cancellation inside the function itself.
         noise = self.noise * coarse / roundoff("float64")
-        if noise > (INTERMEDIATES + self.growth) * max(floor, coarse * usual):
+        if noise > (_INTERMEDIATES + self.growth) * max(floor, coarse * usual):
             cancellation = cancellation + 8 * noise
         parts = {
-            "intermediates": INTERMEDIATES * level + LIBRARY * library,
+            "intermediates": _INTERMEDIATES * level + LIBRARY * library,
             "summation": allowed,
             "cancellation": cancellation,
-            UNDERFLOW: np.full(size.shape, (INTERMEDIATES + summation) * precision.underflow),
+            UNDERFLOW: np.full(size.shape, (_INTERMEDIATES + summation) * precision.underflow),
         }
         # What is shared is rounded once: a denominator, a mean, a logarithm that is subtracted.
-        common = INTERMEDIATES / 2 + min(0.75 * summation, SUM_LIMIT / 2 / coarse)
+        common = _INTERMEDIATES / 2 + min(0.75 * summation, SUM_LIMIT / 2 / coarse)
         shared = common * u * np.abs(finite(self.value)) + 2 * sensitivity
         shared = shared + LIBRARY / 2 * library + cancellation
         parts["jumps"] = np.maximum(1.25 * reach - sum(parts.values()), 0.0)

@@ -18,7 +18,7 @@ from .probe import coarsest, finite, roundoff
 from .verdicts import ReferenceFault, Ruling, Sighting, mismatch, rule
 
 
-def output_names(count: int) -> list[str]:
+def _output_names(count: int) -> list[str]:
     return ["y"] if count == 1 else [f"y{number}" for number in range(count)]
 
 
@@ -26,7 +26,7 @@ class Forward:
     """What the outputs must be. `outputs` are the function's own, and give only the dtypes."""
 
     def __init__(self, oracle: Oracle, outputs: Sequence[Array], rng: np.random.Generator) -> None:
-        self.oracle, self.names = oracle, output_names(len(outputs))
+        self.oracle, self.names = oracle, _output_names(len(outputs))
         self.survey = survey_forward(oracle.probe, oracle.dtype == "float64", rng)
         self._estimates: dict[int, Estimate] = {
             number: self.survey.responses[number].estimate(coarsest(y.dtype.name, oracle.dtype))
@@ -92,7 +92,7 @@ def check_shapes(expected: Sequence[Array], outputs: Sequence[Array]) -> None:
     if len(expected) != len(outputs):
         detail = f"returns {len(expected)} result(s), and the function {len(outputs)}"
         raise ReferenceFault("shape", detail, remedy)
-    for name, want, got in zip(output_names(len(outputs)), expected, outputs, strict=True):
+    for name, want, got in zip(_output_names(len(outputs)), expected, outputs, strict=True):
         if want.shape != got.shape:
             detail = f"gives {name} the shape {want.shape}, and the function {got.shape}"
             raise ReferenceFault("shape", detail, remedy)
@@ -108,7 +108,7 @@ def wrong_dtype(
     given = {array.dtype.name for array in inputs if is_float(array)}
     if given >= set(dtypes.HALVES):
         given.add("float32")  # what the two promote to
-    for name, got, want in zip(output_names(len(outputs)), outputs, expected, strict=True):
+    for name, got, want in zip(_output_names(len(outputs)), outputs, expected, strict=True):
         cause = None
         if is_float(want):
             narrowed = {want.dtype.name} if want.itemsize < 8 else set()

@@ -21,7 +21,7 @@ from .verdicts import ReferenceFault, Sighting
 
 #: Random directions at each of the two step lengths. One shows a single wrong element; errors
 #: in many can cancel along one direction, but not along six.
-RANDOM_DIRECTIONS = 3
+_RANDOM_DIRECTIONS = 3
 
 #: Halvings in the search for a wrong element: enough for the largest array.
 _HALVINGS = 28
@@ -126,7 +126,7 @@ class AgainstDifferences:
         for lengths, power in zip((each * usable for each in self._lengths), (0.5, 3), strict=True):
             even = directions.evened(lengths, free.bound)
             steps += [
-                (_RANDOM, even * signs(rng, even.shape) / 1.5) for _ in range(RANDOM_DIRECTIONS)
+                (_RANDOM, even * signs(rng, even.shape) / 1.5) for _ in range(_RANDOM_DIRECTIONS)
             ]
             steps.append((_ALIGNED, even * directions.aligned(free, power)))
             steps.append((_TIES, directions.among_ties(operand, free, self._tied, lengths, rng)))

@@ -14,14 +14,14 @@ from .probe import Probe, finite, norm, roundoff, signs, typical
 
 #: A jiggle moves an element by this many roundoffs, give or take half. That is at least one
 #: place of its dtype, and further than the rounding of an intermediate would move it.
-JIGGLE = 3.0
+_JIGGLE = 3.0
 
 #: Jiggles of each kind. Each is made with both signs, so that both sides of a kink are seen.
-PAIRS = 4
+_PAIRS = 4
 
 #: Roundoffs of an input's usual size by which a shifted and scaled element can be off: three
 #: roundings, of a number up to three times that size.
-OFFSET = 9.0
+_OFFSET = 9.0
 
 
 class Spread:
@@ -56,7 +56,7 @@ class Spread:
     @property
     def sensitivity(self) -> Array:
         """The root mean square effect of an error of one roundoff in every input."""
-        return self._unit * np.sqrt(self._squares / np.maximum(self._count, 1)) / JIGGLE
+        return self._unit * np.sqrt(self._squares / np.maximum(self._count, 1)) / _JIGGLE
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def jiggle(probe: Probe, rng: np.random.Generator, upstream: Collection[int] = (
     free, tied = ([Spread(value) for value in probe.values] for _ in range(2))
     # In float64 a jiggle is no larger than the function's own rounding, and shows no bend.
     straight = all(operand.dtype != "float64" for operand in probe.operands.values())
-    for keep_ties in (False, True) * PAIRS:
+    for keep_ties in (False, True) * _PAIRS:
         steps = _jiggle(probe, rng, upstream, keep_ties)
         there = probe.changes(steps)
         back = probe.changes({index: -step for index, step in steps.items()})
@@ -102,7 +102,7 @@ def _jiggle(
             draws = draws * 2.0**-12
         elif operand.dtype in HALVES:
             draws = np.where(operand.values == 0, draws * 2.0**-6, draws)
-        steps[index] = JIGGLE * roundoff(operand.dtype) * operand.unit * draws
+        steps[index] = _JIGGLE * roundoff(operand.dtype) * operand.unit * draws
     return steps
 
 
@@ -118,7 +118,7 @@ def add_offset_kinks(
     for index in inputs:
         operand = probe.operands[index]
         if operand.dtype in HALVES:
-            sizes, full = np.abs(operand.values), OFFSET * roundoff(operand.dtype) * operand.size
+            sizes, full = np.abs(operand.values), _OFFSET * roundoff(operand.dtype) * operand.size
             # The offset absorbs the smallest, which so reach a kink at 0. If there are many, they
             # are the point of the input, and keep their side.
             absorbed = (sizes > 0) & (sizes < full / 2)

@@ -28,8 +28,8 @@ from ..workers.worker import die_with_parent
 
 HELP = "make the environment of a backend that needs its own, or of another release"
 
-FORMAT = "diffharness-environment"
-FORMAT_VERSION = 1
+_FORMAT = "diffharness-environment"
+_FORMAT_VERSION = 1
 
 _CONDAS = ("micromamba", "mamba", "conda")
 
@@ -93,7 +93,7 @@ class _Environment:
 
     def _stamp(self) -> bytes:
         recipe = {**vars(self._recipe), "release": self._release}
-        document = {"format": FORMAT, "version": FORMAT_VERSION, "recipe": recipe}
+        document = {"format": _FORMAT, "version": _FORMAT_VERSION, "recipe": recipe}
         return json.dumps(document, indent=1).encode()
 
     def _is_current(self) -> bool:

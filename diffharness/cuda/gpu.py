@@ -14,11 +14,11 @@ from .errors import CompileError, KernelFault, LaunchError, Unavailable
 from .signature import Buffer, Launch, Parameter
 from .source import INSTALL, Source
 
-GUARD_BYTES = 64 * 1024
+_GUARD_BYTES = 64 * 1024
 
 # As any floating type this is NaN, so that a read past an end shows in the results too. The low
 # bits are not those of a NaN that arithmetic makes, or of -1.
-_GUARD = np.tile(np.array([0xF5, 0xFF], np.uint8), GUARD_BYTES // 2)
+_GUARD = np.tile(np.array([0xF5, 0xFF], np.uint8), _GUARD_BYTES // 2)
 
 #: A scalar is passed as the type of its size, with the same bytes.
 _CARRIERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
@@ -116,7 +116,7 @@ class GpuDevice:
             addresses = [stack.enter_context(self._driver.copy_of(image)) for image in images]
             for buffer, address in zip(launch.buffers, addresses, strict=True):
                 for position in buffer.positions:
-                    values[position] = np.uint64(address + GUARD_BYTES)
+                    values[position] = np.uint64(address + _GUARD_BYTES)
             self._driver.run(self._kernels[launch.kernel], launch, values)
             for address, image in zip(addresses, images, strict=True):
                 self._driver.read(address, image)
@@ -124,7 +124,7 @@ class GpuDevice:
             _check_guards(launch.kernel, buffer, image)
         for buffer, image in zip(launch.buffers, images, strict=True):
             if not buffer.is_const:
-                buffer.bytes[:] = image[GUARD_BYTES:-GUARD_BYTES]
+                buffer.bytes[:] = image[_GUARD_BYTES:-_GUARD_BYTES]
 
 
 def _carry(scalar: bytes | None, position: int) -> Any:
@@ -139,11 +139,11 @@ def _carry(scalar: bytes | None, position: int) -> Any:
 
 
 def _check_guards(kernel: str, buffer: Buffer, image: Array) -> None:
-    inside = buffer.bytes if buffer.is_const else image[GUARD_BYTES:-GUARD_BYTES]
+    inside = buffer.bytes if buffer.is_const else image[_GUARD_BYTES:-_GUARD_BYTES]
     changed = np.flatnonzero(image != np.concatenate([_GUARD, inside, _GUARD]))
     if changed.size:
         item, size, position = buffer.array.itemsize, buffer.array.nbytes, buffer.positions[0]
-        offset = (int(changed[0]) - GUARD_BYTES) // item * item
+        offset = (int(changed[0]) - _GUARD_BYTES) // item * item
         how = "through a pointer to const" if 0 <= offset < size else "out of bounds"
         message = (
             f"out-of-bounds fault in {kernel}: a thread writes {how}\n  argument {position}, at "

@@ -18,7 +18,7 @@ from .host_library import Library, Region, Space
 from .signature import Launch, Parameter
 from .source import Source, nvidia_headers
 
-MAX_THREADS = 2**32 - 2
+_MAX_THREADS = 2**32 - 2
 
 #: `FaultKind` in state.h.
 _KINDS = (
@@ -79,9 +79,9 @@ class HostDevice:
         return {name: library.parameters(index) for index, name in enumerate(kernels)}
 
     def launch(self, launch: Launch) -> None:
-        if math.prod(launch.grid) * math.prod(launch.block) > MAX_THREADS:
+        if math.prod(launch.grid) * math.prod(launch.block) > _MAX_THREADS:
             raise NotEmulated(
-                f"cuda-host cannot emulate more than {MAX_THREADS:,} threads a launch"
+                f"cuda-host cannot emulate more than {_MAX_THREADS:,} threads a launch"
             )
         library, index, runtime = self._kernels[launch.kernel]
         arguments: list[Region] = []

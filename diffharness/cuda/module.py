@@ -17,7 +17,7 @@ from .signature import Launch, Parameter
 from .source import Source
 
 
-class Device(Protocol):
+class _Device(Protocol):
     def build(self, kernels: Sequence[str]) -> Mapping[str, Sequence[Parameter]]:
         """Builds these kernels together, and returns the parameters of each."""
 
@@ -49,7 +49,7 @@ class Module:
         folders = [Path(folder).absolute() for folder in include_dirs]
         source = Source(Path(path).absolute(), folders, dict(defines or {}))
         self.device = device
-        self._device: Device = GpuDevice(source) if device == "cuda" else HostDevice(source)
+        self._device: _Device = GpuDevice(source) if device == "cuda" else HostDevice(source)
         self._parameters: dict[str, Sequence[Parameter]] = {}
         if kernels:
             self._build(list(dict.fromkeys(kernels)))

@@ -14,10 +14,10 @@ import numpy as np
 from ..dtypes import Array
 from .errors import Index, LaunchError
 
-MAX_THREADS = 1024
-MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_SHARED_BYTES = 48 * 1024
+_MAX_THREADS = 1024
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_SHARED_BYTES = 48 * 1024
 
 #: The dtypes of each `Kind` in signature.h, by their size in bits.
 _KINDS: list[Sequence[str]] = [
@@ -103,11 +103,11 @@ def check(
     shared: Any,
     given: Sequence[Any],
 ) -> Launch:
-    grid, block = _extent("grid", grid, MAX_GRID), _extent("block", block, MAX_BLOCK)
-    if math.prod(block) > MAX_THREADS:
+    grid, block = _extent("grid", grid, _MAX_GRID), _extent("block", block, _MAX_BLOCK)
+    if math.prod(block) > _MAX_THREADS:
         raise LaunchError(f"a block has at most 1,024 threads, and {block} is {math.prod(block):,}")
-    if not isinstance(shared, (int, np.integer)) or not 0 <= shared <= MAX_SHARED_BYTES:
-        raise LaunchError(f"shared_bytes must be from 0 to {MAX_SHARED_BYTES:,}, not {shared!r}")
+    if not isinstance(shared, (int, np.integer)) or not 0 <= shared <= _MAX_SHARED_BYTES:
+        raise LaunchError(f"shared_bytes must be from 0 to {_MAX_SHARED_BYTES:,}, not {shared!r}")
     if len(given) != len(wanted):
         raise LaunchError(f"{kernel} takes {len(wanted)} arguments, and {len(given)} were given")
     scalars: list[bytes | None] = []

@@ -46,19 +46,19 @@ def reading(place: object) -> Iterator[None]:
         raise DamagedFile(f"{place}: {error}") from error
 
 
-def read_bytes(path: Path, limit: limits.Limit = limits.FILE) -> bytes:
+def _read_bytes(path: Path) -> bytes:
     data = bytearray()
     with path.open("rb") as file:
-        limit.check(os.fstat(file.fileno()).st_size, "the file")
+        limits.FILE.check(os.fstat(file.fileno()).st_size, "the file")
         while chunk := file.read(_CHUNK_BYTES):  # a pipe has no size
             data += chunk
-            limit.check(len(data), "the file")
+            limits.FILE.check(len(data), "the file")
     return bytes(data)
 
 
 def read_text(path: Path) -> str:
     """JSON or TOML that is small enough to parse."""
-    data = read_bytes(path)
+    data = _read_bytes(path)
     limits.VALUES.check(sum(map(data.count, b",[{=")), "the file")
     try:
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -68,10 +68,10 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(read_text(path))
+    return _parse_json(read_text(path))
 
 
-def parse_json(text: str) -> dict[str, Any]:
+def _parse_json(text: str) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=_once_each)
     except json.JSONDecodeError as error:
@@ -86,7 +86,7 @@ def edited(path: Path) -> Iterator[dict[str, Any]]:
     """A JSON file that someone wrote. While it is open, a misspelt name's error has its line."""
     text = read_text(path)
     with spelling.located(text):
-        document = parse_json(text)
+        document = _parse_json(text)
         written.check_size(document)
         yield document
 

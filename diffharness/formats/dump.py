@@ -21,8 +21,8 @@ from ..judging.engine import Judged
 from . import documents, npz, vectors
 from .outdir import FAILURES
 
-FORMAT = "diffharness-dump"
-FORMAT_VERSION = 1
+_FORMAT = "diffharness-dump"
+_FORMAT_VERSION = 1
 
 TEXT = "dump.txt"
 CASE = "case.json"
@@ -125,8 +125,8 @@ def files(dump: Dump) -> dict[str, bytes]:
         }
 
     document = {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
+        "format": _FORMAT,
+        "version": _FORMAT_VERSION,
         **{name: getattr(dump, name) for name in _LABELS},
         "versions": dict(dump.versions),
         "cause": dump.cause,
@@ -197,9 +197,9 @@ def read(path: Path) -> Dump:
 
     with documents.reading(f"dump {folder / CASE}"):
         document = documents.read_json(folder / CASE)
-        if document.get("format") != FORMAT:
+        if document.get("format") != _FORMAT:
             raise ValueError("it is not a diffharness dump")
-        documents.check_version(document["version"], FORMAT_VERSION)
+        documents.check_version(document["version"], _FORMAT_VERSION)
         function = document.get("function")
         shrunk, extent, cause = (document.get(key) for key in ("shrunk", "extent", "cause"))
         dump = Dump(

@@ -15,7 +15,7 @@ from ..errors import DamagedFile
 from ..op import INDEX, conventions_of
 from . import case_table, documents, spelling
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 
 #: Published inputs do not survive rounding to a half type, so their figures would not apply.
 _DEFAULT_DTYPES = ("float32", "float64")
@@ -75,7 +75,7 @@ def load(paths: Iterable[Path]) -> list[Case]:
 
 
 def _cases(document: dict[str, Any], name: str) -> Iterator[Case]:
-    documents.check_version(spelling.first(document, "version", FORMAT_VERSION), FORMAT_VERSION)
+    documents.check_version(spelling.first(document, "version", _FORMAT_VERSION), _FORMAT_VERSION)
     op = case_table.op_of(document)
     keys = ["version", "source", "conventions", *_PRINTED.values()]
     keys += [*op.output_names, *op.gradient_names]
@@ -88,11 +88,11 @@ def _cases(document: dict[str, Any], name: str) -> Iterator[Case]:
     for dtype in [document["dtype"]] if "dtype" in document else _DEFAULT_DTYPES:
         case_id = f"{op.name}-{dtype}-vectors-{name}"
         case = case_table.read({**document, "dtype": dtype}, case_id, other_keys=keys)
-        figures = read_figures(document, case)
+        figures = _read_figures(document, case)
         yield dataclasses.replace(case, axes={"family": "vectors"}, figures=figures)
 
 
-def read_figures(
+def _read_figures(
     document: Mapping[str, Any], case: Case, get: codec.Get = codec.get_inline
 ) -> Figures:
     op = registry.op(case.call.op)
@@ -119,7 +119,7 @@ def read_figures(
     return Figures(arrays, printed, conventions, str(document.get("source", "")))
 
 
-def write_figures(figures: Figures, put: codec.Put) -> dict[str, Any]:
+def _write_figures(figures: Figures, put: codec.Put) -> dict[str, Any]:
     return {
         "source": figures.source,
         "conventions": dict(figures.conventions),
@@ -130,7 +130,7 @@ def write_figures(figures: Figures, put: codec.Put) -> dict[str, Any]:
 
 def write_stored(case: Case, put: codec.Put) -> dict[str, Any]:
     """Any case, with its figures if it has some."""
-    figures = case.figures and write_figures(case.figures, put)
+    figures = case.figures and _write_figures(case.figures, put)
     return {"id": case.id, "call": case_table.write(case, put), "figures": figures}
 
 
@@ -138,7 +138,7 @@ def read_stored(stored: Mapping[str, Any], get: codec.Get = codec.get_inline) ->
     case = case_table.read(stored["call"], str(stored["id"]), get)
     if stored["figures"] is None:
         return case
-    figures = read_figures(stored["figures"], case, get)
+    figures = _read_figures(stored["figures"], case, get)
     # Unlike a vector's file, a stored case names every convention that its figures depend on.
     named = documents.table_at(stored["figures"], "conventions")
     return dataclasses.replace(case, figures=dataclasses.replace(figures, conventions=named))

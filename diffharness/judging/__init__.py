@@ -1,1 +1,5 @@
-"""From one concrete case on one backend to its records."""
+"""From one concrete case on one backend to its records, whatever the source of the case.
+
+The `engine` has the `backend` make the calls that it supports, the `judge` weigh each outcome
+against the reference, and `known` say whether an examined divergence accounts for a finding.
+"""

@@ -12,7 +12,7 @@ from ..errors import UnknownName, UsageError
 from . import labels
 from .options import DEFAULT_OUT, DEFAULT_SHRINK, DEFAULT_TIMEOUT, TIERS
 
-MAX_SECONDS = 10**7
+_MAX_SECONDS = 10**7
 MAX_SHARDS = 10_000
 
 
@@ -71,8 +71,8 @@ class Settings:
 
 
 def check_seconds(name: str, seconds: float) -> None:
-    if not 0 < seconds <= MAX_SECONDS:
-        raise UsageError(f"the {name} must be above 0 and at most {MAX_SECONDS:,} seconds.")
+    if not 0 < seconds <= _MAX_SECONDS:
+        raise UsageError(f"the {name} must be above 0 and at most {_MAX_SECONDS:,} seconds.")
 
 
 def parse_shard(text: str) -> tuple[int, int]:

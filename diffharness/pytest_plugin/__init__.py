@@ -1,5 +1,9 @@
 """The `pytest11` plugin. It loads in every pytest run, so until a test of ours shows up it only
-declares its options, and imports neither NumPy nor a framework."""
+declares its options, and imports neither NumPy nor a framework.
+
+A test of a `suite` or of the `matrix` may run in any of xdist's processes. It sends its records and
+dumps along with its report, and the controller alone writes the `output` folder.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
 
 
 #: The fixtures by which our tests are known.
-FIXTURES = {"diffharness_part", "_matrix_bench"}
+_FIXTURES = {"diffharness_part", "_matrix_bench"}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -69,7 +73,7 @@ class _Sender:
 
 
 def _will_share(item: pytest.Item) -> bool:
-    return bool(FIXTURES.intersection(getattr(item, "fixturenames", ())))
+    return bool(_FIXTURES.intersection(getattr(item, "fixturenames", ())))
 
 
 class _Controller:

@@ -1,1 +1,6 @@
-"""Running the matrix: lanes in parallel, each with a bench of its own."""
+"""Running the matrix in parallel.
+
+`run` deals case IDs to `lanes` and writes the records that come back. A lane is a process, `forked`
+where that is safe, with a `bench` of its own: reference, judge and workers. Judging costs as much
+as the calls do, so both are shared out.
+"""

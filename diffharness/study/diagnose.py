@@ -35,7 +35,7 @@ class Diagnosis:
     remedy: str = ""
 
 
-UNSTEADY = Diagnosis(
+_UNSTEADY = Diagnosis(
     "state",
     "the result depends on earlier calls or on chance: look for a buffer that is not cleared, "
     "a stale cache, unwritten memory or a race",
@@ -74,7 +74,7 @@ class Diagnoser:
             cells[record.dtype, record.check].append(record)
             if record.finding and not record.known:
                 failing[record.finding].append(record)
-        diagnoses = dict.fromkeys(failing.keys() & unsteady, UNSTEADY)
+        diagnoses = dict.fromkeys(failing.keys() & unsteady, _UNSTEADY)
         for key in sorted(failing.keys() - unsteady, key=lambda key: _clearest(failing[key][0])):
             first = failing[key][0]
             try:

@@ -20,7 +20,7 @@ from ..records import Verdict
 from . import literals
 from .history import Reduced
 
-FORMAT = "diffharness-exhibit"
+_FORMAT = "diffharness-exhibit"
 FORMAT_VERSION = 1
 
 #: The most elements of an array that is spelled out in a summary.
@@ -51,7 +51,7 @@ def plain(finding: str, case: Case, judgement: Judgement) -> dict[str, Any]:
     """Of a failure that was neither shrunk nor drawn. Numbers are text, since JSON has no NaN."""
     worst = _worst(judgement)
     return {
-        "format": FORMAT,
+        "format": _FORMAT,
         "version": FORMAT_VERSION,
         "finding": finding,
         "case": case.id,

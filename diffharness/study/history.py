@@ -21,13 +21,13 @@ from ..judging.judge import HALF_ARITHMETIC_LIMIT, Judgement
 from ..records import Verdict
 from .shrink import Smallest, shrink
 
-CLUE = "only after an earlier call"
+_CLUE = "only after an earlier call"
 STEADY = "fails the same way"
 
 _WRONG_VALUES = {"value", "half-arithmetic", "bin-edge", "sample-count", "source-cell"}
 
 #: The calls to make before a case.
-Prime = Callable[[Case], Sequence[Earlier]]
+_Prime = Callable[[Case], Sequence[Earlier]]
 
 #: Sizes that the function has not met, even in an earlier check in this process.
 _UNSEEN = itertools.cycle(range(17, 113))
@@ -52,7 +52,7 @@ def reduce(engine: Engine, found: Judged, seconds: float, thorough: bool) -> Red
     return study.in_workers() if found.backend.isolated else study.in_process()
 
 
-def vanished(earlier: int) -> str:
+def _vanished(earlier: int) -> str:
     return (
         "does not fail this way, so the result depends on earlier calls or on chance; "
         f"the {earlier} case(s) before it are stored with it"
@@ -64,7 +64,7 @@ class _Study:
         self._engine, self._found, self._seconds = engine, found, seconds
         self._case, self._op = found.case.up_to(found.check), registry.op(found.case.call.op)
 
-    def shrink(self, backend: Backend, prime: Prime = lambda case: ()) -> Smallest | None:
+    def shrink(self, backend: Backend, prime: _Prime = lambda case: ()) -> Smallest | None:
         judgement = self._found.judgement
         # Each trial of a hang would take the whole timeout; figures belong to their one input.
         if not self._seconds or judgement.symptom in ("timeout", "figures"):
@@ -81,7 +81,7 @@ class _Study:
         with self._fresh() as fresh:
             if self._try(fresh, self._case)[1]:
                 return Reduced(self.shrink(fresh), fresh=STEADY)
-        said = vanished(len(self._found.earlier))
+        said = _vanished(len(self._found.earlier))
         for prime in (self._sibling, lambda case: self._found.earlier[-1:]):
             with self._fresh() as fresh:
                 if not self._try(fresh, self._case, prime(self._case))[1]:
@@ -148,7 +148,7 @@ class _Study:
 
 def _with_clue(smallest: Smallest) -> Smallest:
     """What else seemed to be needed may have been the luck of an earlier trial."""
-    return replace(smallest, clues=[CLUE])
+    return replace(smallest, clues=[_CLUE])
 
 
 def _differ(first: Judgement, second: Judgement) -> bool:

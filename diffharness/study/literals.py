@@ -35,7 +35,7 @@ def imports(source: str) -> list[str]:
     return [line for pattern, line in _IMPORTS.items() if re.search(pattern, source)]
 
 
-def number(value: float, dtype: Any = np.float64) -> str:
+def _number(value: float, dtype: Any = np.float64) -> str:
     """The fewest digits that give the value back in this dtype. `inf` and `nan` are math's."""
     if isinstance(value, int):
         return repr(value)
@@ -58,7 +58,7 @@ def nested(array: Array) -> str:
     if array.ndim:
         return f"[{', '.join(nested(np.asarray(part)) for part in array)}]"
     is_float = array.dtype.name in dtypes.FLOATS
-    return number(float(array), array.dtype) if is_float else repr(array.item())
+    return _number(float(array), array.dtype) if is_float else repr(array.item())
 
 
 def scalar(value: Any) -> str:
@@ -111,7 +111,7 @@ def _range(low: float, high: float, got: float) -> tuple[str, str]:
     if math.isnan(low):
         return "value != value", "nan"
     if low == high:
-        return f"value == {number(low)}", number(low)
+        return f"value == {_number(low)}", _number(low)
     if math.isfinite(low) and math.isfinite(high) and not isinstance(low, int):
         middle, radius = low / 2 + high / 2, high / 2 - low / 2
         for digits in range(1, 18):
@@ -119,7 +119,7 @@ def _range(low: float, high: float, got: float) -> tuple[str, str]:
             reach = float(f"{1.1 * (radius + abs(centre - middle)):.1e}")
             if reach < 1.5 * radius and not abs(got - centre) <= reach:
                 return (
-                    f"abs(value - {number(centre)}) <= {number(reach)}".replace("- -", "+ "),
-                    f"{number(centre)} within {number(reach)}",
+                    f"abs(value - {_number(centre)}) <= {_number(reach)}".replace("- -", "+ "),
+                    f"{_number(centre)} within {_number(reach)}",
                 )
-    return f"{number(low)} <= value <= {number(high)}", f"from {number(low)} to {number(high)}"
+    return f"{_number(low)} <= value <= {_number(high)}", f"from {_number(low)} to {_number(high)}"

@@ -1,1 +1,6 @@
-"""Making a call: in a worker process, under another interpreter, or in this process."""
+"""Making a call, so that a crash or a hang is the outcome of that call alone.
+
+An `executor` sends it over the `wire` to a `worker`, or makes it in this process. The worker may
+run under another `interpreter`, such as one of the `environments` that `diffharness setup` made, so
+its side needs only NumPy and Python 3.9. `location` finds an author's function again by its name.
+"""

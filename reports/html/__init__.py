@@ -20,7 +20,7 @@ from diffharness.words import printable
 
 from .content import Content
 
-NAME = "report.html"
+_NAME = "report.html"
 
 _STYLES = ("base.css", "overview.css", "finding.css")
 _SCRIPTS = ("dom.js", "plots.js", "list.js", "overview.js", "maps.js", "finding.js", "main.js")
@@ -41,7 +41,7 @@ def render(run: SavedRun) -> str:
             for name, text in blocks.items()
         ),
     )
-    OutDir(run.path).write(NAME, page.encode())
+    OutDir(run.path).write(_NAME, page.encode())
     return ""
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ..text import visible
 
-Item = TypeVar("Item")
+_Item = TypeVar("_Item")
 
 
 class Room:
@@ -27,7 +27,7 @@ class Room:
         self._left -= len(text.encode())
         return None if self.is_full else text
 
-    def fitting(self, values: Iterable[Item]) -> list[Item]:
+    def fitting(self, values: Iterable[_Item]) -> list[_Item]:
         return list(itertools.takewhile(self.take, values))
 
 
