@@ -109,7 +109,7 @@ def test_a_new_member_or_parameter_would_show():
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_a_module_offers_only_its_public_names(module):
     submodules = {"cuda", "extend"} if module is diffharness else set()
-    assert {name for name in dir(module) if name[0] != "_"} == {*module.__all__, *submodules}
+    assert {name for name in dir(module) if name[0].isalpha()} == {*module.__all__, *submodules}
 
 
 def test_importing_the_package_imports_none_of_its_modules():
