@@ -81,12 +81,13 @@ def test_a_bin_edge_is_imprecise_only_where_floating_point_puts_it():
 )
 def test_bin_edges_in_floating_point_are_imprecise(formula, monkeypatch):
     exact = (
-        "start + edges[:-1] // bins, 0, side)\n"
-        "    stop = np.clip(start + (edges[1:] + bins - 1) // bins"
+        "edges[:, :-1] // bins).clip(0, side)\n"
+        "    stop = (start + (edges[:, 1:] + bins - 1) // bins)"
     )
+    edges = f"np.array([{formula} for length in length.ravel().tolist()])"
     rounded = (
-        f"start + np.floor(e := {formula})[:-1, None].astype(int), 0, side)\n"
-        "    stop = np.clip(start + np.ceil(e)[1:, None].astype(int)"
+        f"np.floor(e := {edges})[:, :-1, None].astype(int)).clip(0, side)\n"
+        "    stop = (start + np.ceil(e)[:, 1:, None].astype(int))"
     )
     mutate(monkeypatch, exact, rounded)
     chosen = [build(f"roi_pool-float32-sweep-bins={bins}") for bins in (6, 14, 15)]

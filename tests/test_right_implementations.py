@@ -97,10 +97,10 @@ def test_a_port_through_grid_sample(op):
 
 @pytest.mark.parametrize("op", ["roi_align", "roi_max_align"])
 def test_stepping_from_sample_to_sample(op, monkeypatch):
-    stepped = """np.cumsum(np.column_stack([
-        np.cumsum(np.r_[start, [size] * (bins - 1)].astype(kind)) + within[:1].sum(),
-        np.full((bins, count), size / kind(max(count, 1)), kind),
-    ]), axis=1)[:, :count]"""
-    mutate(monkeypatch, "(start + np.arange(bins, dtype=kind) * size)[:, None] + within", stepped)
+    stepped = """np.cumsum(np.concatenate([
+        np.cumsum(np.hstack([start, *[size] * (bins - 1)]), 1) + within[..., :1].sum(2)[:, None],
+        np.tile(size / np.maximum(count, 1), (1, bins, len(sample))),
+    ], axis=2), axis=2)[..., : len(sample)]"""
+    mutate(monkeypatch, "start + np.arange(bins, dtype=kind)[:, None] * size + within", stepped)
     chosen = cases(f"{op}-float32-*-batched-*", f"{op}-*-sweep*", f"{op}-*-detector", seed=5)
     assert_no_alarm(run(NumpyAdapter(), chosen))

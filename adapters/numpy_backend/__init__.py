@@ -1,4 +1,4 @@
-"""The `numpy` backend: plain loops, in the dtype under test.
+"""The `numpy` backend: plain NumPy, in the dtype under test.
 
 It shares nothing with the reference and is judged like any other backend.
 """
