@@ -13,15 +13,16 @@ from diffharness.dtypes import FLOATS, Array
 
 from . import index
 from .ops import OPS, run
+from .programs import Programs
 
 _REJECTS = ("roi_width", "float_size", "zero_size", "batch_index")
 
 
 class JaxAdapter:
     def __init__(self) -> None:
-        self._devices = {"cpu": jax.devices("cpu")[0]}
+        self._programs = {"cpu": Programs(jax.devices("cpu")[0])}
         with suppress(RuntimeError):  # no NVIDIA GPU, or no plugin for it
-            self._devices["cuda"] = jax.devices("cuda")[0]
+            self._programs["cuda"] = Programs(jax.devices("cuda")[0])
 
     def versions(self) -> Mapping[str, str]:
         return {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__}
@@ -36,7 +37,7 @@ class JaxAdapter:
             )
             for name, op in OPS.items()
         }
-        return {device: {**ops, **index.SUPPORTS} for device in self._devices}
+        return {device: {**ops, **index.SUPPORTS} for device in self._programs}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         return self._run(call, None, device)
@@ -46,8 +47,10 @@ class JaxAdapter:
         return self._run(call, grad_y, device)
 
     def _run(self, call: Call, grad_y: Array | None, device: str) -> Sequence[Array]:
-        with jax.default_device(self._devices[device]):
+        programs = self._programs[device]
+        programs.tidy()
+        with jax.default_device(programs.device):
             if call.op in index.SUPPORTS:
-                return index.run(call, grad_y)
+                return index.run(programs, call, grad_y)
             x, rois = call.inputs["x"], call.inputs["rois"]
-            return [run(OPS[call.op], x, rois, grad_y, **call.arguments)]
+            return [run(programs, OPS[call.op], x, rois, grad_y, **call.arguments)]

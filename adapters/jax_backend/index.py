@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from diffharness import Call, Support
 from diffharness.dtypes import FLOATS, INTEGERS, NAMES, Array
 
 from .. import checks
-from .ops import quick_compilation
+from .programs import Programs
 
 _NUMBERS = (*FLOATS, *INTEGERS)
 _POSITION = Support(dtypes=_NUMBERS, rejects=("axis_range", "float_axis", "empty_axis"))
@@ -42,20 +42,17 @@ SUPPORTS = {
     "triu": _TRIANGLE,
 }
 
-#: Each holds a few programs, of 2 MB each.
-_KEPT_SIGNATURES = 40
-_triangles: set[Hashable] = set()
 
-
-def run(call: Call, grad_y: Array | None) -> list[Array]:
+def run(programs: Programs, call: Call, grad_y: Array | None) -> list[Array]:
     """The op's outputs, or the gradient of x if `grad_y` is given."""
     x, k = call.inputs["x"], call.arguments.get("k", 0)
     with jax.enable_x64(x.itemsize == 8 or not -(2**31) <= k < 2**31):
         if call.op in ("tril", "triu"):
             results = _triangle(partial(getattr(jnp, call.op), k=k), x, grad_y)
         else:
-            forward, backward = _programs(call.op, (x.shape, x.dtype), *_constants(call))
-            results = forward(x) if grad_y is None else backward(x, grad_y)
+            constants = _constants(call)
+            key = (call.op, grad_y is None, *constants, *map(type, constants))
+            results = programs.run(key, partial(_compiled, call.op, constants), x, grad_y)
         return [np.array(result) for result in results]
 
 
@@ -63,10 +60,6 @@ def _triangle(
     function: Callable[[Any], jax.Array], x: Array, grad_y: Array | None
 ) -> Sequence[jax.Array]:
     """Step by step, so that every k shares the programs of its shape. `jit` compiles for each k."""
-    _triangles.add((x.shape, x.dtype))
-    if len(_triangles) > _KEPT_SIGNATURES:  # JAX keeps those programs, and frees only all at once
-        _triangles.clear()
-        jax.clear_caches()  # type: ignore[no-untyped-call]
     with jax.disable_jit():
         return [function(x)] if grad_y is None else jax.vjp(function, x)[1](grad_y)
 
@@ -81,20 +74,12 @@ def _constants(call: Call) -> Sequence[Hashable]:
     return [arguments[name] for name in ("axis", "keepdims", "select_last_index")]
 
 
-@lru_cache(maxsize=_KEPT_SIGNATURES, typed=True)
-def _programs(
-    op: str, signature: Hashable, *constants: Hashable
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """New functions for each signature, because JAX frees executables with their function."""
-
-    def forward(x: jax.Array) -> list[jax.Array]:
+def _compiled(
+    op: str, constants: Sequence[Hashable], x: jax.Array, grad_y: jax.Array | None
+) -> Sequence[jax.Array]:
+    if grad_y is None:
         return _OPS[op](x, *constants)
-
-    def backward(x: jax.Array, grad_y: jax.Array) -> Sequence[jax.Array]:
-        return jax.vjp(lambda x: forward(x)[0], x)[1](grad_y)
-
-    jit = partial(jax.jit, compiler_options=quick_compilation())
-    return jit(forward), jit(backward)
+    return jax.vjp(lambda x: _OPS[op](x, *constants)[0], x)[1](grad_y)
 
 
 def _max_pool2d(x: jax.Array, *axes: checks.Windows) -> list[jax.Array]:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,17 +18,16 @@ from .. import checks
 from . import align, pool
 from .bins import Grid, channel_mean, mean
 from .padding import Extent, crop, fit, pad
+from .programs import Programs
 
 Kernel = Callable[[jax.Array, Grid], jax.Array]
 
-#: Shapes to pad to, smallest first. A call that fits in none is compiled for its own shape.
+#: Shapes to pad to, smallest first. A call that fits in none is compiled for about its own shape.
 _SEPARABLE = (Extent(4, 16, 16, 16, 8, 8), Extent(4, 32, 48, 48, 32, 16))
 _PER_CHANNEL = (Extent(4, 64, 16, 16, 8, 64), Extent(4, 256, 32, 32, 32, 256))
 _PER_BIN = (Extent(4, 16, 64, 64, 8, 16), Extent(4, 16, 64, 64, 32, 64))
 #: Every step of a maximum visits the padding too; past this many, compiling is cheaper.
 _PADDED_STEPS = 400
-#: A program for one large shape runs only a few times, and compiles three times as fast so.
-_QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ OPS = {
 
 
 def run(
+    programs: Programs,
     op: Op,
     x: Array,
     rois: Array,
@@ -97,14 +96,24 @@ def run(
         "sampling_ratio": np.array(ratio, np.int32),
         "aligned": np.array(aligned, np.bool_),
     }
-    forward, backward = _programs(op.kernel, (extent, work), optimise=extent in choices)
+    launch, key = programs.run_kept if extent in choices else programs.run, (op, extent, work)
     with jax.enable_x64(work is np.float64):
         grid["first"], grid["last"] = _scale(boxes[:4, :, None], np.array(scale, work))
-        y, pullback = forward(_cast(pad(x, extent[:4], x.dtype), work), Grid(**grid))
+        padded = _cast(pad(x, extent[:4], x.dtype), work)
+        y, pullback = launch(("forward", key), partial(_forward, op.kernel), padded, Grid(**grid))
         if grad_y is None:
             return crop(np.asarray(_cast(y, x.dtype)), shape).reshape(y_shape)
-        (grad_x,) = backward(pullback, _cast(pad(grad_y.reshape(shape), y.shape, x.dtype), work))
+        padded = _cast(pad(grad_y.reshape(shape), y.shape, x.dtype), work)
+        (grad_x,) = launch(("backward", key), _backward, pullback, padded)
         return crop(np.asarray(_cast(grad_x, x.dtype)), x.shape).copy()
+
+
+def _forward(kernel: Kernel, x: jax.Array, grid: Grid) -> Any:
+    return jax.vjp(lambda x: kernel(x, grid), x)
+
+
+def _backward(pullback: Callable[[jax.Array], Any], grad_y: jax.Array) -> Any:
+    return pullback(grad_y)
 
 
 @jax.jit
@@ -124,26 +133,3 @@ def _steps(rois: Array, size: tuple[int, int], scale: float) -> float:
     """Roughly the most cells in any bin."""
     corners = widen(rois[:, -4:]) * scale
     return float(((corners[:, 2:] - corners[:, :2]) / size[::-1] + 1).prod(1).max(initial=0))
-
-
-@lru_cache(maxsize=200)
-def _programs(
-    kernel: Kernel, signature: Hashable, *, optimise: bool
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """New functions for each signature, because JAX frees executables with their function."""
-    jit = partial(jax.jit, compiler_options=None if optimise else quick_compilation())
-    return (
-        jit(lambda x, grid: jax.vjp(lambda x: kernel(x, grid), x)),
-        jit(lambda pullback, grad_y: pullback(grad_y)),
-    )
-
-
-@cache
-def quick_compilation() -> dict[str, Any]:
-    """Those of `_QUICK_COMPILATION` that this release of XLA has."""
-    options = {}
-    for name, value in _QUICK_COMPILATION.items():
-        with suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0, compiler_options={name: value})()
-            options[name] = value
-    return options

@@ -22,8 +22,15 @@ class Extent(NamedTuple):
 
 
 def fit(extent: Extent, choices: Sequence[Extent]) -> Extent:
-    """The first choice that holds `extent`, or else `extent` itself."""
-    return next((choice for choice in choices if all(map(le, extent, choice))), extent)
+    """The first choice that holds `extent`. Else few channels and bins become a power of two."""
+    for choice in choices:
+        if all(map(le, extent, choice)):
+            return choice
+    return extent._replace(channels=_rounded_up(extent.channels), bins=_rounded_up(extent.bins))
+
+
+def _rounded_up(count: int) -> int:
+    return 1 << (count - 1).bit_length() if 4 < count <= 32 else count
 
 
 def pad(array: Array, shape: Sequence[int], dtype: DTypeLike) -> Array:
