@@ -63,12 +63,14 @@ class Regions:
         return Regions(self.image[rows], self.y, self.x, y, x)
 
     def chunks(self, cost: Cost) -> Iterator[Chunk]:
+        """Rows of one size pad least, and those that lie close together read the fewest cells."""
         tall = self.y.samples[self.y_option].tolist()
         wide = self.x.samples[self.x_option].tolist()
         images = self.image.tolist()
+        top = self.y.extent()[0][self.y_option]
         rows: list[int] = []
         padded = (1, 1)
-        for row in np.lexsort((wide, tall, images)).tolist():
+        for row in np.lexsort((top, wide, tall, images)).tolist():
             padded = (max(padded[0], tall[row]), max(padded[1], wide[row]))
             full = (len(rows) + 1) * cost(*padded) > _CHUNK_ELEMENTS
             if rows and (full or images[row] != images[rows[0]]):
