@@ -72,14 +72,14 @@ def test_a_real_fault_and_its_right_value(name):
     expectation = (forward if check == "forward" else backward)(case, **conventions)
     assert expectation.value.ravel().tolist() == right
     if wrong is not None:
-        assert backend.run(case, "cpu")[check].results[0].ravel().tolist() == wrong
+        assert backend.run(case, "cpu").outcomes[check].results[0].ravel().tolist() == wrong
     assert records_of(entry, adapter)[check].known == name
 
     ours = in_process(NumpyAdapter())
     if case.call.op == "upsample_nearest":
         asks = {key: conventions[key] for key in ("coordinates", "rounding")}
         case = dataclasses.replace(case, call=dataclasses.replace(case.call, conventions=asks))
-    assert ours.run(case, "cpu")[check].results[0].ravel().tolist() == right
+    assert ours.run(case, "cpu").outcomes[check].results[0].ravel().tolist() == right
 
 
 @pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if fault[1]])

@@ -131,7 +131,7 @@ def test_each_example_shows_its_fault(backends, entry):
 @pytest.mark.parametrize("entry", [e for e in ENTRIES if "value" in e.symptoms], **by_name)
 def test_another_fault_on_the_same_input_is_not_excused(backends, entry):
     backend, case, check = backends(entry.backend), entry.example, entry.checks[0]
-    results = backend.run(case, "cpu")[check].results
+    results = backend.run(case, "cpu").outcomes[check].results
     other = Returned([np.full_like(each, 77) for each in results], ())
     judge = Judge(registry.op(case.call.op), case, backend.conventions(case.call.op, "cpu"))
     judgement = judge(check, other)

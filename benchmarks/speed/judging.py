@@ -107,7 +107,8 @@ def more_rois():
 
 def _judging(case):
     op = registry.op(case.call.op)
-    outcomes = Backend("numpy", "numpy", lambda: InProcess(NumpyAdapter())).run(case, "cpu")
+    backend = Backend("numpy", "numpy", lambda: InProcess(NumpyAdapter()))
+    outcomes = backend.run(case, "cpu").outcomes
 
     def judge():
         fresh = Judge(op, case, conventions_of(op, {}))

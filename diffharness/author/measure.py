@@ -35,7 +35,7 @@ def answers(
     cases: Iterable[Case], backend: Backend, device: str
 ) -> Iterator[tuple[Case, Returned]]:
     for case in cases:
-        outcome = backend.run(case, device).get("forward")
+        outcome = backend.run(case, device).outcomes.get("forward")
         if isinstance(outcome, Crashed):
             return  # each further crash would cost a new worker
         if isinstance(outcome, Returned):

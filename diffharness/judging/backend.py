@@ -24,6 +24,22 @@ Earlier = tuple[Case, str]
 
 
 @dataclass(frozen=True)
+class Answer:
+    """What a backend made of one case."""
+
+    #: Of each supported check, up to the first that returned nothing.
+    outcomes: Mapping[str, Outcome]
+    #: What keeps it from each of the others.
+    lacks: Mapping[str, str]
+    #: The last cases that the same worker ran before.
+    earlier: Sequence[Earlier]
+
+    @property
+    def crashed(self) -> bool:
+        return any(isinstance(outcome, Crashed) for outcome in self.outcomes.values())
+
+
+@dataclass(frozen=True)
 class Origin:
     """Where a script finds what a backend runs: "FILE.py:NAME" or "MODULE:NAME"."""
 
@@ -60,6 +76,7 @@ class Backend:
         self.label, self.adapter, self._start, self.function = label, adapter, start, function
         self.executor = start()
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
+        self._conventions: dict[tuple[str, str], Mapping[str, str]] = {}
 
     @staticmethod
     def in_worker(label: str, timeout: float, python: str | None = None) -> Backend:
@@ -98,8 +115,11 @@ class Backend:
         spec = registry.adapters().get(self.adapter)
         return Origin("adapter", spec.target if spec else "")
 
-    def conventions(self, op: str, device: str) -> dict[str, str]:
-        return conventions_of(registry.op(op), self.supports[device][op].conventions)
+    def conventions(self, op: str, device: str) -> Mapping[str, str]:
+        if (op, device) not in self._conventions:
+            declared = self.supports[device][op].conventions
+            self._conventions[op, device] = conventions_of(registry.op(op), declared)
+        return self._conventions[op, device]
 
     def fit(self, case: Case, device: str) -> Case:
         """The case as this backend gets it: with upstream gradients of the shapes that its outputs
@@ -142,29 +162,22 @@ class Backend:
         values = [*call.inputs.values(), case.grad_outputs if check == "backward" else None]
         if not all(array.flags.c_contiguous for value in values for array in arrays_in(value)):
             needs.add("strides")
-        return next((f"no {name}" for name in sorted(needs - set(support.features))), "")
+        return next((f"no {name}" for name in sorted(needs.difference(support.features))), "")
 
-    def run(self, case: Case, device: str) -> dict[str, Outcome]:
-        """The outcome of each supported check, up to the first that returns nothing."""
-        outcomes: dict[str, Outcome] = {}
-        for check in case.checks:
-            if not self.lacks(case, device, check):
-                made = self.fit(case, device)
-                grad_outputs = made.grad_outputs if check == "backward" else None
-                outcomes[check] = self.executor.run(made.call, device, grad_outputs)
-                if not isinstance(outcomes[check], Returned):
-                    break
-        if any(isinstance(outcome, Crashed) for outcome in outcomes.values()):
+    def run(self, case: Case, device: str) -> Answer:
+        lacks = {check: why for check in case.checks if (why := self.lacks(case, device, check))}
+        if len(lacks) == len(case.checks):
+            return Answer({}, lacks, ())
+        made, outcomes = self.fit(case, device), {}
+        for check in (each for each in case.checks if each not in lacks):
+            grad_outputs = made.grad_outputs if check == "backward" else None
+            outcomes[check] = self.executor.run(made.call, device, grad_outputs)
+            if not isinstance(outcomes[check], Returned):
+                break
+        answer = Answer(outcomes, lacks, list(self._earlier))
+        self._earlier.append((case, device))
+        if answer.crashed:
             self._earlier.clear()
-        elif outcomes:
-            self._earlier.append((case, device))
-            while (
-                len(self._earlier) > 1 and sum(c.bytes for c, _ in self._earlier) > _EARLIER_BYTES
-            ):
-                self._earlier.popleft()
-        return outcomes
-
-    @property
-    def earlier(self) -> Sequence[Earlier]:
-        """The last cases that the present worker ran."""
-        return list(self._earlier)
+        while len(self._earlier) > 1 and sum(c.bytes for c, _ in self._earlier) > _EARLIER_BYTES:
+            self._earlier.popleft()
+        return answer

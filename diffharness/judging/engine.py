@@ -6,6 +6,7 @@ and `check` are fronts.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from .. import registry
 from ..case import Case
 from ..records import MAX_DETAIL, Record, Verdict, capped
 from . import known
-from .backend import Backend, Earlier
+from .backend import Answer, Backend, Earlier
 from .judge import Judge, Judgement
 from .known import Divergence, Subject
 
@@ -65,7 +66,7 @@ class Judged:
 
 class Engine:
     def __init__(self, divergences: Sequence[Divergence] = ()) -> None:
-        self._divergences = divergences
+        self._own = functools.cache(lambda subject: [e for e in divergences if e.concerns(subject)])
         self._case: Case | None = None
         self._judges: dict[tuple[tuple[str, str], ...], Judge] = {}
         self._statuses: dict[tuple[str, str, str], str | None] = {}
@@ -79,32 +80,35 @@ class Engine:
         checks: Collection[str] = CHECKS,
     ) -> list[Record]:
         """One record for each check. `keep` is given each, and says where a finding's dump is."""
-        earlier, records = backend.earlier, []
-        for check, judgement in self.judge(case, backend, device, checks).items():
+        answer, records = _ask(case, backend, device, checks), []
+        for check, judgement in self._judgements(case, backend, device, answer, checks).items():
             entry = self.match(case, backend, device, check, judgement)
-            judged = Judged(case, backend, device, check, judgement, entry, earlier)
+            judged = Judged(case, backend, device, check, judgement, entry, answer.earlier)
             records.append(judged.record(keep(judged) if keep else None))
         return records
 
     def judge(
         self, case: Case, backend: Backend, device: str, checks: Collection[str] = CHECKS
     ) -> dict[str, Judgement]:
-        """A backward call always follows its forward call, which may have saved what it needs."""
-        outcomes = backend.run(case if "backward" in checks else case.up_to("forward"), device)
-        judgements = {}
+        return self._judgements(case, backend, device, _ask(case, backend, device, checks), checks)
+
+    def _judgements(
+        self, case: Case, backend: Backend, device: str, answer: Answer, checks: Collection[str]
+    ) -> dict[str, Judgement]:
+        outcomes, judgements = answer.outcomes, {}
         for check in (each for each in case.checks if each in checks):
+            if check in answer.lacks:
+                judgements[check] = Judgement(Verdict.UNSUPPORTED, answer.lacks[check])
+                continue
+            judge = self._judge(case, backend.conventions(case.call.op, device))
             if check in outcomes:
-                judge = self._judge(case, backend.conventions(case.call.op, device))
                 judgements[check] = judge(check, outcomes[check], outcomes.get("forward"))
-            elif reason := backend.lacks(case, device, check):
-                judgements[check] = Judgement(Verdict.UNSUPPORTED, reason)
-            else:
-                judge = self._judge(case, backend.conventions(case.call.op, device))
-                forward = judge("forward", outcomes["forward"])
-                crashed = forward.verdict == Verdict.CRASH and "forward" not in checks
-                why = FORWARD_CRASHED if crashed else "the forward call failed"
-                failed = Judgement(Verdict.INCONCLUSIVE, why)
-                judgements[check] = forward if forward.verdict == Verdict.UNSUPPORTED else failed
+                continue
+            forward = judge("forward", outcomes["forward"])
+            crashed = forward.verdict == Verdict.CRASH and "forward" not in checks
+            why = FORWARD_CRASHED if crashed else "the forward call failed"
+            failed = Judgement(Verdict.INCONCLUSIVE, why)
+            judgements[check] = forward if forward.verdict == Verdict.UNSUPPORTED else failed
         return judgements
 
     def match(
@@ -113,8 +117,9 @@ class Engine:
         """A range of error admits many faults, so it counts only while its example is unchanged."""
         if judgement.symptom is None:
             return None
-        entries = list(self._divergences)
-        while entry := known.match(entries, _subject(backend, device), case, check, judgement):
+        subject = _subject(backend, device)
+        entries = self._own(subject)
+        while entry := known.match(entries, subject, case, check, judgement):
             if entry.error is None or self.examine(entry, backend, device) == "present":
                 break
             entries = [each for each in entries if each is not entry]
@@ -137,7 +142,7 @@ class Engine:
             return None
         if verdicts == {Verdict.PASS}:
             return "fixed"
-        entries = [entry, *self._divergences]
+        entries = [entry, *self._own(subject)]
         matches = (known.match(entries, subject, case, *item) for item in judged.items())
         return "present" if any(match is entry for match in matches) else "changed"
 
@@ -155,6 +160,11 @@ def places(backends: Sequence[Backend], devices: Sequence[str]) -> Iterator[tupl
     """Each backend with each of its devices that is selected."""
     for backend in backends:
         yield from ((backend, each) for each in backend.supports if not devices or each in devices)
+
+
+def _ask(case: Case, backend: Backend, device: str, checks: Collection[str]) -> Answer:
+    """A backward call always follows its forward call, which may have saved what it needs."""
+    return backend.run(case if "backward" in checks else case.up_to("forward"), device)
 
 
 def _subject(backend: Backend, device: str) -> Subject:

@@ -29,8 +29,8 @@ class Bench:
         self._settings, self._backends = settings, backends
         self.divergences = divergences(settings)
         self._engine = Engine(self.divergences)
-        peers = list(places(backends, settings.devices))
-        self._dumper = Dumper(self._engine, store, settings.shrink, peers)
+        self._places = list(places(backends, settings.devices))
+        self._dumper = Dumper(self._engine, store, settings.shrink, self._places)
         self._build = functools.lru_cache(maxsize=1)(Selection(settings).build)
 
     @staticmethod
@@ -42,18 +42,18 @@ class Bench:
     def describe(self) -> dict[str, Any]:
         """Each backend's versions and devices, for `run.json`."""
         described: dict[str, Any] = {}
-        for each, device in places(self._backends, self._settings.devices):
+        for each, device in self._places:
             blank = {"adapter": each.adapter, "versions": dict(each.versions), "devices": []}
             described.setdefault(each.label, blank)["devices"].append(device)
         return described
 
     def run(self, case_id: str, label: str | None = None) -> list[Record]:
         """The case on every backend, or on one."""
-        backends = [each for each in self._backends if label in (None, each.label)]
         case = self._build(case_id)
         return [
             record
-            for each, device in places(backends, self._settings.devices)
+            for each, device in self._places
+            if label in (None, each.label)
             for record in self._engine.run(case, each, device, self._dumper)
         ]
 
@@ -72,6 +72,6 @@ class Bench:
             {"name": entry.name, "place": f"{each.label}/{device}", "status": status}
             for entry in self.divergences
             if self._settings.wants(entry.example.call.op, entry.example.dtype)
-            for each, device in places(self._backends, self._settings.devices)
+            for each, device in self._places
             if (status := self._engine.examine(entry, each, device))
         ]

@@ -66,7 +66,7 @@ class Recall:
             return self._seen[record.case, record.check]
         case = self._build(record.case).up_to(record.check)
         seen = {record.check: Seen(case, None)}
-        for check, outcome in self.backend.run(case, self.device).items():
+        for check, outcome in self.backend.run(case, self.device).outcomes.items():
             if isinstance(outcome, Returned):
                 results = outcome.variants.get(variants.TRACKED, outcome.results)
                 seen[check] = Seen(case.up_to(check), list(map(dtypes.exact, results)))
