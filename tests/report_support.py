@@ -12,7 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from diffharness.planning.settings import Settings
 from diffharness.records import FAILURES, Record, Verdict
-from diffharness.saved.results import SavedRun, Writer
+from diffharness.saved.results import SavedRun
+from diffharness.saved.writer import Writer
 
 GAIN = "roi_align/scaled/cpu/float32/forward/value"
 STATE = "roi_align/stateful/cpu/float32/backward/value"

@@ -1,5 +1,6 @@
 """Known divergences: torchvision's real faults are found, and an entry hides nothing else."""
 
+import contextlib
 import dataclasses
 import importlib
 
@@ -12,6 +13,7 @@ from support import PLAIN, Altered, build, cases, changed, in_process, make, run
 from diffharness import registry
 from diffharness.errors import DamagedFile
 from diffharness.formats import known_file
+from diffharness.judging.backend import Backend
 from diffharness.judging.engine import Engine
 
 ENTRIES = [entry for entry in known_file.load() if entry.name.startswith("torchvision-")]
@@ -77,6 +79,18 @@ def test_another_fault_inside_an_entry_is_not_excused(entry, fault, met, device)
     assert any(record.fails(strict=False) for record in results)
     if fault is one_element_off:
         assert all(record.fails(strict=True) for record in results)
+
+
+def test_a_modelled_wrong_value_may_be_an_infinity():
+    pytest.importorskip("onnxruntime")
+    (entry,) = (e for e in known_file.load() if e.name == "onnxruntime-resize-same-shape")
+    assert "inf" not in entry.symptoms
+    case = build("upsample_nearest-float16-tiny-barely-infinite-rank=1")
+    case = case.changed(x=np.array([1, 2, 3, 4, 5, np.inf, -np.inf], np.float16)).up_to("forward")
+    without_value = dataclasses.replace(entry, symptoms=["source-cell"])
+    with contextlib.closing(Backend.in_worker("onnxruntime", 60)) as backend:
+        (found,), (other,) = (Engine([e]).run(case, backend, "cpu") for e in (entry, without_value))
+    assert (found.symptom, found.known, other.known) == ("inf", entry.name, None)
 
 
 def test_another_accepted_size_is_not_excused():

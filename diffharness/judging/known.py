@@ -20,10 +20,14 @@ from packaging.version import InvalidVersion, Version
 from .. import dtypes, registry
 from ..case import Case
 from ..dtypes import Array
-from .judge import Judgement
+from .judge import HALF_ARITHMETIC, Judgement
 
 #: How closely an example must repeat its misfit, which the order of a sum can move a little.
 _MISFIT_AGREEMENT = 0.01
+
+#: A flaw that gives a wrong value gives one of these when it meets other data: it copies an
+#: infinity, say, or its error is small. The model must reproduce them all the same.
+_KINDS_OF_VALUE = ("inf", "nan", HALF_ARITHMETIC)
 
 
 class Model(Protocol):
@@ -117,6 +121,8 @@ def by_model(
     """One case can meet several flaws at once. The fewest that reproduce it are blamed."""
     near = [entry for entry in entries if entry.covers(case, check)]
     alike = [entry for entry in near if judgement.symptom in entry.symptoms]
+    if judgement.symptom in _KINDS_OF_VALUE:
+        alike += [entry for entry in near if "value" in entry.symptoms]
     models: Mapping[str, Model] = registry.load("models")
     for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
         simulate = models[model].simulate
