@@ -25,6 +25,8 @@ SHOWED_NOTHING = (Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
 
 MAX_DETAIL = 500
 
+_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False)
+
 
 def capped(value: float | None) -> float | None:
     """JSON has no infinity, so the largest float stands for it."""
@@ -66,7 +68,7 @@ class Record:
         return counts and self.known is None
 
     def to_json(self) -> str:
-        return json.dumps(vars(self), allow_nan=False, separators=(",", ":"))
+        return _ENCODER.encode(vars(self))
 
     @staticmethod
     def from_json(line: str) -> Record:

@@ -15,7 +15,7 @@ from ..formats import dump, npz
 from ..formats.shelf import Shelf
 from ..planning.settings import Settings
 from ..records import MAX_DETAIL, SHOWED_NOTHING, Record, Verdict, capped
-from ..saved.results import Share
+from ..saved.writer import Share
 from ..study import exhibit
 from . import text
 from .function import is_float

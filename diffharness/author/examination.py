@@ -17,7 +17,7 @@ from ..judging.backend import Backend
 from ..judging.engine import CHECKS, FORWARD_CRASHED, Engine, Judged
 from ..matrix import Family
 from ..records import SHOWED_NOTHING, Record, Verdict
-from ..saved.results import Share
+from ..saved.writer import Share
 from ..study import dumper
 from ..study.diagnose import Diagnoser, Diagnosis
 from ..workers.executor import Raised

@@ -11,7 +11,8 @@ from ..errors import UsageError
 from ..formats.outdir import OutDir
 from ..matrix import Family
 from ..planning.settings import Settings
-from ..saved.results import SavedRun, Share, Writer
+from ..saved.results import SavedRun
+from ..saved.writer import Share, Writer
 
 
 def folder_of(out: object) -> Path | None:

@@ -22,7 +22,7 @@ from ..planning.settings import Settings
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..running import bench
 from ..running.bench import Bench
-from ..saved.results import Share
+from ..saved.writer import Share
 from .common import PREFIX, SHARE, FindingWarning, refusing
 
 

@@ -12,7 +12,8 @@ from ..planning.selection import Selection
 from ..planning.settings import Settings
 from ..running import run
 from ..running.lanes import Lanes
-from ..saved.results import SavedRun, Share, Writer
+from ..saved.results import SavedRun
+from ..saved.writer import Share, Writer
 from .common import PREFIX
 
 

@@ -22,7 +22,7 @@ from ..errors import UsageError
 from ..judging.backend import Backend
 from ..planning.settings import Settings
 from ..records import SHOWED_NOTHING
-from ..saved.results import Share
+from ..saved.writer import Share
 from ..workers import location
 from .common import PREFIX, SHARE, FindingWarning
 

@@ -21,7 +21,8 @@ from ..planning.settings import Settings
 from ..records import Record
 from ..saved import baseline
 from ..saved.baseline import Baseline
-from ..saved.results import SavedRun, Writer, read_records
+from ..saved.results import NO_FINDING, SavedRun, read_records
+from ..saved.writer import Writer
 from ..study import dumper
 from . import bench
 from .lanes import Lanes
@@ -93,7 +94,8 @@ def diagnose(lanes: Lanes, writer: Writer, budget: float | None) -> None:
     """Names the causes of the findings so far, in `run.json` and in their dumps."""
     out, diagnosed = writer.out, writer.header["diagnoses"]
     # A suite in the same pytest session has diagnosed its own.
-    own = (r for r in read_records(out.path) if labels.adapter_of(r.backend) in registry.adapters())
+    found = read_records(out.path, without=NO_FINDING)
+    own = (r for r in found if labels.adapter_of(r.backend) in registry.adapters())
     open_ = [record for record in own if record.finding and not record.known]
     cells: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
     for record in open_:

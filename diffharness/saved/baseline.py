@@ -23,7 +23,8 @@ from ..formats.outdir import OutDir
 from ..op import check_names
 from ..planning.selection import build_from_id
 from ..records import SHOWED_NOTHING, Record
-from .results import SavedRun, Writer, read_records
+from .results import SavedRun, read_records
+from .writer import Writer
 
 NEW, STILL_FAILING, FIXED = "new", "still failing", "fixed"
 NOT_RERUN, NOW_KNOWN = "not re-run", "now known"

@@ -23,7 +23,7 @@ class Coverage:
     def add(self, records: Sequence[Record]) -> None:
         """Counts the records of one case. A backend reaches it if a check showed something."""
         op, values = records[0].op, sorted(records[0].axes.items())
-        reached = [*itertools.combinations(values, 1), *itertools.combinations(values, 2)]
+        reached = {*itertools.combinations(values, 1), *itertools.combinations(values, 2)}
         self._run[op].update(reached)
         judged = (record for record in records if record.verdict not in SHOWED_NOTHING)
         for place in {record.place for record in judged}:

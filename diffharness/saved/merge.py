@@ -19,7 +19,8 @@ from ..planning.settings import Settings
 from ..study import dumper
 from ..study.diagnose import Diagnosis
 from . import baseline
-from .results import SavedRun, Writer, merged, read_records
+from .results import SavedRun, read_records
+from .writer import Writer, merged
 
 #: What the shards of one run have in common.
 _SHARED = ("seed", "tier", "filters", "strict", "versions", "backends", "causes")

@@ -1,38 +1,33 @@
-"""A run on disk: `run.json`, and `results.jsonl` written as the run goes."""
+"""A run on disk: `run.json` and `results.jsonl`, read back and added up."""
 
 from __future__ import annotations
 
-import base64
-import datetime
+import array
 import functools
-import itertools
 import json
 import operator
-import os
-import platform
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import __version__, limits, registry
+from .. import limits, registry
 from ..errors import DamagedFile
-from ..formats import documents, dump_text
-from ..formats.dump import EXHIBIT, TEXT, is_inside
-from ..formats.outdir import RESULTS, RUN, InTheWay, OutDir, append
-from ..judging.known import Divergence
-from ..matrix import Family
-from ..planning.settings import MAX_SHARDS, Settings
+from ..formats import documents
+from ..formats.dump import EXHIBIT, is_inside
+from ..formats.outdir import RESULTS, RUN, InTheWay
+from ..planning.settings import MAX_SHARDS
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..study import exhibit
-from .coverage import Coverage
 
 FORMAT = "diffharness-run"
 FORMAT_VERSION = 1
+
+#: Marks of lines, for `read_records`. No string has them, since it escapes its quotation marks.
+NO_FINDING, UNSUPPORTED = '"finding":null,"known":null', '"verdict":"unsupported","finding":null'
 
 #: What every `run.json` has.
 _HEADER = {
@@ -41,128 +36,11 @@ _HEADER = {
 }
 
 
-@dataclass(frozen=True)
-class Share:
-    """A part of a run that was made away from its output folder."""
+def read_records(path: Path, op: str | None = None, *, without: str = "") -> Iterator[Record]:
+    """Those of the run in this folder, or of one op.
 
-    records: Sequence[Record]
-    #: Additions to `run.json`.
-    header: Mapping[str, Any]
-    #: The name and key of each dump's folder, and the files in them.
-    claims: Mapping[str, Sequence[str]]
-    files: Mapping[str, bytes]
-    is_matrix: bool = False
-
-    def to_json(self) -> str:
-        files = {name: base64.b64encode(data).decode() for name, data in self.files.items()}
-        records = [record.to_json() for record in self.records]
-        return json.dumps({**vars(self), "records": records, "files": files})
-
-    @staticmethod
-    def from_json(text: str) -> Share:
-        fields = json.loads(text)
-        files = {name: base64.b64decode(data) for name, data in fields["files"].items()}
-        records = [Record.from_json(line) for line in fields["records"]]
-        return Share(**{**fields, "records": records, "files": files})
-
-
-class Writer:
-    """Replaces the last run in a reserved folder. Until `finish`, the run is not complete."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        families: Sequence[Family],
-        divergences: Sequence[Divergence],
-        backends: Mapping[str, Any],
-    ) -> None:
-        self.out, self._coverage = OutDir(settings.out), Coverage(families)
-        self._began, self._count = time.monotonic(), 0
-        filters = ("ops", "backends", "dtypes", "devices", "cases", "vectors")
-        self.header: dict[str, Any] = {
-            "format": FORMAT,
-            "version": FORMAT_VERSION,
-            "complete": False,
-            "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "seed": settings.seed,
-            "tier": settings.tier,
-            "strict": settings.strict,
-            "filters": {name: [str(each) for each in getattr(settings, name)] for name in filters},
-            "versions": {
-                "diffharness": __version__,
-                "python": platform.python_version(),
-                "numpy": np.__version__,
-            },
-            "machine": {
-                "system": platform.system(),
-                "architecture": platform.machine(),
-                "cpus": os.cpu_count(),
-            },
-            "backends": dict(backends),
-            "causes": {entry.name: entry.cause for entry in divergences},
-            "known": [],
-            "diagnoses": {},
-            **({"shard": list(settings.shard)} if settings.shard else {}),
-        }
-        self.out.clear()
-        self.out.write_run(self.header)
-        with self.out.writing():
-            self._file = self.out.create(RESULTS)
-
-    def add(self, records: Sequence[Record]) -> None:
-        """Appends the records of one case."""
-        with self.out.writing():
-            append(self._file, "".join(record.to_json() + "\n" for record in records).encode())
-        self._count += len(records)
-        self._coverage.add(records)
-
-    def cover(self, families: Sequence[Family]) -> None:
-        """States the coverage of these families, from now on."""
-        self._coverage = Coverage(families)
-
-    def merge(self, share: Share) -> None:
-        """Of two dumps with one name, the first stays."""
-        moved = {}
-        for folder, (name, key) in share.claims.items():
-            moved[folder], is_ours, _ = self.out.claim(name, key)
-            if is_ours:
-                paths = {path: path.rpartition("/") for path in share.files}
-                files = {name: share.files[p] for p, (at, _, name) in paths.items() if at == folder}
-                self.place(moved[folder], files)
-        for _, records in itertools.groupby(share.records, lambda record: record.case):
-            self.add([replace(each, dump=each.dump and moved[each.dump]) for each in records])
-        before = json.dumps(self.header)
-        for name, added in share.header.items():
-            self.header[name] = merged(self.header.get(name), added)
-        if json.dumps(self.header) != before:
-            self.out.write_run(self.header)
-
-    def place(self, folder: str, files: Mapping[str, bytes]) -> None:
-        """Writes a dump that was made elsewhere."""
-        for name, data in files.items():
-            data = dump_text.moved_to(data, self.out.path / folder) if name == TEXT else data
-            self.out.write(f"{folder}/{name}", data)
-
-    def finish(self, complete: bool, seconds: float | None = None) -> None:
-        self.header |= {
-            "complete": complete,
-            "seconds": round(time.monotonic() - self._began if seconds is None else seconds, 1),
-            "records": self._count,
-            "coverage": self._coverage.figures(),
-        }
-        with self.out.writing():
-            self._file.close()
-        self.out.write_run(self.header)
-
-
-def merged(old: Any, new: Any) -> Any:
-    if isinstance(old, dict):
-        return {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
-    return [*old, *(each for each in new if each not in old)] if isinstance(old, list) else new
-
-
-def read_records(path: Path, op: str | None = None) -> Iterator[Record]:
-    """Those of the run in this folder, or of one op."""
+    `without` is a mark of lines that the caller has no use for. Most of those are never parsed.
+    """
     mark = f'"op":{json.dumps(op)}' if op else ""
     with documents.reading(path / RESULTS), (path / RESULTS).open(encoding="utf-8-sig") as file:
         lines = iter(functools.partial(file.readline, limits.LINE.most + 1), "")
@@ -170,7 +48,7 @@ def read_records(path: Path, op: str | None = None) -> Iterator[Record]:
             if len(line) > limits.LINE.most:
                 raise limits.LINE.refusal(f"line {number:,}")
             # Only a killed run leaves a line without its end.
-            if line.endswith("\n") and mark in line:
+            if line.endswith("\n") and mark in line and not (without and without in line):
                 try:
                     record = Record.from_json(line)
                 except (ValueError, TypeError, KeyError) as error:
@@ -228,12 +106,13 @@ class SavedRun:
 
     @staticmethod
     def read(path: Path) -> SavedRun:
-        run, cases, count = SavedRun(path, _read_header(path)), set(), 0
+        run, cases, count = SavedRun(path, _read_header(path)), array.array("q"), 0
         for record in run.records():
-            cases.add(hash(record.case))
+            if not cases or cases[-1] != hash(record.case):
+                cases.append(hash(record.case))
             run._count(record)
             count += 1
-        run.cases = len(cases)
+        run.cases = np.unique(cases).size
         expected = run.header.get("records", count or int(run.header["complete"]))
         if count != expected:
             raise DamagedFile(

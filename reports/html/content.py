@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffharness import dtypes
-from diffharness.saved.results import SavedRun
+from diffharness.saved.results import UNSUPPORTED, SavedRun, read_records
 from diffharness.words import count
 
 from .. import dumps, findings, outcome, releases
@@ -46,7 +46,9 @@ class Content:
         entries = findings.entries(run)
         verdict = Outcome.of(run, entries)
         listed = Room(_LIST_ROOM).fitting(_listing(run, entry) for entry in entries)
-        surveyed = Survey(run.records(), entries[: min(len(listed), _MOST_PAGES)])
+        surveyed = Survey(
+            read_records(run.path, without=UNSUPPORTED), entries[: min(len(listed), _MOST_PAGES)]
+        )
         pages = _Pages(run, surveyed)
         cells = Room(_GRID_ROOM).fitting(_cells(run, entries))
         margins = Room(_PLOT_ROOM).fitting(_margins(surveyed))
