@@ -1,0 +1,105 @@
+"""A million cases over fresh seeds on all installed backends, with the memory of each process.
+
+The first run is the nightly tier. Then the small cases of the full tier take turns, the RoI ops
+and the others, each run with the next seed. It goes on where it stopped if it is started again.
+It exits 1 if any run had a finding that is not known, and keeps those runs.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from diffharness import registry
+from diffharness.saved.results import SavedRun
+
+
+def selection(number, budget):
+    if number == 0:
+        return ["--tier=nightly"]
+    ops = [f"--op={op}" for op in registry.ops() if ("roi" in op) == (number % 2 == 1)]
+    return ["--tier=full", "--case=*-tiny-*", f"--budget={budget}", *ops]
+
+
+def role(process, root):
+    command = " ".join(process.cmdline())
+    named = (name for name, spec in registry.adapters().items() if spec.target in command)
+    return next(named, "controller" if process == root else "judge")
+
+
+def watch(command):
+    """Runs it, and gives each role's peak of resident MB in each third of the time."""
+    root, samples = psutil.Popen(command, stdout=subprocess.DEVNULL), []
+    while root.poll() is None:
+        sample = defaultdict(int)
+        with suppress(psutil.Error):
+            for each in [root, *root.children(recursive=True)]:
+                name = role(each, root)
+                sample[name] = max(sample[name], each.memory_info().rss // 10**6)
+        if len(sample) > 2:  # while there are workers
+            samples.append(sample)
+        time.sleep(1)
+    if root.returncode not in (0, 1):
+        sys.exit(root.returncode)
+    thirds = [samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3] for n in range(3)]
+    names = sorted({name for sample in samples for name in sample})
+    return {name: [max((s[name] for s in part), default=0) for part in thirds] for name in names}
+
+
+def soak(seed, options, out):
+    command = [sys.executable, "-m", "diffharness", "run", f"--seed={seed}", f"--out={out}"]
+    memory, run = watch([*command, *options]), SavedRun.read(out)
+    checks = defaultdict(Counter)
+    for (_, place, _), verdicts in run.cells.items():
+        checks[place.partition("/")[0]].update(verdicts)
+    new = [key for key, finding in run.findings.items() if None in finding.known]
+    if not new:
+        shutil.rmtree(out)
+    figures = {"cases": run.cases, "seconds": run.header["seconds"], "checks": checks}
+    return {"seed": seed, "options": options, **figures, "memory": memory, "new": new}
+
+
+def summary(runs):
+    print(f"{sum(run['cases'] for run in runs):,} cases in {len(runs)} runs")
+    print("| | Passed | Known | Inconclusive | Other | Peak MB in each third of a run |")
+    for name in dict.fromkeys(name for run in runs for name in run["memory"]):
+        checks = sum((Counter(run["checks"].get(name)) for run in runs), Counter())
+        del checks["unsupported"]
+        counts = [checks.pop(verdict, 0) for verdict in ("pass", "known", "inconclusive")]
+        peaks = map(max, zip(*(run["memory"].get(name, [0] * 3) for run in runs), strict=True))
+        cells = [f"{count:,}" for count in (*counts, checks.total())]
+        print(f"| {name} | {' | '.join(cells)} | {', '.join(map(str, peaks))} |")
+    for run in runs:
+        for key in run["new"]:
+            print(f"seed {run['seed']}: {key}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
+    parser.add_argument("--cases", type=int, default=10**6)
+    parser.add_argument("--runs", type=int, default=10**6, help="stop when there are so many")
+    parser.add_argument("--budget", type=float, default=420, help="seconds for a full-tier run")
+    parser.add_argument("--out", type=Path, default=Path("build/soak"))
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    with (given.out / "runs.jsonl").open("a+") as log:
+        log.seek(0)
+        runs = [json.loads(line) for line in log]
+        while sum(run["cases"] for run in runs) < given.cases and len(runs) < given.runs:
+            seed = given.seed + len(runs)
+            runs.append(soak(seed, selection(len(runs), given.budget), given.out / str(seed)))
+            print(json.dumps(runs[-1]), file=log, flush=True)
+    summary(runs)
+    return any(run["new"] for run in runs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
