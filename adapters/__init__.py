@@ -1,6 +1,21 @@
-"""The built-in backends. Only a worker imports their frameworks."""
+"""The built-in backends, and the ops with their reference.
+
+This module lists the backends and imports none: only a worker imports a framework. Each target is
+written into the scripts of failures, so it stays where it is.
+
+- `numpy_backend`, `jax_backend` and `cuda_backend` run kernels of ours. They share no code with
+  `reference`, which has the ops and says what is right.
+- The other `*_backend` modules, and `onnx_backends`, call a framework's own ops.
+- `frameworks` calls an author's function, in whichever framework it is written.
+"""
 
 from diffharness import AdapterSpec, Recipe, cache
+
+
+def _one_thread(*libraries: str) -> dict[str, str]:
+    """Parallel work comes from several workers. Idle threads spin, and cost at each start."""
+    return {f"{library}_NUM_THREADS": "1" for library in libraries}
+
 
 NUMPY = AdapterSpec(f"{__name__}.numpy_backend:NumpyAdapter")
 
@@ -8,8 +23,7 @@ TORCHVISION = AdapterSpec(
     f"{__name__}.torchvision_backend:TorchvisionAdapter",
     requires=("torch", "torchvision"),
     install="pip install torch torchvision",
-    # Parallel work comes from running several workers; idle OpenMP threads would spin.
-    environment={"OMP_NUM_THREADS": "1"},
+    environment=_one_thread("OMP"),
 )
 
 JAX = AdapterSpec(
@@ -31,11 +45,48 @@ CUDA = AdapterSpec(
     install="pip install '.[cuda]' in diffharness's folder",
 )
 
+ONNXRUNTIME = AdapterSpec(
+    f"{__name__}.onnx_backends.runtime:OnnxRuntimeAdapter",
+    requires=("onnxruntime",),
+    install="pip install onnxruntime",
+    environment={"ORT_DISABLE_TELEMETRY": "1", **_one_thread("OMP", "OPENBLAS")},
+    recipe=Recipe("1.32.0", pip=[["onnxruntime=={release}"]]),
+)
+
+ONNX = AdapterSpec(
+    f"{__name__}.onnx_backends.evaluator:EvaluatorAdapter",
+    requires=("onnx",),
+    install="pip install onnx",
+    environment=_one_thread("OMP", "OPENBLAS"),
+    recipe=Recipe("1.24.0", pip=[["onnx=={release}"]]),
+)
+
+MNN = AdapterSpec(
+    f"{__name__}.onnx_backends.mnn_engine:MnnAdapter",
+    requires=("MNN",),
+    install="pip install MNN",
+    environment=_one_thread("OMP", "OPENBLAS"),
+    recipe=Recipe("3.6.1", pip=[["MNN=={release}", "numpy"]]),
+)
+
+OPENVINO = AdapterSpec(
+    f"{__name__}.openvino_backend.adapter:OpenvinoAdapter",
+    requires=("openvino",),
+    install="pip install openvino",
+)
+
+PADDLE = AdapterSpec(
+    f"{__name__}.paddle_backend.adapter:PaddleAdapter",
+    requires=("paddle",),
+    install="pip install paddlepaddle",
+    environment=_one_thread("OMP", "MKL"),
+)
+
 CHAINER = AdapterSpec(
     f"{__name__}.chainer_backend:ChainerAdapter",
     requires=("chainer",),
     install="diffharness setup chainer",
-    environment={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    environment=_one_thread("OMP", "OPENBLAS"),
     recipe=Recipe(
         "7.8.1",
         # Chainer needs distutils, pkg_resources, and numpy.float, which went in NumPy 1.24.
@@ -54,7 +105,7 @@ CAFFE2 = AdapterSpec(
     f"{__name__}.caffe2_backend:Caffe2Adapter",
     requires=("caffe2",),
     install="diffharness setup caffe2",
-    environment={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    environment=_one_thread("OMP", "MKL", "OPENBLAS"),
     recipe=Recipe(
         "1.10.2",
         python="3.9",

@@ -18,6 +18,8 @@ from caffe2.python import core, workspace
 from diffharness import Call, Support, Unsupported
 from diffharness.dtypes import Array
 
+from .arguments import pair
+
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -139,7 +141,7 @@ def _operator(call: Call, differentiated: bool) -> _Operator:
             raise Unsupported("no negative axis but -1")
         arguments = {"keepdims": given["keepdims"], **({} if axis is None else {"axis": axis})}
         return _Operator("ArgMax" if call.op == "argmax" else "ArgMin", arguments)
-    height, width = _pair(given["output_size"])
+    height, width = pair(given["output_size"])
     arguments = {"pooled_h": height, "pooled_w": width, "spatial_scale": given["spatial_scale"]}
     if call.op == "roi_pool":
         return _Operator("RoIPool", arguments, ("y", "argmaxes"))
@@ -148,13 +150,9 @@ def _operator(call: Call, differentiated: bool) -> _Operator:
     return _Operator("RoIAlign", arguments, has_nhwc=not differentiated)
 
 
-def _pair(size: Any) -> Sequence[Any]:
-    return size if isinstance(size, (tuple, list)) else (size, size)
-
-
 def _max_pool(given: Mapping[str, Any]) -> _Operator:
     names = ("kernel_h", "kernel_w", "stride_h", "stride_w", "pad_t", "pad_l", "pad_b", "pad_r")
-    sizes = (_pair(given[name]) for name in ("kernel_size", "stride", "padding", "padding"))
+    sizes = (pair(given[name]) for name in ("kernel_size", "stride", "padding", "padding"))
     arguments = dict(zip(names, itertools.chain(*sizes)))
     if given["ceil_mode"]:
         arguments["legacy_pad"] = caffe2_legacy_pb2.CAFFE_LEGACY_POOLING

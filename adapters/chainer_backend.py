@@ -18,7 +18,7 @@ from diffharness import Call, Support, Unsupported
 from diffharness.dtypes import Array
 
 #: The align ops visit each sample of each channel in a Python loop, at about 20 microseconds each.
-MAX_SAMPLES = 300_000
+_MAX_SAMPLES = 300_000
 
 _FLOATS = ("float16", "float32", "float64")
 
@@ -111,8 +111,8 @@ def _roi(call: Call, x: Any) -> Any:
     arguments = [given["output_size"], given["spatial_scale"]]
     if "sampling_ratio" in given:
         arguments.append(given["sampling_ratio"] if given["sampling_ratio"] > 0 else None)
-        if _samples(x.shape[1], rois, *arguments) > MAX_SAMPLES:
-            raise Unsupported(f"over {MAX_SAMPLES:,} samples, too slow in Chainer's Python loops")
+        if _samples(x.shape[1], rois, *arguments) > _MAX_SAMPLES:
+            raise Unsupported(f"over {_MAX_SAMPLES:,} samples, too slow in Chainer's Python loops")
     return _ROI_FUNCTIONS[call.op](x, rois, call.inputs["indices"], *arguments)
 
 

@@ -1,8 +1,8 @@
 """Our RoI kernels, and faults planted in them."""
 
 import pytest
-from diffharness_adapters import cuda_backend
-from diffharness_adapters.cuda_backend import KERNELS, SOURCE, CudaAdapter
+from diffharness_adapters.cuda_backend import CudaAdapter
+from diffharness_adapters.cuda_backend.roi import _PROBLEM, KERNELS, SOURCE
 from support import OPS, PLAIN, build, cases, in_process, saved, verdicts
 
 from diffharness.cuda import cubin
@@ -59,7 +59,7 @@ def test_a_planted_fault_is_caught_and_its_twin_passes(right, wrong, case, sympt
 def test_the_problem_has_the_layout_of_the_struct():
     struct = SOURCE.read_text().partition("struct Problem {")[2].partition("};")[0]
     lines = (line.partition(";")[0].replace(",", " ").split()[1:] for line in struct.splitlines())
-    assert tuple(name for line in lines for name in line) == cuda_backend._PROBLEM.names
+    assert tuple(name for line in lines for name in line) == _PROBLEM.names
 
 
 def test_results_name_the_device_that_ran(shell):

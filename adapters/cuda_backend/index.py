@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,10 @@ from diffharness import Call, Support
 from diffharness.dtypes import FLOATS, INTEGERS, NAMES, Array
 
 from .. import checks
+from .launches import TYPES, Launch, unwritten, words
 
 SOURCE = Path(__file__).parent / "index_ops.cu"
 
-#: Takes a kernel's name, the number of its outputs, and its arguments.
-Launch = Callable[..., None]
-
-TYPES = {
-    **{"float16": "__half", "bfloat16": "__nv_bfloat16", "float32": "float", "float64": "double"},
-    **{name: f"{name}_t" for name in INTEGERS},
-}
 _WORDS = ("uint8", "uint16", "uint32", "uint64")
 
 KERNELS = [
@@ -85,15 +78,15 @@ def triangle(call: Call, x: Array, launch: Launch) -> Array:
     k = checks.integer("k", call.arguments["k"])
     if x.ndim < 2:
         raise ValueError(f"x must be a matrix or a batch of them, not {x.shape}")
-    y, words = _unwritten(x.shape, x.dtype), _words(x)
+    y, bits = unwritten(x.shape, x.dtype), words(x)
     scalars = (*map(np.int64, (*x.shape[-2:], k)), np.bool_(call.op == "triu"))
-    _launch(launch, "triangle", words, y.size, *scalars, words, _words(y))
+    _launch(launch, "triangle", bits, y.size, *scalars, bits, words(y))
     return y
 
 
 def _max_pool(x: Array, axes: Array, launch: Launch) -> list[Array]:
     shape = (*x.shape[:2], *axes["size"])
-    y, indices = _unwritten(shape, x.dtype), _unwritten(shape, np.int64)
+    y, indices = unwritten(shape, x.dtype), unwritten(shape, np.int64)
     lowest = x.dtype.type(np.iinfo(x.dtype).min if x.dtype.name in INTEGERS else -np.inf)
     _launch(launch, "max_pool", x, y.size, axes, lowest, x, y, indices)
     return [y, indices]
@@ -112,15 +105,15 @@ def _arg_extreme(
     if not length:
         raise ValueError(f"the axis must not be empty, as it is in {x.shape}")
     kept = [1] * (stop - first) if keepdims else []
-    indices = _unwritten([*x.shape[:first], *kept, *x.shape[stop:]], np.int64)
+    indices = unwritten([*x.shape[:first], *kept, *x.shape[stop:]], np.int64)
     scalars = (np.int64(length), np.int64(inner), np.bool_(largest), np.bool_(select_last_index))
     _launch(launch, "arg_extreme", x, indices.size, *scalars, x, indices)
     return indices
 
 
 def _upsample(x: Array, axes: Array, launch: Launch) -> Array:
-    y, words = _unwritten(axes["size"].tolist(), x.dtype), _words(x)
-    _launch(launch, "upsample", words, y.size, np.int32(x.ndim), axes, words, _words(y))
+    y, bits = unwritten(axes["size"].tolist(), x.dtype), words(x)
+    _launch(launch, "upsample", bits, y.size, np.int32(x.ndim), axes, bits, words(y))
     return y
 
 
@@ -142,14 +135,3 @@ def _resize(call: Call) -> Array:
 def _launch(launch: Launch, kernel: str, typed: Array, count: int, *arguments: Any) -> None:
     """Every kernel has one type argument, and takes the number of its outputs first."""
     launch(f"{kernel}<{TYPES[typed.dtype.name]}>", count, np.int64(count), *arguments)
-
-
-def _words(array: Array) -> Array:
-    return array.view(f"uint{8 * array.itemsize}")
-
-
-def _unwritten(shape: Sequence[int], dtype: Any) -> Array:
-    """Every bit is set (NaN, or -1), so that an element which no kernel writes shows."""
-    array = np.empty(shape, dtype)
-    _words(array).fill(1 if array.dtype == bool else 256**array.itemsize - 1)
-    return array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -38,11 +39,7 @@ class Jax:
         self, function: Function, inputs: Sequence[Any], wrt: Sequence[int], device: str
     ) -> list[Array]:
         with _placed(inputs, device) as arrays:
-
-            def of_varied(*varied: Any) -> list[Any]:
-                given = dict(zip(wrt, varied, strict=True))
-                return _results(function(*(given.get(i, a) for i, a in enumerate(arrays))))
-
+            of_varied = functools.partial(_varied, function, arrays, wrt)
             results, _ = jax.vjp(of_varied, *(arrays[index] for index in wrt))
             return [np.array(result) for result in results]
 
@@ -63,8 +60,7 @@ class Jax:
             arrays, upstream = arguments[:count], arguments[count:]
 
             def floating(*varied: Any) -> list[Any]:
-                given = dict(zip(wrt, varied, strict=True))
-                results = _results(function(*(given.get(i, a) for i, a in enumerate(arrays))))
+                results = _varied(function, arrays, wrt, *varied)
                 return [each for each in results if jnp.issubdtype(each.dtype, jnp.floating)]
 
             results, pull = jax.vjp(floating, *(arrays[index] for index in wrt))
@@ -73,6 +69,14 @@ class Jax:
             return pull([grad.astype(y.dtype) for grad, y in zip(upstream, results, strict=True)])
 
         return backward
+
+
+def _varied(
+    function: Function, arrays: Sequence[Any], wrt: Sequence[int], *varied: Any
+) -> list[Any]:
+    """Its results, with the inputs at `wrt` replaced."""
+    given = dict(zip(wrt, varied, strict=True))
+    return _results(function(*(given.get(index, array) for index, array in enumerate(arrays))))
 
 
 def _results(returned: Any) -> list[Any]:

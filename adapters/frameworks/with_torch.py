@@ -48,18 +48,7 @@ class Torch:
         # The caller may have turned autograd off.
         with torch.inference_mode(False), torch.enable_grad(), _tensors(device) as tensor:
             tensors = [tensor(each) for each in inputs]
-            varied = [tensors[index].requires_grad_() for index in wrt]
-            results = [each for each in _results(function(*tensors)) if each.is_floating_point()]
-            check_count(results, grad_outputs)
-            reached = [index for index, result in enumerate(results) if result.requires_grad]
-            if not reached:
-                return [_to_numpy(torch.zeros_like(each)) for each in varied]
-            grads = torch.autograd.grad(
-                [results[index] for index in reached],
-                varied,
-                [tensor(grad_outputs[index]) for index in reached],
-                materialize_grads=True,
-            )
+            grads = _gradients(function, tensors, wrt, list(map(tensor, grad_outputs)))
             return [_to_numpy(grad) for grad in grads]
 
     def gradient(self, function: Function, count: int, wrt: Sequence[int]) -> Function:
@@ -67,21 +56,32 @@ class Torch:
             with torch.inference_mode(False), torch.enable_grad():
                 tensors = [each.clone() if each.is_inference() else each for each in arguments]
                 inputs, upstream = tensors[:count], tensors[count:]
-                varied = [inputs[index].requires_grad_() for index in wrt]
-                results = [each for each in _results(function(*inputs)) if each.is_floating_point()]
-                check_count(results, upstream)
-                reached = [index for index, result in enumerate(results) if result.requires_grad]
-                if not reached:
-                    return [torch.zeros_like(each) for each in varied]
-                return torch.autograd.grad(
-                    [results[index] for index in reached],
-                    varied,
-                    [upstream[index] for index in reached],
-                    create_graph=True,
-                    materialize_grads=True,
-                )
+                return _gradients(function, inputs, wrt, upstream, create_graph=True)
 
         return backward
+
+
+def _gradients(
+    function: Function,
+    inputs: Sequence[Any],
+    wrt: Sequence[int],
+    upstream: Sequence[torch.Tensor],
+    create_graph: bool = False,
+) -> Sequence[torch.Tensor]:
+    """An input that no floating result depends on gets zeros."""
+    varied = [inputs[index].requires_grad_() for index in wrt]
+    results = [each for each in _results(function(*inputs)) if each.is_floating_point()]
+    check_count(results, upstream)
+    reached = [index for index, result in enumerate(results) if result.requires_grad]
+    if not reached:
+        return [torch.zeros_like(each) for each in varied]
+    return torch.autograd.grad(
+        [results[index] for index in reached],
+        varied,
+        [upstream[index] for index in reached],
+        create_graph=create_graph,
+        materialize_grads=True,
+    )
 
 
 def _results(returned: Any) -> list[Any]:

@@ -30,10 +30,10 @@ _MODULES = ("roialign", "maxpool", "argmax", "argmin", "resize", "upsample", "tr
 #: RoiAlign's inputs and figures are each printed to four decimals. The others are exact.
 _FOUR_DECIMALS = 1e-4
 
-DISPUTED = "its figures are the largest weighted corner, not the largest sample; it runs without"
+_DISPUTED = "its figures are the largest weighted corner, not the largest sample; it runs without"
 
 #: A call, and the conventions that its answer depends on.
-Reading = tuple[Call, dict[str, str]]
+_Reading = tuple[Call, dict[str, str]]
 
 
 def entries() -> Iterator[dict[str, Any]]:
@@ -51,7 +51,7 @@ def entries() -> Iterator[dict[str, Any]]:
             yield {**entry, "reason": str(error)}
         else:
             stored = vectors.write_stored(case, codec.put_inline)
-            reason = "" if case.figures else DISPUTED
+            reason = "" if case.figures else _DISPUTED
             yield {**entry, "op": case.call.op, "case": stored, "reason": reason}
 
 
@@ -88,7 +88,7 @@ def _case(test: Any, node: Any, attributes: dict[str, Any]) -> Case:
     )
 
 
-def _roi_align(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Reading:
+def _roi_align(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> _Reading:
     take = attributes.pop
     arguments = {
         "output_size": (take("output_height", 1), take("output_width", 1)),
@@ -101,7 +101,7 @@ def _roi_align(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> 
     return Call(op, named, arguments, "indexed_xy"), {}
 
 
-def _max_pool(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Reading:
+def _max_pool(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> _Reading:
     x, take = inputs[0], attributes.pop
     if x.ndim != 4:
         raise Unsupported("it pools one axis or three, not two")
@@ -131,7 +131,7 @@ def _max_pool(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> R
     return Call("max_pool2d", {"x": x}, arguments, "plain", asks), asks | rule
 
 
-def _extreme(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Reading:
+def _extreme(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> _Reading:
     arguments = {
         "axis": attributes.pop("axis", 0),
         "keepdims": bool(attributes.pop("keepdims", 1)),
@@ -140,7 +140,7 @@ def _extreme(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Re
     return Call(node.op_type.lower(), {"x": inputs[0]}, arguments, "plain"), {}
 
 
-def _resize(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Reading:
+def _resize(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> _Reading:
     x, take = inputs[0], attributes.pop
     take("mode", None)
     if node.op_type == "Upsample":
@@ -171,7 +171,7 @@ def _resize(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Rea
     return Call("upsample_nearest", {"x": x}, arguments, "plain", asks), asks | rule
 
 
-def _triangle(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Reading:
+def _triangle(node: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> _Reading:
     op, k = "triu" if attributes.pop("upper", 1) else "tril", inputs[1]
     return Call(op, {"x": inputs[0]}, {"k": 0 if k is None else k.item()}, "plain"), {}
 

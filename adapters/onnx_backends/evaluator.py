@@ -25,12 +25,12 @@ _REJECTS = {
     "upsample_nearest": ("neither", "length"),
 }
 
-# ONNX's text says nothing of NaN. op_argmax.py calls NumPy's argmax, in which it wins; in
-# op_max_pool.py it is kept only as a window's first cell, and _op_common_pool.py drops it.
-_CONVENTIONS = {"max_pool2d": {"nan": "either"}}
+# op_argmax.py calls NumPy's argmax, in which a NaN wins; in op_max_pool.py it is kept only as a
+# window's first cell, and _op_common_pool.py drops it.
+_NAN = {"max_pool2d": "either"}
 
 #: RoiAlign and MaxPool are loops in Python, at about 10 microseconds a step.
-MAX_STEPS = 2**18
+_MAX_STEPS = 2**18
 
 
 class EvaluatorAdapter:
@@ -42,9 +42,9 @@ class EvaluatorAdapter:
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         node = nodes.node_of(call)
-        if _steps(node) > MAX_STEPS:
+        if _steps(node) > _MAX_STEPS:
             raise Unsupported(
-                f"no call of over {MAX_STEPS:,} steps in the evaluator's Python loops"
+                f"no call of over {_MAX_STEPS:,} steps in the evaluator's Python loops"
             )
         model = onnx.ModelProto.FromString(proto.model(node))
         with np.errstate(all="ignore"):
@@ -55,15 +55,8 @@ class EvaluatorAdapter:
 
 
 def _support(op: str) -> Support:
-    return Support(
-        dtypes=nodes.DTYPES[nodes.OPERATORS[op][0]],
-        layouts=[nodes.LAYOUTS[op]] if op in nodes.LAYOUTS else (),
-        features=("strides",),
-        conventions={**nodes.CONVENTIONS.get(op, {}), **_CONVENTIONS.get(op, {})},
-        offers=nodes.OFFERS.get(op, ()),
-        backward=False,
-        rejects=_REJECTS.get(op, ()),
-    )
+    types = nodes.DTYPES[nodes.OPERATORS[op][0]]
+    return nodes.support(op, types, _REJECTS.get(op, ()), _NAN.get(op))
 
 
 def _steps(node: proto.Node) -> float:

@@ -15,7 +15,7 @@ from diffharness.op import conventions_of
 from ..reference.layouts import read_rois
 from . import nodes, proto
 
-DATA = "test_data_set_0"
+_DATA = "test_data_set_0"
 
 #: ONNX leaves these open, so the answer keeps those of the finding.
 _OPEN = ("nan", "ties")
@@ -41,7 +41,7 @@ def files(call: Call, conventions: Mapping[str, str]) -> dict[str, bytes]:
     written = {"model.onnx": proto.model(replace(node, outputs=types))}
     for kind, arrays in (("input", node.feeds), ("output", outputs)):
         for number, item in enumerate(arrays.items()):
-            written[f"{DATA}/{kind}_{number}.pb"] = proto.tensor(*item)
+            written[f"{_DATA}/{kind}_{number}.pb"] = proto.tensor(*item)
     return written
 
 

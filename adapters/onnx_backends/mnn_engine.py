@@ -24,6 +24,7 @@ from diffharness import Call, Support
 from diffharness.dtypes import Array
 from diffharness.errors import Unsupported
 
+from ..arguments import pair
 from . import nodes, proto
 from .forked import forked
 
@@ -98,7 +99,7 @@ class MnnAdapter:
 def _roi(call: Call, *backward: Any) -> list[Array]:
     arguments = call.arguments
     x, rois = _packed(call.inputs["x"]), _variable(call.inputs["rois"])
-    common = x, rois, *nodes.pair(arguments["output_size"]), arguments["spatial_scale"]
+    common = x, rois, *pair(arguments["output_size"]), arguments["spatial_scale"]
     if call.op == "roi_pool":
         return [_read(expr.roi_pooling(*common, *backward))]
     mode = expr.AVEPOOL if call.op == "roi_align" else expr.MAXPOOL

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from diffharness import Call, dtypes
+from diffharness import Call, Support, dtypes
 from diffharness.dtypes import Array
 from diffharness.errors import Unsupported
 
+from ..arguments import pair
 from .proto import Node
 
 #: The operator of each op, and the oldest opset in which it has all that the op can ask for.
@@ -50,16 +51,29 @@ CONVENTIONS: Mapping[str, Mapping[str, str]] = {
 COORDINATES = (
     *("asymmetric", "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"),
 )
-ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 STORAGE_ORDERS = ("tensor", "tensor_columns")
 
 OFFERS = {
     "max_pool2d": [{"index_base": "tensor_columns"}],
     "upsample_nearest": [
         {"coordinates": coordinates, "rounding": rounding}
-        for coordinates, rounding in itertools.product(COORDINATES, ROUNDINGS)
+        for coordinates, rounding in itertools.product(COORDINATES, _ROUNDINGS)
     ],
 }
+
+
+def support(op: str, types: Collection[str], rejects: Collection[str], nan: str | None) -> Support:
+    """Of a backend that takes every node. ONNX's text says nothing of NaN, so each has its own."""
+    return Support(
+        dtypes=types,
+        layouts=[LAYOUTS[op]] if op in LAYOUTS else (),
+        features=("strides",),
+        conventions={**CONVENTIONS.get(op, {}), **({"nan": nan} if nan else {})},
+        offers=OFFERS.get(op, ()),
+        backward=False,
+        rejects=rejects,
+    )
 
 
 def node_of(call: Call) -> Node:
@@ -118,10 +132,6 @@ def node_of(call: Call) -> Node:
     opset = _BFLOAT16_OPSET if x.dtype.name == "bfloat16" else opset
     types = {name: (dtype, None) for name, dtype in outputs.items()}
     return Node(op_type, opset, inputs, types, attributes)
-
-
-def pair(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, (tuple, list)) else (value, value)
 
 
 def _scale(call: Call) -> float:

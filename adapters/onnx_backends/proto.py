@@ -22,7 +22,7 @@ _ELEMENT_TYPES = {
 _FLOAT, _INT, _STRING, _FLOATS, _INTS = 1, 2, 3, 6, 7
 
 #: The dtype of a tensor, and its shape if that is declared.
-Type = tuple[str, "Sequence[int] | None"]
+_Type = tuple[str, "Sequence[int] | None"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Node:
     opset: int
     #: In the operator's order. None is an optional input that is left out.
     inputs: Mapping[str, Array | None]
-    outputs: Mapping[str, Type]
+    outputs: Mapping[str, _Type]
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
     @property

@@ -25,9 +25,9 @@ _REJECTS = {
 #: The oldest release in which a check was seen. Before, it read out of bounds or divided by 0.
 _CHECKED_SINCE = {("RoiAlign", "batch_index"): (1, 24, 4), ("MaxPool", "zero_stride"): (1, 28)}
 
-# The RoI ops have the default conventions (roi_pool.cc, roialign.cc). ONNX's text says nothing of
-# NaN. Here it was seen to win as a search's first element alone, and in MaxPool only from 1.29.
-_CONVENTIONS = {op: {"nan": "either"} for op in ("max_pool2d", "argmax", "argmin")}
+# The RoI ops have the default conventions (roi_pool.cc, roialign.cc). A NaN was seen to win as a
+# search's first element alone, and in MaxPool only from 1.29.
+_NAN = dict.fromkeys(("max_pool2d", "argmax", "argmin"), "either")
 
 _ERRORS_ONLY = 3
 
@@ -63,17 +63,10 @@ class OnnxRuntimeAdapter:
     def _support(self, op: str) -> Support:
         op_type = nodes.OPERATORS[op][0]
         release = tuple(map(int, re.findall(r"\d+", self._runtime.__version__)[:3]))
-        return Support(
-            dtypes=self._dtypes(op),
-            layouts=[nodes.LAYOUTS[op]] if op in nodes.LAYOUTS else (),
-            features=("strides",),
-            conventions={**nodes.CONVENTIONS.get(op, {}), **_CONVENTIONS.get(op, {})},
-            offers=nodes.OFFERS.get(op, ()),
-            backward=False,
-            rejects=[
-                kind for kind in _REJECTS[op] if release >= _CHECKED_SINCE.get((op_type, kind), ())
-            ],
-        )
+        rejects = [
+            each for each in _REJECTS[op] if release >= _CHECKED_SINCE.get((op_type, each), ())
+        ]
+        return nodes.support(op, self._dtypes(op), rejects, _NAN.get(op))
 
     def _dtypes(self, op: str) -> list[str]:
         """Those of this release's kernels. float16 runs on the float32 one, between casts."""

@@ -1,9 +1,5 @@
-"""The `openvino` backend. Only its worker imports the framework."""
+"""The `openvino` backend: one-op models, built from OpenVINO's opset and compiled for the CPU.
 
-from diffharness import AdapterSpec
-
-SPEC = AdapterSpec(
-    f"{__name__}.adapter:OpenvinoAdapter",
-    requires=("openvino",),
-    install="pip install openvino",
-)
+`support` has what it claims, and `adapter` the calls. Names such as ROIAlign-9 are pages of
+OpenVINO's operation specifications.
+"""

@@ -1,15 +1,10 @@
-"""One-op OpenVINO models, built from its opset and compiled for the CPU.
-
-Names such as ROIAlign-9 are pages of OpenVINO's operation specifications.
-"""
+"""Builds, compiles and runs the model of a call."""
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,78 +13,24 @@ from diffharness import Call, Support, dtypes
 from diffharness.dtypes import Array
 from diffharness.errors import Unsupported
 
+from ..arguments import pair
+from .support import SUPPORTS
+
 # Here and not in the spec, so that it holds in a failure's script too. The import sends an event.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino
 from openvino import opset14 as opset
 
-Node = Any
+_Node = Any
 
 #: Compiled models that are kept, and the largest inputs, in bytes, for which one is.
 _KEPT_MODELS = 64
 _KEPT_BYTES = 2**20
 
-# The page "CPU Device" lists what the plugin computes in: no 64-bit type, and no uint32. It narrows
-# those, so they are not claimed. Where the CPU has bfloat16 it would take that for float32 models,
-# unless asked for float32; half types are then computed in float32 too.
+# Where the CPU has bfloat16 the plugin would take that for float32 models, unless asked for
+# float32. Half types are then computed in float32 too.
 _CONFIG = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-_FLOATS = ("float16", "bfloat16", "float32")
-_NUMBERS = (*_FLOATS, "int8", "uint8", "int16", "uint16", "int32")
-
-_ALIGN = Support(
-    _FLOATS,
-    layouts=("indexed_xy",),
-    backward=False,
-    rejects=("roi_width", "float_size"),
-)
-_POOL = replace(_ALIGN, layouts=("batched",), rejects=("roi_width", "float_size", "zero_size"))
-_ARG = Support(
-    _NUMBERS,
-    conventions={"nan": "either"},  # TopK-11 leaves the order of a NaN to the implementation
-    backward=False,
-    rejects=("axis_range", "float_axis"),
-    unsupported=("default_axis", "last_index"),
-)
-
-# Interpolate-11: coordinate_transformation_mode and nearest_mode, each with its default first.
-_COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
-_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-_MODES = [
-    {"coordinates": coordinates, "rounding": rounding}
-    for coordinates, rounding in itertools.product(_COORDINATES, _ROUNDINGS)
-]
-
-_SUPPORTS = {
-    "roi_align": _ALIGN,
-    "roi_max_align": _ALIGN,
-    "roi_pool": _POOL,
-    # nodes/psroi_pooling.cpp in the CPU plugin: from round(x1) * scale to round(x2 + 1) * scale.
-    "ps_roi_pool": replace(
-        _POOL,
-        conventions={"corners": "unscaled", "box_end": "inclusive"},
-        rejects=("roi_width", "channels"),
-        unsupported=("size_pair",),  # PSROIPooling-1 has one group_size
-    ),
-    # MaxPool-14: `axis` is 0 by default, and `rounding_type` is ceil or ceil_torch.
-    "max_pool2d": Support(
-        _NUMBERS,
-        conventions={"index_base": "tensor", "last_window": "kept", "nan": "skipped"},
-        offers=[{"index_base": "plane"}, {"last_window": "dropped"}],
-        backward=False,
-        rejects=("zero_kernel", "zero_stride", "float_size", "small_input"),
-    ),
-    "argmax": _ARG,
-    "argmin": _ARG,
-    "upsample_nearest": Support(
-        (*_FLOATS, "int8", "uint8", "int32"),
-        # Its page says output / input, but nodes/interpolate.cpp divides by the given scale.
-        conventions=_MODES[0],
-        offers=_MODES[1:],
-        backward=False,
-        rejects=("length",),
-    ),
-}
 
 
 class OpenvinoAdapter:
@@ -101,7 +42,7 @@ class OpenvinoAdapter:
         return {"openvino": openvino.__version__.partition("-")[0]}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": _SUPPORTS}
+        return {"cpu": SUPPORTS}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         # A request of its own, so that no output holds an earlier call's results.
@@ -143,21 +84,21 @@ class OpenvinoAdapter:
         return model
 
 
-def _outputs(call: Call, x: Node, *boxes: Node) -> list[Node]:
+def _outputs(call: Call, x: _Node, *boxes: _Node) -> list[_Node]:
     op, given = call.op, call.arguments
-    chosen = {**_SUPPORTS[op].conventions, **call.conventions}
+    chosen = {**SUPPORTS[op].conventions, **call.conventions}
     if op in ("roi_align", "roi_max_align"):
         # ROIAlign-9 spells adaptive sampling 0, and has no negative ratio.
         ratio = max(given["sampling_ratio"], 0)
         mode = "avg" if op == "roi_align" else "max"
         shift = "half_pixel_for_nn" if given["aligned"] else "asymmetric"
-        size, scale = _pair(given["output_size"]), given["spatial_scale"]
+        size, scale = pair(given["output_size"]), given["spatial_scale"]
         return opset.roi_align(x, *boxes, *size, ratio, scale, mode, shift).outputs()
     if op == "roi_pool":
-        size = _pair(given["output_size"])
+        size = pair(given["output_size"])
         return opset.roi_pooling(x, *boxes, size, given["spatial_scale"], "max").outputs()
     if op == "ps_roi_pool":
-        bins = _pair(given["output_size"])[0]  # invalid calls come with a pair, of equal sides
+        bins = pair(given["output_size"])[0]  # invalid calls come with a pair, of equal sides
         channels = call.inputs["x"].shape[1] // int(bins) ** 2
         scale = given["spatial_scale"]
         return opset.psroi_pooling(x, *boxes, channels, bins, scale, 1, 1, "average").outputs()
@@ -166,7 +107,7 @@ def _outputs(call: Call, x: Node, *boxes: Node) -> list[Node]:
         ceiling = "ceil" if chosen["last_window"] == "kept" else "ceil_torch"
         return opset.max_pool(
             x,
-            *(_pair(given[name]) for name in names),
+            *(pair(given[name]) for name in names),
             rounding_type=ceiling if given["ceil_mode"] else "floor",
             axis=0 if chosen["index_base"] == "tensor" else 2,
         ).outputs()
@@ -183,10 +124,6 @@ def _outputs(call: Call, x: Node, *boxes: Node) -> list[Node]:
         coordinate_transformation_mode=chosen["coordinates"],
         nearest_mode=chosen["rounding"],
     ).outputs()
-
-
-def _pair(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, (tuple, list)) else [value, value]
 
 
 def _typed(value: Any) -> Any:

@@ -1,10 +1,4 @@
-"""The `paddle` backend. Only its worker imports the framework."""
+"""The `paddle` backend: PaddlePaddle's Python API in dynamic mode, differentiated by `paddle.grad`.
 
-from diffharness import AdapterSpec
-
-SPEC = AdapterSpec(
-    f"{__name__}.adapter:PaddleAdapter",
-    requires=("paddle",),
-    install="pip install paddlepaddle",
-    environment={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
-)
+`support` has what it claims, and `adapter` the calls.
+"""

@@ -1,13 +1,9 @@
-"""PaddlePaddle's Python API in dynamic mode, differentiated by `paddle.grad`.
-
-Paths in comments are in Paddle's repository, under paddle/phi/kernels.
-"""
+"""Makes a call on tensors that have the strides of its arrays."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,62 +15,9 @@ from diffharness import Call, Support, codec, dtypes
 from diffharness.dtypes import Array
 from diffharness.errors import DeviceFault, Unsupported
 
-Tensor = Any
+from .support import SUPPORTS
 
-# The dtypes are those for which a CPU kernel is registered.
-_WIDE = ("float32", "float64")
-
-_ROI = Support(
-    _WIDE,
-    layouts=("counted",),
-    features=("strides",),
-    rejects=("roi_width", "float_size", "zero_size"),
-)
-_ARG = Support(
-    (*_WIDE, "int16", "int32", "int64", "uint8"),
-    features=("strides",),
-    # cpu/arg_min_max_kernel.cc takes Eigen's argmax, whose comparisons a NaN never wins.
-    conventions={"nan": "skipped"},
-    backward=False,
-    rejects=("axis_range",),
-    unsupported=("last_index",),
-)
-_TRIANGLE = Support(
-    (*_WIDE, "float16", "int32", "int64", "bool"),
-    features=("strides",),
-    rejects=("vector", "float_k"),
-    unsupported=("huge_k",),
-)
-
-_SUPPORTS = {
-    "roi_align": _ROI,
-    "roi_pool": _ROI,
-    # cpu/psroi_pool_kernel.cc: from round(x1) * scale to (round(x2) + 1) * scale.
-    "ps_roi_pool": replace(
-        _ROI,
-        conventions={"corners": "unscaled", "box_end": "inclusive"},
-        rejects=(*_ROI.rejects, "channels"),
-    ),
-    "max_pool2d": Support(
-        _WIDE,
-        features=("strides",),
-        # funcs/pooling.h, MaxPoolOutputSize: a plain ceiling.
-        conventions={"last_window": "kept", "nan": "skipped"},
-        rejects=("zero_stride", "float_size", "small_input"),
-        unsupported=("dilated", "numpy_scalars"),  # "Invalid padding"
-    ),
-    "argmax": _ARG,
-    "argmin": _ARG,
-    "upsample_nearest": Support(
-        (*dtypes.FLOATS, "int32", "int64", "uint8"),
-        features=("strides",),
-        offers=[{"scale": "recomputed"}],
-        rejects=("both", "neither", "length", "zero_scale", "zero_size"),
-        unsupported=("rank_1", "rank_2", "rank_3", "leading_axes"),
-    ),
-    "tril": _TRIANGLE,
-    "triu": _TRIANGLE,
-}
+_Tensor = Any
 
 
 class PaddleAdapter:
@@ -85,7 +28,7 @@ class PaddleAdapter:
         return {"paddlepaddle": paddle.__version__}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": _SUPPORTS}
+        return {"cpu": SUPPORTS}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         with _tensors() as tensor:
@@ -103,7 +46,7 @@ class PaddleAdapter:
             return [_to_numpy(paddle.grad([y], [inputs["x"]], [grad_y])[0])]
 
 
-def _guarded_backward(call: Call, x: Tensor, grad_y: Tensor) -> Array:
+def _guarded_backward(call: Call, x: _Tensor, grad_y: _Tensor) -> Array:
     """The gradient of a maximum pool, from a batch with a guard image in front.
 
     The kernel adds at whatever index the forward gave. At -1 in the first plane it would corrupt
@@ -120,7 +63,7 @@ def _guarded_backward(call: Call, x: Tensor, grad_y: Tensor) -> Array:
     return grad_x[1:]
 
 
-def _apply(call: Call, x: Tensor, *boxes: Tensor) -> Sequence[Tensor]:
+def _apply(call: Call, x: _Tensor, *boxes: _Tensor) -> Sequence[_Tensor]:
     op, given = call.op, call.arguments
     if op in ("roi_align", "roi_pool"):
         return [getattr(ops, op)(x, *boxes, **given)]
@@ -144,14 +87,14 @@ def _apply(call: Call, x: Tensor, *boxes: Tensor) -> Sequence[Tensor]:
 
 
 @contextlib.contextmanager
-def _tensors() -> Iterator[Callable[[Array], Tensor]]:
+def _tensors() -> Iterator[Callable[[Array], _Tensor]]:
     """Makes tensors with their arrays' strides and offsets.
 
     On leaving, Paddle's copies are written back, so that a changed input shows.
     """
-    copies: list[tuple[Array, Tensor]] = []
+    copies: list[tuple[Array, _Tensor]] = []
 
-    def tensor(array: Array) -> Tensor:
+    def tensor(array: Array) -> _Tensor:
         found = codec.base_bytes(array)
         assert found is not None, "arrays from the codec know their base"
         if array.size == 0 or (array.flags.c_contiguous and not found[1]):
@@ -168,11 +111,11 @@ def _tensors() -> Iterator[Callable[[Array], Tensor]]:
         array[...] = _to_numpy(copy)
 
 
-def _from_numpy(array: Array) -> Tensor:
+def _from_numpy(array: Array) -> _Tensor:
     """Paddle exchanges bfloat16 with NumPy as its bits, in uint16."""
     return paddle.to_tensor(array.view(np.uint16) if array.dtype.name == "bfloat16" else array)
 
 
-def _to_numpy(tensor: Tensor) -> Array:
+def _to_numpy(tensor: _Tensor) -> Array:
     array = tensor.numpy()
     return array.view(dtypes.by_name("bfloat16")) if tensor.dtype == paddle.bfloat16 else array

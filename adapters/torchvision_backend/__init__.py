@@ -1,4 +1,4 @@
-"""The `torchvision` backend: `torchvision.ops` and torch's own, differentiated by autograd."""
+"""The `torchvision` backend: `torchvision.ops`, and torch's own in `index`, under autograd."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from diffharness import Call, Support
 from diffharness.dtypes import Array
 from diffharness.framework import Function
 
-from . import torch_index
-from .frameworks.with_torch import Torch
+from ..frameworks.with_torch import Torch
+from . import index
 
 _OPS = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
 _TORCH = Torch()
@@ -32,7 +32,7 @@ class TorchvisionAdapter:
             rejects=("roi_width", "float_size", "channels"),
         )
         return {
-            device: {**dict.fromkeys(_OPS, support), **torch_index.supports(device)}
+            device: {**dict.fromkeys(_OPS, support), **index.supports(device)}
             for device in _TORCH.devices()
         }
 
@@ -42,7 +42,7 @@ class TorchvisionAdapter:
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         inputs = list(call.inputs.values())
         if call.op == "max_pool2d" and device == "cpu":
-            guarded = functools.partial(torch_index.guarded_max_pool2d_backward, **call.arguments)
+            guarded = functools.partial(index.guarded_max_pool2d_backward, **call.arguments)
             return _TORCH.call(guarded, [*inputs, *grad_outputs], device)
         return _TORCH.pull_back(_function(call), inputs, [0], grad_outputs, device)
 
@@ -52,7 +52,5 @@ class TorchvisionAdapter:
 
 def _function(call: Call) -> Function:
     if call.op not in _OPS:
-        return functools.partial(
-            getattr(torch_index, call.op), **call.arguments, **call.conventions
-        )
+        return functools.partial(getattr(index, call.op), **call.arguments, **call.conventions)
     return functools.partial(getattr(torchvision.ops, call.op), **call.arguments)
