@@ -53,15 +53,8 @@ def supports(device: str) -> dict[str, Support]:
 
 
 def max_pool2d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: bool,
-    **defaults: str,
+    x: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[Tensor, Tensor]:
-    """A call may ask for conventions, but only for those that torch has anyway."""
     return functional.max_pool2d(
         x, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode, return_indices=True
     )
