@@ -1,7 +1,8 @@
 """The built-in backends, and the ops with their reference.
 
-This module lists the backends and imports none: only a worker imports a framework. Each target is
-written into the scripts of failures, so it stays where it is.
+Internal: all is reached through entry points, and no name here is a promise but an adapter's
+target, which the scripts of failures import. This module lists the backends and imports none,
+since only a worker imports a framework.
 
 - `numpy_backend`, `jax_backend` and `cuda_backend` run kernels of ours. They share no code with
   `reference`, which has the ops and says what is right.

@@ -23,7 +23,7 @@ def real(name: str, value: object) -> float:
     return float(value)
 
 
-def pair(name: str, value: object, least: int = 1) -> tuple[int, int]:
+def _pair(name: str, value: object, least: int = 1) -> tuple[int, int]:
     sides = value if isinstance(value, tuple | list) else (value, value)
     if len(sides) != 2:
         raise ValueError(f"{name} must be one integer or two, not {value!r}")
@@ -34,7 +34,7 @@ def pair(name: str, value: object, least: int = 1) -> tuple[int, int]:
 
 
 def output_size(value: object) -> tuple[int, int]:
-    return pair("output_size", value)
+    return _pair("output_size", value)
 
 
 def arrays(x: Array, rois: Array) -> None:
@@ -85,8 +85,8 @@ def windows(
     if len(shape) != 4:
         raise ValueError(f"x must be (N, C, H, W), not {shape}")
     pairs = (
-        *(pair("kernel_size", kernel_size), pair("stride", stride)),
-        *(pair("padding", padding, least=0), pair("dilation", dilation)),
+        *(_pair("kernel_size", kernel_size), _pair("stride", stride)),
+        *(_pair("padding", padding, least=0), _pair("dilation", dilation)),
     )
     axes = []
     for side, kernel, step, pad, gap in zip(shape[2:], *pairs, strict=True):

@@ -1,4 +1,7 @@
-"""Case families, outside vectors and known divergences."""
+"""Case families, outside vectors and known divergences.
+
+Internal: they are reached through entry points, and no name here is a promise.
+"""
 
 from pathlib import Path
 

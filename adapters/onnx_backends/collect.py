@@ -36,7 +36,7 @@ _DISPUTED = "its figures are the largest weighted corner, not the largest sample
 _Reading = tuple[Call, dict[str, str]]
 
 
-def entries() -> Iterator[dict[str, Any]]:
+def _entries() -> Iterator[dict[str, Any]]:
     for module in _MODULES:
         importlib.import_module(f"{node_tests.__name__}.{module}")
     for test in node_tests._NodeTestCases:
@@ -185,4 +185,4 @@ _READERS = {
 }
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps(list(entries())))
+    Path(sys.argv[1]).write_text(json.dumps(list(_entries())))
