@@ -24,7 +24,7 @@ Put = Callable[[Array], Any]
 Get = Callable[[Any], Array]
 
 #: The most elements of one array.
-MAX_ELEMENTS = limits.ARRAY.most
+_MAX_ELEMENTS = limits.ARRAY.most
 
 _ALIGNMENT = 64
 _PLAIN = frozenset([type(None), bool, int, float, str])
@@ -40,6 +40,12 @@ def base_bytes(array: Array) -> tuple[Array, int] | None:
     is_all = array.nbytes == base.nbytes and array.flags.c_contiguous
     offset = 0 if is_all or not array.size else array.ctypes.data - base.ctypes.data
     return base.ravel(order="K").view(np.uint8), offset
+
+
+def state_of(array: Array) -> tuple[Any, ...]:
+    """All that a call must leave alone, the gaps of a sliced array included."""
+    found = base_bytes(array)
+    return array.shape, array.strides, (array if found is None else found[0]).tobytes()
 
 
 def aligned_bytes(size: int) -> Array:
@@ -58,7 +64,7 @@ def copy(value: Any) -> Any:
         return {key: copy(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind([copy(item) for item in value])
-    if kind is np.ndarray and 0 < value.size <= MAX_ELEMENTS and (found := base_bytes(value)):
+    if kind is np.ndarray and 0 < value.size <= _MAX_ELEMENTS and (found := base_bytes(value)):
         _name(value.dtype)
         return np.ndarray(value.shape, value.dtype, _copy_bytes(found[0]), found[1], value.strides)
     return decode(encode(value, _copy_bytes), lambda data: data)
@@ -155,5 +161,5 @@ def _decode_array(node: Mapping[str, Any], get: Get) -> Array:
 def check_size(shape: tuple[int, ...]) -> None:
     if not all(isinstance(side, int) and side >= 0 for side in shape):
         raise ValueError(f"{list(shape)} is not a shape")
-    if math.prod(shape) > MAX_ELEMENTS:
+    if math.prod(shape) > _MAX_ELEMENTS:
         raise limits.ARRAY.refusal(f"the shape {shape}")

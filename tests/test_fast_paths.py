@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from diffharness_adapters.reference import regions
+from diffharness_adapters.reference.roi import regions
 from diffharness_cases.memory import lay_out
 from support import OPS, backward, build, forward, ids
 
@@ -82,7 +82,7 @@ def test_a_pattern_selects_all_that_it_matches(pattern):
 def test_a_fork_keeps_one_file_and_is_not_made_beside_a_thread():
     script = """
 import os, sys, threading, time
-from diffharness import forked
+from diffharness.running import forked
 
 kept, other = os.pipe()
 

@@ -130,7 +130,7 @@ def test_the_core_has_no_cycle(graph):
         ("diffharness.workers.__init__", "import diffharness.cli.main"),
         ("diffharness.registry", "import diffharness_cases"),
         ("diffharness.cli.main", "import torch.nn"),
-        ("diffharness_cases.roi", "from diffharness_adapters.reference import ROI_ALIGN"),
+        ("diffharness_cases.roi", "from diffharness_adapters.reference.roi import ROI_ALIGN"),
         ("diffharness_cases.roi", "from jax import numpy"),
         ("diffharness_adapters.torch_index", "from diffharness.judging.judge import Judge"),
         ("diffharness_reports.junit", "from diffharness.running.run import run"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from diffharness_adapters.numpy_backend import NumpyAdapter
-from diffharness_adapters.reference.sketch import Sketch
+from diffharness_adapters.reference.roi.sketch import Sketch
 from diffharness_cases.memory import lay_out
 from hypothesis import given
 from hypothesis import strategies as st

@@ -20,7 +20,7 @@ from .bins import Grid, channel_mean, mean
 from .padding import Extent, crop, fit, pad
 from .programs import Programs
 
-Kernel = Callable[[jax.Array, Grid], jax.Array]
+_Kernel = Callable[[jax.Array, Grid], jax.Array]
 
 #: Shapes to pad to, smallest first. A call that fits in none is compiled for about its own shape.
 _SEPARABLE = (Extent(4, 16, 16, 16, 8, 8), Extent(4, 32, 48, 48, 32, 16))
@@ -32,7 +32,7 @@ _PADDED_STEPS = 400
 
 @dataclass(frozen=True)
 class Op:
-    kernel: Kernel
+    kernel: _Kernel
     #: The kernel takes the rows and the columns of the output, and not a list of its bins.
     separable: bool = False
     position_sensitive: bool = False
@@ -108,7 +108,7 @@ def run(
         return crop(np.asarray(_cast(grad_x, x.dtype)), x.shape).copy()
 
 
-def _forward(kernel: Kernel, x: jax.Array, grid: Grid) -> Any:
+def _forward(kernel: _Kernel, x: jax.Array, grid: Grid) -> Any:
     return jax.vjp(lambda x: kernel(x, grid), x)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 
-Function = Callable[..., Any]
+_Function = Callable[..., Any]
 
 #: Besides the kept ones.
 MOST_PROGRAMS = 120
@@ -29,15 +29,15 @@ class Programs:
 
     def __init__(self, device: Any) -> None:
         self.device = device
-        self._kept: dict[Hashable, Function] = {}
-        self._passing: dict[Hashable, Function] = {}
+        self._kept: dict[Hashable, _Function] = {}
+        self._passing: dict[Hashable, _Function] = {}
 
-    def run_kept(self, key: Hashable, function: Function, *arguments: Any) -> Any:
+    def run_kept(self, key: Hashable, function: _Function, *arguments: Any) -> Any:
         if key not in self._kept:  # ahead of time, which puts it outside JAX's caches
             self._kept[key] = jax.jit(function).lower(*arguments).compile()
         return self._kept[key](*arguments)
 
-    def run(self, key: Hashable, function: Function, *arguments: Any) -> Any:
+    def run(self, key: Hashable, function: _Function, *arguments: Any) -> Any:
         if key not in self._passing:
             self._passing[key] = jax.jit(function, compiler_options=_quick_compilation())
         return self._passing[key](*arguments)

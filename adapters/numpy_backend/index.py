@@ -43,6 +43,7 @@ SUPPORTS = {
 
 
 def forward(call: Call) -> list[Array]:
+    """Each kernel has its op's name, and its gradient's ends in `_backward`."""
     results = getattr(kernels, call.op)(**call.inputs, **call.arguments, **call.conventions)
     return list(results) if isinstance(results, tuple) else [results]
 

@@ -12,7 +12,7 @@ from diffharness.errors import InvalidInput, Unsupported
 from diffharness.expect import Expectation
 from diffharness.op import conventions_of
 
-from ..reference.layouts import read_rois
+from ..reference.roi.layouts import read_rois
 from . import nodes, proto
 
 _DATA = "test_data_set_0"

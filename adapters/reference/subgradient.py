@@ -12,7 +12,7 @@ from diffharness.dtypes import Array
 from diffharness.expect import UNDERFLOW, Bounded, Expectation, TiedSums, connected
 from diffharness.precision import Precision
 
-from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS
+from .bounds import COORDINATES, SUMMATION, TERM_ROUNDINGS
 
 
 @dataclass(frozen=True)

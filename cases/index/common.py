@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,15 +13,11 @@ from diffharness.dtypes import Array
 from diffharness.extend import Axis, Case, Family
 from diffharness.matrix import ASKS, Row
 
+from ..axes import apart, interactions
 from ..memory import lay_out
 from . import values
 
-Make = Callable[[Row, np.random.Generator], Case]
-
-
-def apart(name: str, *choices: str, **more: Any) -> Axis:
-    """An axis on which a backend may lack, or stumble over, every value but the default."""
-    return Axis(name, choices, apart=choices[1:], **more)
+_Make = Callable[[Row, np.random.Generator], Case]
 
 
 def asking(name: str, *choices: str) -> Axis:
@@ -43,12 +38,6 @@ DATA = Axis(
 #: Where cells are not compared, their order tells nothing.
 _COPIED = ("distinct", "ties", "close", "extremes", "infinite", "nan")
 COPIED_DATA = Axis("data", _COPIED, apart=_COPIED[-2:], shown=True, needs=DATA.needs)
-_STRIDED = ("channels_last", "transposed", "sliced", "narrowed")
-X_MEMORY = apart("x_memory", "contiguous", *_STRIDED, "offset", needs={"strides": _STRIDED})
-GRAD_MEMORY = apart(
-    "grad_memory", *X_MEMORY.values, "broadcast", needs={"strides": (*_STRIDED, "broadcast")}
-)
-INT_TYPE = apart("int_type", "int", *dtypes.INTEGERS, needs={"numpy_scalars": dtypes.INTEGERS})
 
 
 def large_dtypes(tier: str, *more: str) -> Axis:
@@ -61,16 +50,13 @@ def family(
     tier: str,
     name: str,
     axes: Sequence[Axis],
-    make: Make,
+    make: _Make,
     allows: Callable[[Row], bool] = lambda row: True,
     *,
     pairs: Sequence[Sequence[str]] = (),
     triples: Sequence[Sequence[str]] = (),
     batch: int = 100,
 ) -> Family:
-    """`pairs` are the quick tier's; the nightly tier has all pairs, and the triples."""
-    every_pair = itertools.combinations([axis.name for axis in axes], 2)
-    groups = pairs if tier == "quick" else [*triples, *every_pair]
 
     def allowed(row: Row) -> bool:
         has_gradient = row["dtype"] in dtypes.FLOATS
@@ -80,7 +66,7 @@ def family(
             and allows(row)
         )
 
-    return Family(op, name, axes, make, allowed, groups, batch)
+    return Family(op, name, axes, make, allowed, interactions(tier, axes, pairs, triples), batch)
 
 
 def rejects(op: str, tier: str, faults: Mapping[str, tuple[str, Sequence[int], Any]]) -> Family:

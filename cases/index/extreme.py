@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +10,13 @@ from diffharness import dtypes
 from diffharness.extend import Axis, Case, Family
 from diffharness.matrix import Row
 
+from ..axes import INT_TYPE, X_MEMORY, apart
 from . import common, values
-from .common import apart, number_of, shape_of
+from .common import number_of, shape_of
 
 _SHAPES = ("3x4x5", "7", "5x6", "2x3x4x5", "2x1x3", "2x3x2x3x4", "0x4")
 _NEGATIVE = tuple(f"m{axis}" for axis in range(1, 6))
-AXIS = Axis(
+_AXIS = Axis(
     "axis",
     ("1", "0", "2", "3", "4", *_NEGATIVE, "default"),
     apart=("default",),
@@ -23,10 +24,10 @@ AXIS = Axis(
     reshapes=True,
     needs={"negative_axis": _NEGATIVE, "default_axis": ["default"]},
 )
-KEEPDIMS = Axis(
+_KEEPDIMS = Axis(
     "keepdims", ("false", "true"), needs={"keepdims": ["true"], "dropped_axis": ["false"]}
 )
-LAST = apart("last", "false", "true", needs={"last_index": ["true"]})
+_LAST = apart("last", "false", "true", needs={"last_index": ["true"]})
 
 #: Past a vector, a launch block, and the last index of int8, uint8, float16 and 16 bits.
 _LENGTHS = ("37", "301", "2111", "70001")
@@ -47,11 +48,11 @@ def families(op: str, tier: str) -> list[Family]:
         common.NUMBERS,
         common.DATA,
         shapes,
-        AXIS,
-        KEEPDIMS,
-        LAST,
-        common.X_MEMORY,
-        common.INT_TYPE,
+        _AXIS,
+        _KEEPDIMS,
+        _LAST,
+        X_MEMORY,
+        INT_TYPE,
     ]
     pairs = [
         ("dtype", "data"),
@@ -66,13 +67,12 @@ def families(op: str, tier: str) -> list[Family]:
         apart("length", *_LENGTHS, shown=True, reshapes=True),
         Axis("along", ("rows", "columns"), reshapes=True),
         Axis("data", ("distinct", "ties", "nan"), apart=["nan"], needs=common.DATA.needs),
-        LAST,
+        _LAST,
     ]
     huge = [apart("dtype", "float32", *([] if tier == "quick" else ["int8"]), reshapes=True)]
-    make = (functools.partial(each, op) for each in (_tiny, _long, _many, _huge))
     return [
         common.family(
-            *(op, tier, "tiny", tiny, next(make), _allows),
+            *(op, tier, "tiny", tiny, partial(_tiny, op), _allows),
             pairs=pairs,
             triples=[
                 ("shape", "axis", "keepdims"),
@@ -82,13 +82,13 @@ def families(op: str, tier: str) -> list[Family]:
         ),
         common.rejects(op, tier, _FAULTS),
         common.family(
-            *(op, tier, "long", long, next(make)),
+            *(op, tier, "long", long, partial(_long, op)),
             pairs=[("length", "along"), ("length", "data"), ("data", "last")],
             triples=[("length", "along", "data"), ("length", "data", "last")],
             batch=10,
         ),
-        common.family(op, tier, "large", [long[0], long[2]], next(make), batch=10),
-        common.family(op, tier, "huge", huge, next(make), batch=1),
+        common.family(op, tier, "large", [long[0], long[2]], partial(_many, op), batch=10),
+        common.family(op, tier, "huge", huge, partial(_huge, op), batch=1),
     ]
 
 

@@ -12,10 +12,11 @@ from diffharness import dtypes, registry
 from diffharness.extend import Axis, Case, Family, InvalidInput
 from diffharness.matrix import Row
 
+from ..axes import GRAD_MEMORY, INT_TYPE, X_MEMORY, apart
 from . import common, values
-from .common import apart, shape_of
+from .common import shape_of
 
-OP = "max_pool2d"
+_OP = "max_pool2d"
 _NAMES = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 #: On a map of 7x10 cells.
@@ -87,7 +88,7 @@ def families(op: str, tier: str) -> list[Family]:
     window = apart("window", *_WINDOWS, shown=True, reshapes=True, needs=_needs({**_WINDOWS}))
     tiny = [
         *(common.NUMBERS, window, common.DATA, apart("planes", *_MAPS, reshapes=True)),
-        *(common.X_MEMORY, common.GRAD_MEMORY, common.INT_TYPE),
+        *(X_MEMORY, GRAD_MEMORY, INT_TYPE),
     ]
     pairs = [
         ("dtype", "data"),
@@ -108,7 +109,7 @@ def families(op: str, tier: str) -> list[Family]:
     limit_needs = _needs({name: each[1] for name, each in _LARGE.items()})
     limit = apart("limit", *_LARGE, shown=True, reshapes=True, needs=limit_needs)
     large = [common.large_dtypes(tier, "int8", "int16"), limit, Axis("data", ("distinct", "ties"))]
-    large += [apart("x_memory", "contiguous", "channels_last", needs=common.X_MEMORY.needs)]
+    large += [apart("x_memory", "contiguous", "channels_last", needs=X_MEMORY.needs)]
     huge = [apart("dtype", "float32", *([] if tier == "quick" else ["int8"]), reshapes=True)]
     some_windows = dataclasses.replace(window, values=("padded", "same", "past", "past_padded"))
     options = [huge[0], common.asking("asks", *_ASKS), some_windows]
@@ -173,12 +174,12 @@ def _allows_tiny(row: Row) -> bool:
 
 def _tiny(row: Row, rng: np.random.Generator) -> Case:
     shape = (*shape_of(row["planes"]), 7, 10)
-    return common.build(OP, shape, _arguments(_WINDOWS[row["window"]], row), row, rng)
+    return common.build(_OP, shape, _arguments(_WINDOWS[row["window"]], row), row, rng)
 
 
 def _options(row: Row, rng: np.random.Generator) -> Case:
     arguments = _arguments(_WINDOWS[row["window"]], row)
-    return common.build(OP, (2, 3, 7, 10), arguments, row, rng, **_ASKS[row["asks"]])
+    return common.build(_OP, (2, 3, 7, 10), arguments, row, rng, **_ASKS[row["asks"]])
 
 
 def _line(row: Row, side: int, *sizes: int) -> tuple[tuple[int, ...], dict[str, Any]]:
@@ -194,7 +195,7 @@ def _edge_line(row: Row) -> tuple[tuple[int, ...], dict[str, Any]]:
 
 def _allows_edges(row: Row) -> bool:
     shape, arguments = _edge_line(row)
-    call, op = common.call_of(OP, np.empty(shape, np.float32), arguments), registry.op(OP)
+    call, op = common.call_of(_OP, np.empty(shape, np.float32), arguments), registry.op(_OP)
     try:
         op.validate(call)
     except InvalidInput:
@@ -204,7 +205,7 @@ def _allows_edges(row: Row) -> bool:
 
 
 def _edges(row: Row, rng: np.random.Generator) -> Case:
-    return common.build(OP, *_edge_line(row), row, rng)
+    return common.build(_OP, *_edge_line(row), row, rng)
 
 
 def _hollow(row: Row, rng: np.random.Generator) -> Case:
@@ -214,7 +215,7 @@ def _hollow(row: Row, rng: np.random.Generator) -> Case:
     harms no other memory, the last image sends back zeros, and only in float64: adding those
     changes no bit of whatever follows the array.
     """
-    case = common.build(OP, *_line(row, 2, 2, 1, 1, 3), row, rng)
+    case = common.build(_OP, *_line(row, 2, 2, 1, 1, 3), row, rng)
     assert case.grad_outputs is not None
     case.grad_outputs[0][-1] = 0
     return case if row["dtype"] == "float64" else case.up_to("forward")
@@ -222,7 +223,7 @@ def _hollow(row: Row, rng: np.random.Generator) -> Case:
 
 def _large(row: Row, rng: np.random.Generator) -> Case:
     shape, window = _LARGE[row["limit"]]
-    return common.build(OP, shape, _arguments(window, row), row, rng)
+    return common.build(_OP, shape, _arguments(window, row), row, rng)
 
 
 def _huge(row: Row, rng: np.random.Generator) -> Case:
@@ -234,4 +235,4 @@ def _huge(row: Row, rng: np.random.Generator) -> Case:
     )
     cells = values.make("distinct", (len(rows), len(columns)), row["dtype"], rng)
     x[0, 0][np.ix_(rows, columns)] = cells
-    return common.build(OP, x, _arguments(window, row), row, rng).up_to("forward")
+    return common.build(_OP, x, _arguments(window, row), row, rng).up_to("forward")

@@ -9,8 +9,9 @@ import numpy as np
 from diffharness.extend import Axis, Case, Family
 from diffharness.matrix import Row
 
+from ..axes import GRAD_MEMORY, INT_TYPE, X_MEMORY, apart
 from . import common
-from .common import apart, number_of, shape_of
+from .common import number_of, shape_of
 
 _EMPTY = ("0x4", "4x0", "0x3x4")
 _BATCHED = ("3x5x7", "2x3x5x4", "2x1x2x4x6", "0x3x4")
@@ -48,7 +49,7 @@ def families(op: str, tier: str) -> list[Family]:
             apart=(*_NEAR[7:], *far),
             needs={"huge_k": _HUGE},
         ),
-        *(common.X_MEMORY, common.GRAD_MEMORY, common.INT_TYPE),
+        *(X_MEMORY, GRAD_MEMORY, INT_TYPE),
     ]
     pairs = [("dtype", "data"), ("shape", "x_memory"), ("shape", "k"), ("int_type", "k")]
     tall = {"batched": ["many_matrices"]}

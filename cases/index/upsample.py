@@ -14,10 +14,11 @@ from diffharness import dtypes, registry
 from diffharness.extend import Axis, Case, Family, InvalidInput
 from diffharness.matrix import ASKS, Row
 
+from ..axes import GRAD_MEMORY, INT_TYPE, X_MEMORY, apart
 from . import common
-from .common import apart, shape_of
+from .common import shape_of
 
-OP = "upsample_nearest"
+_OP = "upsample_nearest"
 
 #: By rank. The axes past the first two are resized, or all if there are no more.
 _SHAPES = {"4": (2, 3, 5, 7), "1": (7,), "2": (5, 7), "3": (2, 3, 7), "5": (2, 2, 3, 5, 7)}
@@ -35,7 +36,7 @@ _FRACTIONS = {
 _LEADING = {"leading": (2, 3, 1, 2, 1), "leading_fraction": (1.5, 0.75, 2, 1.5, 0.5)}
 _RATIOS = _WHOLE | _FRACTIONS | _LEADING
 
-GIVEN = Axis(
+_GIVEN = Axis(
     "given", ("scales", "sizes"), apart=["sizes"], needs={"scales": ["scales"], "sizes": ["sizes"]}
 )
 _SCALE_TYPES = ("float16", "float32", "float64", "int32", "uint8")
@@ -79,8 +80,8 @@ def families(op: str, tier: str) -> list[Family]:
     ranks = {"leading_axes": ["1", "2"], **{f"rank_{rank}": [rank] for rank in _SHAPES}}
     tiny = [
         *(common.ANY_DTYPE, apart("ratio", *_RATIOS, shown=True, reshapes=True, needs=fractional)),
-        *(common.COPIED_DATA, apart("rank", *_SHAPES, reshapes=True, needs=ranks), GIVEN),
-        *(common.X_MEMORY, common.GRAD_MEMORY, common.INT_TYPE),
+        *(common.COPIED_DATA, apart("rank", *_SHAPES, reshapes=True, needs=ranks), _GIVEN),
+        *(X_MEMORY, GRAD_MEMORY, INT_TYPE),
         apart("scale_type", "float", "int", *_SCALE_TYPES, needs={"numpy_scalars": _SCALE_TYPES}),
     ]
     pairs = [("dtype", "data"), ("ratio", "rank"), ("ratio", "given"), ("ratio", "x_memory")]
@@ -91,7 +92,7 @@ def families(op: str, tier: str) -> list[Family]:
         common.asking("coordinates", *choices["coordinates"]),
         common.asking("rounding", *choices["rounding"]),
         apart("ratio", "fraction", "halved", "whole", "double", "inexact", "single", reshapes=True),
-        GIVEN,
+        _GIVEN,
     ]
     modes = ("coordinates", "rounding")
     lengths = _treacherous()[: 8 if tier == "quick" else None]
@@ -112,7 +113,7 @@ def families(op: str, tier: str) -> list[Family]:
     large = [
         common.large_dtypes(tier, "uint8"),
         apart("limit", *_LARGE, shown=True, reshapes=True, needs=limit),
-        GIVEN,
+        _GIVEN,
     ]
     return [
         common.family(
@@ -204,20 +205,20 @@ def _allows(row: Row) -> bool:
         return False
     shape, arguments = _resize(row)
     try:
-        registry.op(OP).validate(common.call_of(OP, np.empty(shape, bool), arguments))
+        registry.op(_OP).validate(common.call_of(_OP, np.empty(shape, bool), arguments))
     except InvalidInput:  # a scale in float16 may leave the size to rounding
         return False
     return True
 
 
 def _tiny(row: Row, rng: np.random.Generator) -> Case:
-    return common.build(OP, *_resize(row), row, rng)
+    return common.build(_OP, *_resize(row), row, rng)
 
 
 def _options(row: Row, rng: np.random.Generator) -> Case:
     asks = {name: row[name] for name in ("coordinates", "rounding", "scale") if name in row}
     shape, arguments = _resize(row)
-    return common.build(OP, shape, arguments, row, rng, **asks)
+    return common.build(_OP, shape, arguments, row, rng, **asks)
 
 
 def _sweep(row: Row, rng: np.random.Generator) -> Case:
@@ -226,18 +227,18 @@ def _sweep(row: Row, rng: np.random.Generator) -> Case:
         resizes = [resizes[_LINES.index(row["along"])]]
     sides, sizes = zip(*map(shape_of, resizes), strict=True)
     return common.build(
-        OP, (1, 2, *sides), {"sizes": (1, 2, *sizes)}, row, rng, **_MODES[row["mode"]]
+        _OP, (1, 2, *sides), {"sizes": (1, 2, *sizes)}, row, rng, **_MODES[row["mode"]]
     )
 
 
 def _decimal(row: Row, rng: np.random.Generator) -> Case:
     scale = float(row["scale"])
-    return common.build(OP, (1, 2, 23, 61), {"scales": (1.0, 1.0, scale, scale)}, row, rng)
+    return common.build(_OP, (1, 2, 23, 61), {"scales": (1.0, 1.0, scale, scale)}, row, rng)
 
 
 def _large(row: Row, rng: np.random.Generator) -> Case:
     shape, scales = _LARGE[row["limit"]]
-    case = common.build(OP, shape, _arguments(shape, scales, row), row, rng)
+    case = common.build(_OP, shape, _arguments(shape, scales, row), row, rng)
     if row["limit"] == "steep":  # gradients around zero would cancel, and hide a sum that stalls
         return case.changed(grad_outputs=[np.abs(grad) for grad in case.grad_outputs or ()] or None)
     return case

@@ -84,7 +84,7 @@ def thin(op: str, row: Row) -> Scene:
     return LIMITS[row["limit"]]
 
 
-SWEPT_LENGTH = 256
+_SWEPT_LENGTH = 256
 
 
 def sweep(op: str, row: Row) -> Scene:
@@ -96,5 +96,5 @@ def sweep(op: str, row: Row) -> Scene:
         boxes[:, 0, 1], boxes[:, 1, 1] = 1, np.arange(frame.count)
         return boxes[:, turn]
 
-    (height, width), (rows, columns) = [3, SWEPT_LENGTH + 4][turn], [1, int(row["bins"])][turn]
-    return Scene(1, 2, (height, width), SWEPT_LENGTH + 1, (rows, columns), place)
+    (height, width), (rows, columns) = [3, _SWEPT_LENGTH + 4][turn], [1, int(row["bins"])][turn]
+    return Scene(1, 2, (height, width), _SWEPT_LENGTH + 1, (rows, columns), place)

@@ -107,22 +107,19 @@ def _real(results: list[Array]) -> list[Array]:
 def observe(call: Map, arrays: Sequence[Array], names: Sequence[str]) -> Returned | Raised:
     """One call on private copies with the same strides, and which of them it changed."""
     copies = wire.copy(list(arrays))
-    before = [_state(array) for array in copies]
+    before = [codec.state_of(array) for array in copies]
     try:
         results = [np.array(result) for result in call(copies)]
     except Exception as error:
         return raised(error)
     states = zip(names, copies, before, strict=True)
-    return Returned(results, [name for name, array, state in states if _state(array) != state])
+    return Returned(
+        results, [name for name, array, state in states if codec.state_of(array) != state]
+    )
 
 
 def raised(error: Exception) -> Raised:
     return Raised(type(error).__name__, str(error), "".join(traceback.format_exception(error)))
-
-
-def _state(array: Array) -> tuple[Any, ...]:
-    found = codec.base_bytes(array)
-    return array.shape, array.strides, (array if found is None else found[0]).tobytes()
 
 
 def as_dtype(array: Array, name: str) -> Array:

@@ -97,7 +97,7 @@ class Examination:
         refused = {}
         for dtype in () if options.dtypes else offered:
             if case := Plan(options, support, [dtype]).plain():
-                outcome = backend.run(case.up_to("forward"), device).get("forward")
+                outcome = backend.run(case.up_to("forward"), device).outcomes.get("forward")
                 if isinstance(outcome, Raised):
                     refused[dtype] = f"{outcome.exception}: {outcome.message}".partition("\n")[0]
         # If it raises on every dtype, that is a finding.

@@ -17,7 +17,7 @@ from .bounded import Bounded
 from .ties import TiedSums
 
 #: The most combinations that `Choices` tries one by one.
-MAX_COMBINATIONS = 256
+_MAX_COMBINATIONS = 256
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Choices:
         if best.ok or (best.ratio[~self._affected] > 1).any():
             return best
         combinations = math.prod(self.counts)
-        if combinations > MAX_COMBINATIONS:
+        if combinations > _MAX_COMBINATIONS:
             reason = "too many combinations of legal roundings to try them all"
             return dataclasses.replace(best, undecided=reason)
         for choice in itertools.product(*map(range, self.counts)):
@@ -122,7 +122,7 @@ class Choices:
     def claims(self, index: Index) -> Sequence[Claim]:
         if not self._affected[index]:
             return self._exact.claims(index)
-        if math.prod(self.counts) > MAX_COMBINATIONS:
+        if math.prod(self.counts) > _MAX_COMBINATIONS:
             return [Claim([index], [(-math.inf, math.inf)])]
         choices = itertools.product(*map(range, self.counts))
         return [_either(index, (self.build(choice).claims(index)[0] for choice in choices))]

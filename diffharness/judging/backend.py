@@ -76,7 +76,7 @@ class Backend:
         self.label, self.adapter, self._start, self.function = label, adapter, start, function
         self.executor = start()
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
-        self._conventions: dict[tuple[str, str], Mapping[str, str]] = {}
+        self._conventions: dict[tuple[str, str], dict[str, str]] = {}
 
     @staticmethod
     def in_worker(label: str, timeout: float, python: str | None = None) -> Backend:
@@ -115,7 +115,7 @@ class Backend:
         spec = registry.adapters().get(self.adapter)
         return Origin("adapter", spec.target if spec else "")
 
-    def conventions(self, op: str, device: str) -> Mapping[str, str]:
+    def conventions(self, op: str, device: str) -> dict[str, str]:
         if (op, device) not in self._conventions:
             declared = self.supports[device][op].conventions
             self._conventions[op, device] = conventions_of(registry.op(op), declared)

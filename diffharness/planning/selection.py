@@ -19,13 +19,13 @@ from . import covering
 from .settings import Settings
 
 #: How many cases of the full tier a `--case` pattern may miss before its first match.
-MAX_UNMATCHED = 200_000
+_MAX_UNMATCHED = 200_000
 
 #: With fewer batches than this for each shard, the cases are dealt one by one.
 _BATCHES_A_SHARD = 4
 _EVEN_BATCH = 20
 
-Batch = list[str]
+_Batch = list[str]
 
 
 class Selection:
@@ -48,7 +48,7 @@ class Selection:
         """None for the full tier, which is too large to count."""
         return None if self._endless else sum(map(len, self.batches()))
 
-    def batches(self, *, evenly: bool = False) -> Iterator[Batch]:
+    def batches(self, *, evenly: bool = False) -> Iterator[_Batch]:
         """This shard's cases, in groups with the same shapes: the replays, then the ops in turn.
 
         A run that may stop early goes `evenly`: in small groups, over all families from the
@@ -74,14 +74,14 @@ class Selection:
         replays = self._own(self._replay_batches())
         return itertools.chain(replays, listed, self._own(itertools.chain(first, walk)))
 
-    def _own(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _own(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
         """Each round starts at another shard, or else a shard would get the same op every time."""
         index, count = self._settings.shard or (1, 1)
         return (b for n, b in enumerate(batches) if (n + n // count) % count == index - 1)
 
-    def _replay_batches(self) -> Iterable[Batch]:
+    def _replay_batches(self) -> Iterable[_Batch]:
         """Those of one op stay together and in order, as a failure may need the ones before it."""
-        groups: dict[str, Batch] = defaultdict(list)
+        groups: dict[str, _Batch] = defaultdict(list)
         for case_id, case in self._replays.items():
             if self._settings.wants(case.call.op, case.dtype):
                 groups[case.call.op].append(case_id)
@@ -90,7 +90,7 @@ class Selection:
     @property
     def _source(self) -> str:
         if self._endless:
-            return f"the first {MAX_UNMATCHED:,} of the full tier (a whole ID is always found)"
+            return f"the first {_MAX_UNMATCHED:,} of the full tier (a whole ID is always found)"
         return "the vectors" if self._settings.vectors else f"the {self._settings.tier} tier"
 
     @functools.cached_property
@@ -125,7 +125,7 @@ class Selection:
         return any(self._may_start(f"{family.op}-{dtype}-{family.name}") for dtype in dtypes)
 
     @functools.cached_property
-    def _listed(self) -> list[Batch]:
+    def _listed(self) -> list[_Batch]:
         groups: dict[tuple[str, ...], list[tuple[Family, str]]] = defaultdict(list)
         rows = dict(self._named)
         if self._searches and not self._endless:
@@ -135,14 +135,14 @@ class Selection:
             if self._matches(case_id):
                 shape = (row[axis.name] for axis in family.axes if axis.reshapes)
                 groups[family.op, family.name, *shape].append((family, case_id))
-        by_op: dict[str, list[Batch]] = defaultdict(list)
+        by_op: dict[str, list[_Batch]] = defaultdict(list)
         for (op, *_), members in groups.items():
             by_op[op] += _split((case_id for _, case_id in members), members[0][0].batch)
         ids = self._vectors.ids(self._settings.ops or registry.ops(), self._settings.cases)
         outside = [[case_id] for case_id in ids if self._matches(case_id)]
         return [*outside, *_in_turn(map(iter, by_op.values()))]
 
-    def _walk(self) -> Iterator[Batch]:
+    def _walk(self) -> Iterator[_Batch]:
         streams = []
         for family in self.families:
             for shape in covering.combinations([axis for axis in family.axes if axis.reshapes]):
@@ -161,7 +161,7 @@ class Selection:
                 yield chosen
             elif matched:
                 yield []  # lets a run keep to its budget while nothing matches
-            elif (unmatched := unmatched + len(batch)) > MAX_UNMATCHED:
+            elif (unmatched := unmatched + len(batch)) > _MAX_UNMATCHED:
                 return
 
 
@@ -170,9 +170,9 @@ def build_from_id(case_id: str, seed: int) -> Case | None:
     return None if found is None else found[0].build(found[1], seed)
 
 
-def _spread(batches: Iterable[Batch], chance: random.Random) -> list[Batch]:
+def _spread(batches: Iterable[_Batch], chance: random.Random) -> list[_Batch]:
     """The ops take turns. Within an op, each family has its first turn, then all are mixed."""
-    families: dict[str, dict[str, list[Batch]]] = defaultdict(lambda: defaultdict(list))
+    families: dict[str, dict[str, list[_Batch]]] = defaultdict(lambda: defaultdict(list))
     for batch in batches:
         op, _, family = batch[0].split("-")[:3]
         families[op][family] += _split(batch, min(_EVEN_BATCH, max(len(batch) // 4, 1)))
@@ -194,13 +194,13 @@ def _parse(case_id: str) -> tuple[Family, Row] | None:
     return None
 
 
-def _split(ids: Iterable[str], size: int) -> Iterator[Batch]:
+def _split(ids: Iterable[str], size: int) -> Iterator[_Batch]:
     ids = iter(ids)
     while batch := list(itertools.islice(ids, size)):
         yield batch
 
 
-def _in_turn(streams: Iterable[Iterator[Batch]]) -> Iterator[Batch]:
+def _in_turn(streams: Iterable[Iterator[_Batch]]) -> Iterator[_Batch]:
     waiting = deque(streams)
     while waiting:
         stream = waiting.popleft()

@@ -64,6 +64,12 @@ def simpler_values(array: Array) -> Iterator[Array]:
             return
 
 
+def simpler_upstream(case: Case) -> Iterator[Case]:
+    for grad in case.grad_outputs or ():
+        if grad.size:
+            yield from (case.changed(grad_outputs=[each]) for each in simpler_values(grad))
+
+
 def values_clue(array: Array) -> str:
     """What is unusual in values that could not be made simpler."""
     values = dtypes.widen(array)

@@ -24,7 +24,7 @@ from ..errors import MissingFramework, UnknownName, UsageError
 from . import interpreter, wire, worker
 
 #: Seconds for a framework to import. `--timeout` is for calls alone.
-STARTUP_SECONDS = 600.0
+_STARTUP_SECONDS = 600.0
 
 _LOG_TAIL_BYTES = 4000
 
@@ -119,7 +119,7 @@ class Worker:
         if self._process.returncode is not None:
             self._spawn()
         if self._description is None:
-            reply = self._exchange(None, STARTUP_SECONDS)
+            reply = self._exchange(None, _STARTUP_SECONDS)
             if isinstance(reply, Crashed) or "exception" in reply:
                 self.close()
                 raise self._startup_error(reply)

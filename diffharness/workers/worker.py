@@ -69,7 +69,7 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
     """Makes one call, and reports its results or its exception, and the inputs that it changed."""
     call, grad_outputs, device = Call(**request["call"]), request["grad_outputs"], request["device"]
     watched = [
-        (name, array, _state(array))
+        (name, array, codec.state_of(array))
         for name, value in {**call.inputs, "grad_outputs": grad_outputs}.items()
         for array in arrays_in(value)
     ]
@@ -90,14 +90,8 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
         if _CUDA_ERROR.search(str(error)):
             return {"fault": "device-fault", "message": str(error), "fatal": True}
         return _raised(error)
-    changed = [name for name, array, before in watched if _state(array) != before]
+    changed = [name for name, array, before in watched if codec.state_of(array) != before]
     return {"results": results, "changed": changed, "variants": variants}
-
-
-def _state(array: Array) -> tuple[Any, ...]:
-    """All that a call must leave alone, the gaps of a sliced array included."""
-    found = codec.base_bytes(array)
-    return array.shape, array.strides, (array if found is None else found[0]).tobytes()
 
 
 def _checked(results: Any) -> list[Array]:

@@ -12,7 +12,7 @@ from diffharness.dtypes import Array
 from diffharness.extend import Case, InvalidInput, Result
 
 #: The most elements that a reference lays out: the outputs, times the candidates of each.
-MAX_CANDIDATES = 2**26
+_MAX_CANDIDATES = 2**26
 
 Traits = Mapping[str, Callable[[Call], bool]]
 
@@ -43,10 +43,6 @@ def input_of(call: Call, lowest_rank: int, highest_rank: int = 32) -> Array:
     return x
 
 
-def is_integer(value: Any) -> bool:
-    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
-
-
 def check_flags(call: Call, *names: str) -> None:
     for name in names:
         if not isinstance(call.arguments[name], (bool, np.bool_)):
@@ -54,8 +50,8 @@ def check_flags(call: Call, *names: str) -> None:
 
 
 def check_size(candidates: int) -> None:
-    if candidates > MAX_CANDIDATES:
-        raise InvalidInput(f"the cells to choose among are past the limit of {MAX_CANDIDATES:,}")
+    if candidates > _MAX_CANDIDATES:
+        raise InvalidInput(f"the cells to choose among are past the limit of {_MAX_CANDIDATES:,}")
 
 
 def _holds(test: Callable[[Array], Array]) -> Callable[[Call], bool]:

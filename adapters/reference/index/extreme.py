@@ -13,8 +13,9 @@ from diffharness import Call, dtypes
 from diffharness.dtypes import Array
 from diffharness.extend import INDEX, Case, Hypothesis, InvalidInput, Pointers, Result
 
+from ..scalars import is_integer
 from . import faults, steps, winners
-from .base import VALUE_TRAITS, IndexOp, Traits, check_flags, drawing, input_of, is_integer
+from .base import VALUE_TRAITS, IndexOp, Traits, check_flags, drawing, input_of
 
 _DEFAULT_AXES = {"all": None, "0": 0, "last": -1}
 
@@ -147,8 +148,8 @@ class Extreme(IndexOp):
         **VALUE_TRAITS,
     }
     steps = (
-        steps.step(functools.partial(_smaller, False), steps.no_clue),
-        steps.step(_fewer_axes, steps.no_clue),
+        steps.step(functools.partial(_smaller, False)),
+        steps.step(_fewer_axes),
         steps.step(_plain_axis, _axis_clue),
         steps.setting("keepdims", False, "only with keepdims"),
         steps.setting("select_last_index", False, "only with select_last_index"),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,11 @@ COORDINATES = (
     "align_corners",
 )
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+CONVENTIONS: Mapping[str, Sequence[str]] = {
+    "coordinates": COORDINATES,
+    "rounding": ROUNDINGS,
+    "scale": ("given", "recomputed"),
+}
 
 #: A coordinate may be computed in float32 whatever the data's dtype, as ONNX's scales are float32.
 #: It is rounded for the scale, its reciprocal, the product, a shift and the rounding's own half;
@@ -35,6 +41,23 @@ _ROUNDINGS = 8
 _ROUNDOFF = 2.0**-24
 
 _HALF = Fraction(1, 2)
+
+
+def given(call: Call) -> tuple[str, list[Any]]:
+    name = "scales" if call.arguments["sizes"] is None else "sizes"
+    return name, list(call.arguments[name])
+
+
+def resized_axes(call: Call) -> list[bool]:
+    name, values = given(call)
+    unchanged = call.inputs["x"].shape if name == "sizes" else [1] * len(values)
+    return [bool(value != same) for value, same in zip(values, unchanged, strict=True)]
+
+
+def is_fractional(call: Call) -> bool:
+    name, values = given(call)
+    units = call.inputs["x"].shape if name == "sizes" else [1] * len(values)
+    return any(float(value) % unit for value, unit in zip(values, units, strict=True))
 
 
 def sizes_of(call: Call) -> tuple[int, ...]:

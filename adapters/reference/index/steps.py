@@ -11,7 +11,7 @@ import numpy as np
 from diffharness import dtypes, registry, shapes, strides
 from diffharness.dtypes import Array
 from diffharness.extend import Case, InvalidInput, Step
-from diffharness.study.steps import simpler_values, subsets, values_clue
+from diffharness.study.steps import simpler_upstream, simpler_values, subsets, values_clue
 
 #: Simpler values would cost a sort of a larger input, and make it no easier to read.
 _READABLE = 2**20
@@ -19,18 +19,20 @@ _READABLE = 2**20
 Change = Mapping[str, Any]
 
 
-def step(changes: Callable[[Case], Iterable[Change]], clue: Callable[[Case], str]) -> Step:
+def step(
+    changes: Callable[[Case], Iterable[Change]], clue: Callable[[Case], str] = lambda case: ""
+) -> Step:
     """From new values of `x` or of arguments. The upstream gradient follows the output's shape."""
 
     def candidates(case: Case) -> Iterator[Case]:
         for change in changes(case):
             with contextlib.suppress(InvalidInput):
-                yield reshaped(case, change)
+                yield _reshaped(case, change)
 
     return Step(candidates, clue)
 
 
-def reshaped(case: Case, change: Change) -> Case:
+def _reshaped(case: Case, change: Change) -> Case:
     op, x = registry.op(case.call.op), case.call.inputs["x"]
     if "x" in change:
         same_rank = change["x"].ndim == x.ndim
@@ -58,10 +60,6 @@ def cuts(x: Array, axis: int) -> Iterator[Array]:
     return (x.take(kept, axis) for kept in subsets(x.shape[axis]))
 
 
-def no_clue(case: Case) -> str:
-    return ""
-
-
 def length_clue(what: str, count: int, usual: int = 16) -> str:
     """A count that could not be made smaller, if it is large enough to be the point."""
     return f"only with {count:,} {what} or so" * (count > usual)
@@ -77,12 +75,6 @@ def _x_clue(case: Case) -> str:
     return values_clue(x) if x.size <= _READABLE else ""
 
 
-def _grad_values(case: Case) -> Iterator[Case]:
-    for grad in case.grad_outputs or ():
-        if grad.size:
-            yield from (case.changed(grad_outputs=[each]) for each in simpler_values(grad))
-
-
 def _fewer_odd_values(case: Case) -> Iterator[Case]:
     """Where one extreme value matters, the others are noise."""
     x = case.call.inputs["x"]
@@ -93,4 +85,4 @@ def _fewer_odd_values(case: Case) -> Iterator[Case]:
         yield case.changed(x=strides.like(plain, x))
 
 
-VALUES = (Step(_x_values, _x_clue), Step(_fewer_odd_values), Step(_grad_values))
+VALUES = (Step(_x_values, _x_clue), Step(_fewer_odd_values), Step(simpler_upstream))

@@ -12,8 +12,9 @@ from diffharness import Call, dtypes
 from diffharness.dtypes import Array
 from diffharness.extend import Case, Copied, Hypothesis, InvalidInput, Result
 
+from ..scalars import is_integer
 from . import faults, steps
-from .base import VALUE_TRAITS, IndexOp, Traits, drawing, input_of, is_integer
+from .base import VALUE_TRAITS, IndexOp, Traits, drawing, input_of
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Triangle(IndexOp):
         "huge_k": lambda call: not -(2**31) <= int(call.arguments["k"]) < 2**31,
         **VALUE_TRAITS,
     }
-    steps = (steps.step(_smaller, steps.no_clue), steps.step(_nearer, _k_clue), *steps.VALUES)
+    steps = (steps.step(_smaller), steps.step(_nearer, _k_clue), *steps.VALUES)
     hypotheses = (
         _moved("k is ignored", 0, 0),
         _moved("the sign of k is reversed", -1, 0),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,10 @@ from diffharness.dtypes import Array
 from diffharness.expect import Expectation
 from diffharness.extend import Copied, Pointers, Precision
 
+from ..scalars import pair
 from . import gradient, winners
 
 SIZES = ("kernel_size", "stride", "padding", "dilation")
-
-
-def pair(value: Any) -> tuple[int, int]:
-    down, across = value if isinstance(value, (tuple, list)) else (value, value)
-    return int(down), int(across)
 
 
 @dataclass(frozen=True)

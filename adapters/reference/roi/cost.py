@@ -5,16 +5,11 @@ A step is about a nanosecond. The factors are measured, and right to within a fe
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from diffharness import Call, limits
 
 from .layouts import Rois, bins_of
-
-if TYPE_CHECKING:
-    from .ops import RoiOp
 
 #: Steps and bytes for each sample along an axis, and each entry of a mean's matrix of weights.
 _TAP = 300
@@ -26,7 +21,7 @@ _SAMPLE_BYTES = 100
 _PRODUCT = 10
 
 
-def check(op: RoiOp, call: Call, rois: Rois) -> None:
+def check(call: Call, rois: Rois, *, interpolates: bool, takes_maximum: bool) -> None:
     x, scale = call.inputs["x"], float(call.arguments["spatial_scale"])
     ratio = int(call.arguments.get("sampling_ratio", 0))
     bins, sides = (
@@ -34,14 +29,14 @@ def check(op: RoiOp, call: Call, rois: Rois) -> None:
     )
     # Each of these is (axis, RoI).
     lengths = np.diff([rois.y, rois.x])[..., 0] * scale + 1
-    if not op.interpolates:
+    if not interpolates:
         lengths = np.minimum(lengths, sides)
     samples = bins * (np.full(lengths.shape, ratio) if ratio > 0 else np.ceil(lengths / bins))
     space = steps = _TAP * samples.sum(axis=0)
-    if op.takes_maximum:
+    if takes_maximum:
         count = x.shape[1] * samples.prod(axis=0)
         space = space + _SAMPLE_BYTES * count
-        steps = steps + (_SAMPLE if op.interpolates else _CELL) * count
+        steps = steps + (_SAMPLE if interpolates else _CELL) * count
     else:
         cells = np.minimum(np.minimum(lengths + 2, sides), 2 * samples)
         space = space + _WEIGHT * (bins * cells).sum(axis=0)

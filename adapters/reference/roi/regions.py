@@ -12,10 +12,10 @@ from diffharness.dtypes import Array
 
 from .axis import Axis, Taps
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 #: The elements that one row needs, from its samples along y and along x.
-Cost = Callable[[int, int], int]
+_Cost = Callable[[int, int], int]
 
 ALL = slice(None)
 
@@ -24,14 +24,6 @@ _KEPT_ELEMENTS = 2**20
 
 #: Up to so many elements, the calls of NumPy take the time and not their arithmetic.
 SMALL_CALL = 2**18
-
-# With `UNDERFLOW`, the causes into which every bound is divided.
-COORDINATES = "coordinates"
-SUMMATION = "summation"
-
-#: Roundings on the way of one term, besides the additions: the product of two weights and a value
-#: (two), and a division for each axis and for a tie, each done as a reciprocal (two each).
-TERM_ROUNDINGS = 8
 
 
 class Chunk(NamedTuple):
@@ -62,7 +54,7 @@ class Regions:
         y, x = (rows if isinstance(o, slice) else o[rows] for o in (self.y_option, self.x_option))
         return Regions(self.image[rows], self.y, self.x, y, x)
 
-    def chunks(self, cost: Cost) -> Iterator[Chunk]:
+    def chunks(self, cost: _Cost) -> Iterator[Chunk]:
         """Rows of one size pad least, and those that lie close together read the fewest cells."""
         tall = self.y.samples[self.y_option].tolist()
         wide = self.x.samples[self.x_option].tolist()
@@ -87,17 +79,21 @@ class Regions:
         return self[rows].whole(rows)
 
 
-class Prepared(Generic[T]):
+class Prepared(Generic[_T]):
     """What a reduction makes of each chunk. If it is small, the forward's serves the backward."""
 
     def __init__(self, images: int, mixes: bool = True) -> None:
         """`mixes` is whether one chunk may have regions of several images."""
         self._images, self._mixes = images, mixes
-        self._kept: tuple[Regions, list[tuple[Chunk, T]]] | None = None
+        self._kept: tuple[Regions, list[tuple[Chunk, _T]]] | None = None
 
     def of(
-        self, regions: Regions, cost: Cost, prepare: Callable[[Chunk], T], kept: Cost | None = None
-    ) -> Iterable[tuple[Chunk, T]]:
+        self,
+        regions: Regions,
+        cost: _Cost,
+        prepare: Callable[[Chunk], _T],
+        kept: _Cost | None = None,
+    ) -> Iterable[tuple[Chunk, _T]]:
         """`kept` is the size of what `prepare` returns, if that is less than `cost`."""
         if self._kept and self._kept[0] is regions:
             return self._kept[1]

@@ -15,8 +15,9 @@ from diffharness.dtypes import Array
 from diffharness.expect import UNDERFLOW, Bounded, Expectation
 from diffharness.precision import Precision
 
-from . import subgradient
-from .regions import COORDINATES, SUMMATION, TERM_ROUNDINGS, Chunk, Prepared, Regions
+from .. import subgradient
+from ..bounds import COORDINATES, SUMMATION, TERM_ROUNDINGS
+from .regions import Chunk, Prepared, Regions
 
 #: A sample is a sum of four terms.
 _SAMPLE_ROUNDINGS = 4 + TERM_ROUNDINGS

@@ -106,6 +106,19 @@ class Sketch:
         )
 
 
+def sibling(case: Case) -> Case:
+    s = Sketch.of(case)
+    return replace(s.at(s.cells / 2 + [0, 1]), x=np.flip(s.x, (-2, -1)) / 2 + 1).build()
+
+
+def enlarge(case: Case, count: int) -> Case:
+    s = Sketch.of(case)
+    channels, rois = s.x.shape[1], len(s.image)
+    s = s.channels(np.arange(channels + count) % channels)
+    s = s.rois(np.minimum(np.arange(rois + count), rois - 1)) if rois else s
+    return replace(s, x=np.pad(s.x, [(0, 0)] * 5 + [(0, count)], "wrap")).build()
+
+
 def _typed(value: Any, old: Any) -> Any:
     first = old[0] if isinstance(old, (tuple, list)) else old
     if isinstance(value, tuple):

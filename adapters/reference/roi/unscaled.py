@@ -16,17 +16,14 @@ from diffharness.dtypes import Array
 from diffharness.precision import Precision
 
 from .axis import is_exact
-from .pool import PoolAxis
+from .pool import PRECISIONS, PoolAxis, to_whole
 
 #: The length of a box that would be shorter, in cells.
-SHORTEST = 0.1
+_SHORTEST = 0.1
 
 #: Up to this many edges in doubt, each of a box may fall either way on its own. Past it the
 #: options would number thousands, so they fall all alike, or as a floating-point formula has them.
 _FREE_EDGES = 4
-
-#: Each precision in which an edge may be computed, and one that holds a product in it.
-_PRECISIONS: list[tuple[Any, Any]] = [(np.float32, np.float64), (np.float64, np.longdouble)]
 
 
 class UnscaledPoolAxis(PoolAxis):
@@ -42,19 +39,16 @@ class UnscaledPoolAxis(PoolAxis):
         conventions: Mapping[str, str],
     ) -> None:
         self.bins, self._side = bins, side
-        if conventions["rounding"] == "half_even":
-            ends = np.rint(corners)
-        else:
-            ends = np.trunc(corners) + np.trunc(2 * (corners - np.trunc(corners)))
+        ends = to_whole(corners, conventions["rounding"])
         ends[:, 1] += conventions["box_end"] == "inclusive"
-        start, length = ends[:, :1] * scale, np.maximum(np.diff(ends) * scale, SHORTEST)
+        start, length = ends[:, :1] * scale, np.maximum(np.diff(ends) * scale, _SHORTEST)
         edges = (start * bins + np.arange(bins + 1) * length) / bins
-        exact = is_exact(ends, scale, 1, precision)[:, None] & (length > SHORTEST)
+        exact = is_exact(ends, scale, 1, precision)[:, None] & (length > _SHORTEST)
 
         # At the size of the ends: two roundings in each of the start and the length's two ends.
         # At the size of the length, which is up to twice that: the difference, a reciprocal and
         # two products. One for the sum. As much again for `edges` itself.
-        reach = np.abs(ends).max(axis=1, keepdims=True) * scale + SHORTEST
+        reach = np.abs(ends).max(axis=1, keepdims=True) * scale + _SHORTEST
         near = np.rint(edges)
         in_doubt = ~exact & (np.abs(edges - near) <= 30 * precision.roundoff * reach)
         in_doubt &= (near >= 0) & (near <= side)
@@ -84,9 +78,9 @@ class UnscaledPoolAxis(PoolAxis):
 def _rounded_edges(ends: Array, scale: float, bins: int) -> Iterator[Array]:
     """The edges of each box, by each floating-point formula."""
     kind: Any
-    for kind, wider in _PRECISIONS:
+    for kind, wider in PRECISIONS:
         scaled, index = ends.astype(kind) * kind(scale), np.arange(bins + 1, dtype=kind)
-        start, length = scaled[:, :1], np.maximum(np.diff(scaled), kind(SHORTEST))
+        start, length = scaled[:, :1], np.maximum(np.diff(scaled), kind(_SHORTEST))
         for left, right in (
             (index, length / kind(bins)),
             (index, length * (1 / kind(bins))),

@@ -15,7 +15,7 @@ from diffharness.precision import Precision
 from .axis import Taps, branch, in_doubt, is_exact
 
 #: Each precision in which an edge may be computed, and one that holds a product in it.
-_PRECISIONS: list[tuple[Any, Any]] = [(np.float32, np.float64), (np.float64, np.longdouble)]
+PRECISIONS: list[tuple[Any, Any]] = [(np.float32, np.float64), (np.float64, np.longdouble)]
 
 
 class PoolAxis:
@@ -39,13 +39,13 @@ class PoolAxis:
         scaled = corners * scale
         # The scale, the product, and the half that some implementations add before truncating.
         error = 3 * precision.roundoff * (np.abs(scaled) + 1)
-        rounded = _to_cells(scaled, error, conventions["rounding"])
-        if in_doubt(rounded):
+        cells = _to_cells(scaled, error, conventions["rounding"])
+        if in_doubt(cells):
             error[is_exact(corners[..., None], scale, 1, precision)] = 0
-            rounded = _to_cells(scaled, error, conventions["rounding"])
+            cells = _to_cells(scaled, error, conventions["rounding"])
 
-        rows, start = branch(*rounded[:, :, 0])
-        again, end = branch(*rounded[:, rows, 1])
+        rows, start = branch(*cells[:, :, 0])
+        again, end = branch(*cells[:, rows, 1])
         self.roi, start = rows[again], start[again]
         length = np.maximum(end - start + (conventions["box_end"] == "inclusive"), 1)
         self._start, self._length = start[:, None], length[:, None]
@@ -89,7 +89,7 @@ class PoolAxis:
     def _rounded_edges(self) -> tuple[Array, Array]:
         """The edges as bins start and as they end, for each floating-point formula."""
         floors, ceils = [], []
-        for (kind, wider), shifted in itertools.product(_PRECISIONS, (False, True)):
+        for (kind, wider), shifted in itertools.product(PRECISIONS, (False, True)):
             index, bins = np.arange(self.bins + 1, dtype=kind), kind(self.bins)
             start, length = (self._start * shifted).astype(kind), self._length.astype(kind)
             origin, size = self._start * (not shifted), length / bins
@@ -118,5 +118,10 @@ class PoolAxis:
 
 def _to_cells(scaled: Array, error: Array, rounding: str) -> Array:
     """The exact cell of each corner, the lowest and the highest."""
-    moved = np.array([scaled, scaled - error, scaled + error])
-    return np.rint(moved) if rounding == "half_even" else np.trunc(moved + np.copysign(0.5, moved))
+    return to_whole(np.array([scaled, scaled - error, scaled + error]), rounding)
+
+
+def to_whole(corners: Array, rounding: str) -> Array:
+    """Exactly. Adding a half would itself round, and take the float under 0.5 to 1."""
+    whole = np.trunc(corners)
+    return np.rint(corners) if rounding == "half_even" else whole + np.trunc(2 * (corners - whole))

@@ -9,6 +9,7 @@ import numpy as np
 from diffharness import Call
 from diffharness.dtypes import Array
 
+from ..scalars import is_pair
 from .layouts import read_rois
 
 
@@ -21,17 +22,13 @@ def of(arguments: Collection[str]) -> dict[str, Callable[[Call], bool]]:
         traits["adaptive"] = lambda call: bool(call.arguments["sampling_ratio"] <= 0)
         traits["fixed_ratio"] = lambda call: bool(call.arguments["sampling_ratio"] > 0)
     return traits | {
-        "single_size": lambda call: not _is_pair(call),
-        "size_pair": _is_pair,
+        "single_size": lambda call: not is_pair(call.arguments["output_size"]),
+        "size_pair": lambda call: is_pair(call.arguments["output_size"]),
         "no_rois": lambda call: not len(_cells(call)),
         "empty_boxes": lambda call: bool((np.diff(_cells(call)) == 0).any()),
         "outside_boxes": _reaches_outside,
         "non_finite": lambda call: not np.isfinite(call.inputs["x"]).all(),
     }
-
-
-def _is_pair(call: Call) -> bool:
-    return isinstance(call.arguments["output_size"], (tuple, list))
 
 
 def _cells(call: Call) -> Array:

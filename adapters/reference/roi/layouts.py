@@ -12,6 +12,8 @@ from diffharness import Call, dtypes
 from diffharness.dtypes import Array
 from diffharness.errors import InvalidInput
 
+from ..scalars import pair
+
 #: The inputs of each layout.
 LAYOUTS = {
     "batched": ("x", "rois"),
@@ -65,9 +67,7 @@ def read_rois(call: Call) -> Rois:
 
 
 def bins_of(arguments: Mapping[str, Any]) -> tuple[int, int]:
-    size = arguments["output_size"]
-    height, width = size if isinstance(size, (tuple, list)) else (size, size)
-    return int(height), int(width)
+    return pair(arguments["output_size"])
 
 
 def _boxes(rois: Any, width: int) -> Array:

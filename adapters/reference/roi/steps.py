@@ -12,7 +12,7 @@ from diffharness import dtypes
 from diffharness.case import Case
 from diffharness.dtypes import Array
 from diffharness.op import Step
-from diffharness.study.steps import simpler_values, subsets, values_clue
+from diffharness.study.steps import simpler_upstream, simpler_values, subsets, values_clue
 
 from .sketch import Sketch
 
@@ -204,11 +204,6 @@ def _x_values(case: Case) -> Iterator[Case]:
     return (case.changed(x=x) for x in simpler_values(case.call.inputs["x"]))
 
 
-def _grad_values(case: Case) -> Iterator[Case]:
-    for grad in case.grad_outputs or ():
-        yield from (case.changed(grad_outputs=[each]) for each in simpler_values(grad))
-
-
 def _rois_dtype(case: Case) -> Iterator[Case]:
     dtype, rois = case.call.inputs["x"].dtype, case.call.inputs["rois"]
     if _rois_dtype_clue(case):
@@ -267,19 +262,6 @@ STEPS = [
     _step(_rounder_boxes),
     _flaw(_not_empty, "only with a box of no width or no height"),
     Step(_x_values, lambda case: values_clue(case.call.inputs["x"])),
-    Step(_grad_values),
+    Step(simpler_upstream),
     _step(_redrawn, leaps=True),
 ]
-
-
-def sibling(case: Case) -> Case:
-    s = Sketch.of(case)
-    return replace(s.at(s.cells / 2 + [0, 1]), x=np.flip(s.x, (-2, -1)) / 2 + 1).build()
-
-
-def enlarge(case: Case, count: int) -> Case:
-    s = Sketch.of(case)
-    channels, rois = s.x.shape[1], len(s.image)
-    s = s.channels(np.arange(channels + count) % channels)
-    s = s.rois(np.minimum(np.arange(rois + count), rois - 1)) if rois else s
-    return replace(s, x=np.pad(s.x, [(0, 0)] * 5 + [(0, count)], "wrap")).build()

@@ -16,22 +16,14 @@ from diffharness.dtypes import Array
 from diffharness.expect import UNDERFLOW, Bounded
 from diffharness.precision import Precision
 
+from ..bounds import COORDINATES, SUMMATION, TERM_ROUNDINGS
 from .axis import Taps
-from .regions import (
-    ALL,
-    COORDINATES,
-    SMALL_CALL,
-    SUMMATION,
-    TERM_ROUNDINGS,
-    Chunk,
-    Prepared,
-    Regions,
-)
+from .regions import ALL, SMALL_CALL, Chunk, Prepared, Regions
 
 #: Of factors along y, values with their channels last, and factors along x: summed over the pairs
 #: of factors.
-Product = Callable[[Array, Array, Array], Array]
-Sums = Iterable[tuple[str, Array]]
+_Product = Callable[[Array, Array, Array], Array]
+_Sums = Iterable[tuple[str, Array]]
 
 _VALUE = "value"
 
@@ -134,7 +126,7 @@ class Mean:
             return None
         return y.cells[:, None] * self.shape[3] + x.cells
 
-    def _sums(self, product: Product, y: _Matrices, values: Array, x: _Matrices) -> Sums:
+    def _sums(self, product: _Product, y: _Matrices, values: Array, x: _Matrices) -> _Sums:
         """The value; the sum of the absolute terms; the most that the weights' slack moves the
         value; and the share of denormal inputs. The last two are left out where they are 0.
 
@@ -167,7 +159,7 @@ class _Total:
         self._shape, self.terms = shape, np.zeros(shape[:-1])
         self.sums: dict[str, Array] = {}
 
-    def add(self, rows: Array | None, terms: Array, sums: Sums) -> None:
+    def add(self, rows: Array | None, terms: Array, sums: _Sums) -> None:
         """To these rows, of which no two are the same, or else to all."""
         if rows is None:
             self.terms, self.sums = terms, dict(sums)
