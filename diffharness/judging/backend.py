@@ -76,7 +76,6 @@ class Backend:
         self.label, self.adapter, self._start, self.function = label, adapter, start, function
         self.executor = start()
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
-        self._conventions: dict[tuple[str, str], dict[str, str]] = {}
 
     @staticmethod
     def in_worker(label: str, timeout: float, python: str | None = None) -> Backend:
@@ -116,10 +115,7 @@ class Backend:
         return Origin("adapter", spec.target if spec else "")
 
     def conventions(self, op: str, device: str) -> dict[str, str]:
-        if (op, device) not in self._conventions:
-            declared = self.supports[device][op].conventions
-            self._conventions[op, device] = conventions_of(registry.op(op), declared)
-        return self._conventions[op, device]
+        return conventions_of(registry.op(op), self.supports[device][op].conventions)
 
     def fit(self, case: Case, device: str) -> Case:
         """The case as this backend gets it: with upstream gradients of the shapes that its outputs
