@@ -5,6 +5,7 @@ A line that a release has had is never taken out.
 """
 
 import argparse
+import ast
 import dataclasses
 import inspect
 import re
@@ -115,6 +116,14 @@ def test_a_module_offers_only_its_public_names(module):
 def test_importing_the_package_imports_none_of_its_modules():
     code = "import sys, diffharness; print(*(m for m in sys.modules if 'diffharness.' in m))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+def test_a_type_checker_sees_the_names_that_are_loaded_late():
+    tree = ast.parse(inspect.getsource(diffharness))
+    blocks = {ast.unparse(node.test): node.body for node in tree.body if isinstance(node, ast.If)}
+    seen = {alias.name for node in blocks["TYPE_CHECKING"] for alias in node.names}
+    assert seen == {*diffharness.__all__, "cuda", "extend"}
+    assert [node.name for node in blocks["not TYPE_CHECKING"]] == ["__getattr__"]
 
 
 if __name__ == "__main__":
