@@ -36,7 +36,7 @@ __all__ = [
     "compare",
     "suite",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Every pytest run imports this package, so even its lightest parts load only when they are named.
 _HOMES = {

@@ -1,10 +1,13 @@
 """What earlier releases wrote still opens.
 
-In 0.2, the folder in which the function was checked is renamed to /home/user/project.
+In 0.2, the folder in which the functions were checked is renamed to /home/user/project, and the
+module that was compared to softplus.
 """
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +43,28 @@ def test_a_functions_dump_and_a_vector(shell):
     assert "it is never written" in shell("report", "check", status=1)
     assert "== Shrunk ==" in shell("replay", folder, status=1)
     assert "4 checks passed" in shell("run", "--backend=numpy", "--vectors=vector.json", "-n1")
+
+
+def script(shell, folder):
+    command = [sys.executable, folder / "repro.py"]
+    return subprocess.run(command, cwd=shell.folder, env=shell.env, capture_output=True, text=True)
+
+
+def test_a_dump_that_asks_for_a_convention(shell):
+    pytest.importorskip("onnx")
+    shutil.copytree(STORED / "0.2", shell.folder, dirs_exist_ok=True)
+    (folder,) = (shell.folder / "index" / "failures").iterdir()
+    assert dump.read(folder).case.call.conventions == {"index_base": "tensor"}
+    assert "lack the offset of their plane" in shell("report", "index", status=1)
+    assert "is 24, expected 8" in shell("replay", folder, status=1)
+    assert "AssertionError" in script(shell, folder).stderr
+
+
+def test_a_run_of_compare(shell):
+    shutil.copytree(STORED / "0.2", shell.folder, dirs_exist_ok=True)
+    (folder,) = (shell.folder / "compare" / "failures").iterdir()
+    assert "too_high/numpy/cpu/float32/forward/value" in shell("report", "compare", status=1)
+    shell.env["PYTHONPATH"] += f":{shell.folder}"
+    failed = script(shell, folder)
+    assert (failed.returncode, "ImportError" in failed.stderr) == (1, False)
+    assert "mismatch" in failed.stdout + failed.stderr
