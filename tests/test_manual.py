@@ -17,6 +17,7 @@ from unittest import mock
 
 import pytest
 from markdown_it import MarkdownIt
+from packaging.requirements import Requirement
 from support import PLAIN
 
 from diffharness import registry
@@ -96,6 +97,8 @@ def parse(command, config):
                 parse(line, config)
             makefile = (ROOT / "Makefile").read_text()
             assert all(f"$({each.split('=')[0]})" in makefile for each in arguments if "=" in each)
+        case ["pip", "install", target] if " @ " in target:
+            assert Requirement(target).extras <= set(EXTRAS)
         case ["pip", "install", target]:
             folder, *extras = re.split(r"[\[,]", target.removesuffix("]"))
             assert (ROOT / folder / "pyproject.toml").is_file()
