@@ -37,6 +37,8 @@ JAX = AdapterSpec(
         # What one worker compiles serves the others, and later runs.
         "JAX_COMPILATION_CACHE_DIR": str(cache.root() / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        # A program is lowered even if it is in the cache, which is quicker without source lines.
+        "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     },
 )
 

@@ -10,7 +10,7 @@ import pytest
 pytest.importorskip("jax")
 
 import jax
-from diffharness_adapters.jax_backend import JaxAdapter
+from diffharness_adapters.jax_backend import JaxAdapter, ops, programs
 from support import build, run, verdicts
 
 from diffharness import Call
@@ -101,3 +101,18 @@ def test_narrow_scalars_do_not_overflow() -> None:
     (expected,) = ADAPTER.forward(call("roi_align", X, ROIS, **plain), "cpu")
     (actual,) = ADAPTER.forward(call("roi_align", X, ROIS, **narrow), "cpu")
     assert np.array_equal(actual, expected)
+
+
+def test_programs_do_not_pile_up(monkeypatch) -> None:
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 4)
+    monkeypatch.setattr(programs, "_CALLS_A_COUNT", 1)
+    live = jax.devices("cpu")[0].client.live_executables
+    jax.clear_caches()
+    (before,), counts = ADAPTER.forward(call("roi_align"), "cpu"), []
+    for width in range(2, 14):
+        triangle = Call("tril", {"x": np.ones((2, width), np.float32)}, {"k": 0})
+        assert ADAPTER.forward(triangle, "cpu")[0].sum() == 3
+        counts.append(len(live()))
+    assert max(counts[6:]) <= max(counts[:6])
+    monkeypatch.setattr(ops, "_forward", lambda *_: 1 / 0)  # a padded shape's program is kept
+    assert np.array_equal(ADAPTER.forward(call("roi_align"), "cpu")[0], before)

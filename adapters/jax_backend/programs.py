@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import itertools
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
@@ -18,7 +19,10 @@ import jax
 _Function = Callable[..., Any]
 
 #: Besides the kept ones.
-MOST_PROGRAMS = 120
+MOST_PROGRAMS = 160
+
+#: Counting them takes as long as a small call.
+_CALLS_A_COUNT = 16
 
 #: A program for one shape runs only a few times, and compiles three times as fast so.
 _QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
@@ -31,6 +35,7 @@ class Programs:
         self.device = device
         self._kept: dict[Hashable, _Function] = {}
         self._passing: dict[Hashable, _Function] = {}
+        self._calls = itertools.count()
 
     def run_kept(self, key: Hashable, function: _Function, *arguments: Any) -> Any:
         if key not in self._kept:  # ahead of time, which puts it outside JAX's caches
@@ -43,6 +48,9 @@ class Programs:
         return self._passing[key](*arguments)
 
     def tidy(self) -> None:
+        """To be called before each call of an op."""
+        if next(self._calls) % _CALLS_A_COUNT:
+            return
         if len(self.device.client.live_executables()) > len(self._kept) + MOST_PROGRAMS:
             self._passing.clear()
             jax.clear_caches()  # type: ignore[no-untyped-call]

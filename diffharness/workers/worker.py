@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import importlib.util
 import re
 import signal
@@ -139,6 +140,7 @@ def main(descriptor: int, target: str, *arguments: str) -> None:
     except Exception as error:
         send(_raised(error))
         return
+    gc.freeze()  # or every full collection would walk all of the framework's modules
     try:
         while True:
             send(answer(adapter, wire.unpack(channel.recv_into)))
