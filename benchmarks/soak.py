@@ -1,8 +1,9 @@
 """A million cases over fresh seeds on all installed backends, with the memory of each process.
 
-The first run is the nightly tier. Then the small cases of the full tier take turns, the RoI ops
-and the others, each run with the next seed. It goes on where it stopped if it is started again.
-It exits 1 if any run had a finding that is not known, and keeps those runs.
+The first run is the nightly tier. The others take the small cases of the full tier, each with the
+next seed: one in four of the index ops, and the rest of the RoI ops. Started again, it goes on
+where it stopped. It exits 1 if any run had a finding that is not known, and keeps
+those runs.
 """
 
 import argparse
@@ -18,13 +19,13 @@ from pathlib import Path
 import psutil
 
 from diffharness import registry
-from diffharness.saved.results import SavedRun
+from diffharness.saved.results import UNSUPPORTED, read_records
 
 
 def selection(number, budget):
     if number == 0:
         return ["--tier=nightly"]
-    ops = [f"--op={op}" for op in registry.ops() if ("roi" in op) == (number % 2 == 1)]
+    ops = [f"--op={op}" for op in registry.ops() if ("roi" in op) == (number % 4 != 2)]
     return ["--tier=full", "--case=*-tiny-*", f"--budget={budget}", *ops]
 
 
@@ -54,28 +55,31 @@ def watch(command):
 
 
 def soak(seed, options, out):
+    """A case counts if some backend supports it."""
     command = [sys.executable, "-m", "diffharness", "run", f"--seed={seed}", f"--out={out}"]
-    memory, run = watch([*command, *options]), SavedRun.read(out)
-    checks = defaultdict(Counter)
-    for (_, place, _), verdicts in run.cells.items():
-        checks[place.partition("/")[0]].update(verdicts)
-    new = [key for key, finding in run.findings.items() if None in finding.known]
+    memory = watch([*command, *options])
+    cases, checks, new = set(), defaultdict(Counter), set()
+    for record in read_records(out, without=UNSUPPORTED):
+        cases.add(record.case)
+        checks[record.backend]["known" if record.known else record.verdict] += 1
+        new |= {record.finding} if record.finding and not record.known else set()
     if not new:
         shutil.rmtree(out)
-    figures = {"cases": run.cases, "seconds": run.header["seconds"], "checks": checks}
-    return {"seed": seed, "options": options, **figures, "memory": memory, "new": new}
+    figures = {"cases": len(cases), "checks": checks, "memory": memory, "new": sorted(new)}
+    return {"seed": seed, "options": options, **figures}
 
 
 def summary(runs):
+    """The nightly tier has its large cases last, so growth shows only in the other runs."""
     print(f"{sum(run['cases'] for run in runs):,} cases in {len(runs)} runs")
-    print("| | Passed | Known | Inconclusive | Other | Peak MB in each third of a run |")
-    for name in dict.fromkeys(name for run in runs for name in run["memory"]):
+    print("| | Passed | Known | Inconclusive | Other | MB in each third | MB, nightly |")
+    for name, nightly in runs[0]["memory"].items():
         checks = sum((Counter(run["checks"].get(name)) for run in runs), Counter())
         del checks["unsupported"]
         counts = [checks.pop(verdict, 0) for verdict in ("pass", "known", "inconclusive")]
-        peaks = map(max, zip(*(run["memory"].get(name, [0] * 3) for run in runs), strict=True))
+        peaks = map(max, zip(*(run["memory"][name] for run in runs[1:]), strict=True))
         cells = [f"{count:,}" for count in (*counts, checks.total())]
-        print(f"| {name} | {' | '.join(cells)} | {', '.join(map(str, peaks))} |")
+        print(f"| {name} | {' | '.join(cells)} | {', '.join(map(str, peaks))} | {max(nightly)} |")
     for run in runs:
         for key in run["new"]:
             print(f"seed {run['seed']}: {key}")
@@ -86,7 +90,7 @@ def main():
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
     parser.add_argument("--cases", type=int, default=10**6)
     parser.add_argument("--runs", type=int, default=10**6, help="stop when there are so many")
-    parser.add_argument("--budget", type=float, default=420, help="seconds for a full-tier run")
+    parser.add_argument("--budget", type=float, default=500, help="seconds for a full-tier run")
     parser.add_argument("--out", type=Path, default=Path("build/soak"))
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)

@@ -11,31 +11,36 @@ from ..matrix import Family
 from ..planning.covering import Values, combinations
 from ..records import SHOWED_NOTHING, Record
 
-_Reached = dict[str, set[Values]]
+#: For each op and axis value, the values that a case had beside it, as a set of bits.
+_Reached = dict[str, dict[int, int]]
 
 
 class Coverage:
     def __init__(self, families: Sequence[Family]) -> None:
         self._families = families
-        self._run: _Reached = defaultdict(set)
-        self._backends: dict[str, _Reached] = defaultdict(lambda: defaultdict(set))
+        self._bits: dict[tuple[str, str], int] = defaultdict(lambda: 1 << len(self._bits))
+        self._run = _nothing()
+        self._backends: dict[str, _Reached] = defaultdict(_nothing)
 
     def add(self, records: Sequence[Record]) -> None:
         """Counts the records of one case. A backend reaches it if a check showed something."""
-        op, values = records[0].op, sorted(records[0].axes.items())
-        reached = {*itertools.combinations(values, 1), *itertools.combinations(values, 2)}
-        self._run[op].update(reached)
-        judged = (record for record in records if record.verdict not in SHOWED_NOTHING)
-        for place in {record.place for record in judged}:
-            self._backends[place][op].update(reached)
+        bits = [self._bits[value] for value in records[0].axes.items()]
+        places = {record.place for record in records if record.verdict not in SHOWED_NOTHING}
+        for reached in (self._run, *(self._backends[place] for place in places)):
+            beside, together = reached[records[0].op], sum(bits)
+            for bit in bits:
+                beside[bit] |= together
 
     def figures(self) -> dict[str, Any]:
         """[reached, possible] for values and pairs: of the cases run, and for each backend."""
         possible = {"values": self._possible(1), "pairs": self._possible(2)}
 
+        def has(beside: dict[int, int], values: Values) -> bool:
+            return bool(beside[self._bits[values[0]]] & self._bits[values[-1]])
+
         def count(reached: _Reached) -> dict[str, list[int]]:
             return {
-                kind: [sum(values in reached[op] for op, values in each), len(each)]
+                kind: [sum(has(reached[op], values) for op, values in each), len(each)]
                 for kind, each in possible.items()
             }
 
@@ -44,6 +49,10 @@ class Coverage:
 
     def _possible(self, size: int) -> set[tuple[str, Values]]:
         return {(family.op, values) for family in self._families for values in _of(family, size)}
+
+
+def _nothing() -> _Reached:
+    return defaultdict(lambda: defaultdict(int))
 
 
 def _of(family: Family, size: int) -> Iterable[Values]:
