@@ -1,18 +1,21 @@
 """A million cases over fresh seeds on all installed backends, with the memory of each process.
 
 The first run is the nightly tier. The others take the small cases of the full tier, each with the
-next seed: one in four of the index ops, and the rest of the RoI ops. Started again, it goes on
+next seed: one in six of the index ops, and the rest of the RoI ops. Started again, it goes on
 where it stopped. It exits 1 if any run had a finding that is not known, and keeps
 those runs.
 """
 
 import argparse
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +28,7 @@ from diffharness.saved.results import UNSUPPORTED, read_records
 def selection(number, budget):
     if number == 0:
         return ["--tier=nightly"]
-    ops = [f"--op={op}" for op in registry.ops() if ("roi" in op) == (number % 4 != 2)]
+    ops = [f"--op={op}" for op in registry.ops() if ("roi" in op) == (number % 6 != 2)]
     return ["--tier=full", "--case=*-tiny-*", f"--budget={budget}", *ops]
 
 
@@ -46,7 +49,7 @@ def watch(command):
                 sample[name] = max(sample[name], each.memory_info().rss // 10**6)
         if len(sample) > 2:  # while there are workers
             samples.append(sample)
-        time.sleep(1)
+        time.sleep(3)
     if root.returncode not in (0, 1):
         sys.exit(root.returncode)
     thirds = [samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3] for n in range(3)]
@@ -57,7 +60,7 @@ def watch(command):
 def soak(seed, options, out):
     """A case counts if some backend supports it."""
     command = [sys.executable, "-m", "diffharness", "run", f"--seed={seed}", f"--out={out}"]
-    memory = watch([*command, *options])
+    memory = watch([*command, "-n1", *options])
     cases, checks, new = set(), defaultdict(Counter), set()
     for record in read_records(out, without=UNSUPPORTED):
         cases.add(record.case)
@@ -89,19 +92,27 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
     parser.add_argument("--cases", type=int, default=10**6)
-    parser.add_argument("--runs", type=int, default=10**6, help="stop when there are so many")
-    parser.add_argument("--budget", type=float, default=500, help="seconds for a full-tier run")
+    parser.add_argument("--budget", type=float, default=900, help="seconds for a full-tier run")
+    # A run leaves its core idle while it waits for a worker, and while it writes its reports.
+    parser.add_argument("--at-once", type=int, default=os.cpu_count() + 1, help="runs")
     parser.add_argument("--out", type=Path, default=Path("build/soak"))
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    with (given.out / "runs.jsonl").open("a+") as log:
+    with (given.out / "runs.jsonl").open("a+") as log, ThreadPoolExecutor(given.at_once) as pool:
         log.seek(0)
         runs = [json.loads(line) for line in log]
-        while sum(run["cases"] for run in runs) < given.cases and len(runs) < given.runs:
-            seed = given.seed + len(runs)
-            runs.append(soak(seed, selection(len(runs), given.budget), given.out / str(seed)))
-            print(json.dumps(runs[-1]), file=log, flush=True)
-    summary(runs)
+        done = {run["seed"] - given.seed for run in runs}
+        numbers = itertools.filterfalse(done.__contains__, itertools.count())
+
+        def stream(_):
+            while sum(run["cases"] for run in runs) < given.cases:
+                seed = given.seed + (number := next(numbers))
+                run = soak(seed, selection(number, given.budget), given.out / str(seed))
+                runs.append(run)
+                print(json.dumps(run) + "\n", end="", file=log, flush=True)
+
+        list(pool.map(stream, range(given.at_once)))
+    summary(sorted(runs, key=lambda run: run["seed"]))
     return any(run["new"] for run in runs)
 
 
