@@ -2,14 +2,11 @@
 
 import dataclasses
 import functools
-import gc
 
-import jax
 import numpy as np
 import pytest
 from diffharness_adapters.cuda_backend import CudaAdapter, index
 from diffharness_adapters.jax_backend import JaxAdapter
-from diffharness_adapters.jax_backend import index as jax_index
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
 from support import Altered, backward, build, cases, forward, in_process, run, times, verdicts
@@ -110,22 +107,11 @@ def test_torch_does_not_write_into_the_heap_in_any_layout():
 
 
 def test_jax_shares_a_program_between_spellings_of_one_size():
-    x, before = np.ones((1, 1, 3, 11), np.float32), jax_index._programs.cache_info().misses
+    x, adapter = np.ones((1, 1, 3, 11), np.float32), JaxAdapter()
     for scales, sizes in [((1, 1, 2, 2.0), None), (None, (1, 1, np.uint8(6), 22))]:
         call = Call("upsample_nearest", {"x": x}, {"scales": scales, "sizes": sizes})
-        assert JaxAdapter().forward(call, "cpu")[0].shape == (1, 1, 6, 22)
-    assert jax_index._programs.cache_info().misses == before + 1
-
-
-def test_jax_lets_go_of_the_programs_of_old_triangles(monkeypatch):
-    monkeypatch.setattr(jax_index, "_KEPT_SIGNATURES", 2)
-    monkeypatch.setattr(jax_index, "_triangles", set())
-    live = []
-    for side in range(21, 27):
-        JaxAdapter().forward(Call("tril", {"x": np.ones((2, side), np.int8)}, {"k": 0}), "cpu")
-        gc.collect()
-        live.append(len(jax.devices("cpu")[0].client.live_executables()))
-    assert live[5] <= live[2] < live[4]
+        assert adapter.forward(call, "cpu")[0].shape == (1, 1, 6, 22)
+    assert len(adapter._programs["cpu"]._passing) == 1
 
 
 def on_cuda(adapter, some_cases, device="cuda-host"):

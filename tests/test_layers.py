@@ -3,8 +3,10 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -132,7 +134,10 @@ def test_the_core_has_no_cycle(graph):
         ("diffharness.cli.main", "import torch.nn"),
         ("diffharness_cases.roi", "from diffharness_adapters.reference.roi import ROI_ALIGN"),
         ("diffharness_cases.roi", "from jax import numpy"),
-        ("diffharness_adapters.torch_index", "from diffharness.judging.judge import Judge"),
+        (
+            "diffharness_adapters.torchvision_backend.index",
+            "from diffharness.judging.judge import Judge",
+        ),
         ("diffharness_reports.junit", "from diffharness.running.run import run"),
     ],
 )
@@ -161,3 +166,23 @@ def test_a_worker_needs_only_numpy():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(loaded) == ["diffharness", "numpy"]
+
+
+def too_new(source):
+    """What Python 3.9 lacks, and ruff lets pass."""
+    for node in ast.walk(ast.parse(source, feature_version=(3, 9))):
+        name = getattr(getattr(node, "func", None), "id", "")
+        is_union = name == "isinstance" and isinstance(node.args[1], ast.BinOp)
+        if is_union or (name == "zip" and node.keywords):
+            yield ast.unparse(node)
+
+
+def test_what_runs_under_another_interpreter_suits_python_3_9():
+    assert len(list(too_new("zip(a, b, strict=True), isinstance(a, int | str), zip(a, b)"))) == 2
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    for pattern in project["tool"]["ruff"]["per-file-target-version"]:
+        start, choices, end = re.fullmatch(r"([^{]*)\{?([^}]*)\}?(.*)", pattern).groups()
+        for each in choices.split(","):
+            paths = list(ROOT.glob(start + each + end))
+            assert paths, pattern
+            assert not [call for path in paths for call in too_new(path.read_text())]

@@ -84,6 +84,7 @@ def _channels(op: str, arguments: Arguments) -> Array:
 def _blocks(op: str, arguments: Arguments) -> Iterator[_Block]:
     channels, (_, depth, height, width) = _channels(op, arguments), arguments.x.shape
     images = np.array(arguments.images, np.intp).reshape(-1, 1, 1, 1, 1, 1)
+    bins_y, bins_x = arguments.bins
     down, across = np.s_[:, None, :, None, :, None], np.s_[:, None, None, :, None, :]
     for rows in _rows(arguments, len(channels)):
         x1, y1, x2, y2 = arguments.boxes[rows].T[..., None, None]
@@ -91,9 +92,7 @@ def _blocks(op: str, arguments: Arguments) -> Iterator[_Block]:
             _align(low, high, bins, side, arguments)
             if op.endswith("align")
             else _pool(low, high, bins, side, op)
-            for low, high, bins, side in zip(
-                (y1, x1), (y2, x2), arguments.bins, (height, width), strict=True
-            )
+            for low, high, bins, side in ((y1, y2, bins_y, height), (x1, x2, bins_x, width))
         )
         plane = (images[rows] * depth + channels) * height
         reads = [
