@@ -179,6 +179,18 @@ def test_identify_finds_what_is_not_supported(shell):
     assert sorted(re.findall(r"--unsupported (\w+)", text)) == ["adaptive", "unaligned"]
 
 
+def test_identify_tells_a_right_copy_from_a_missing_backward(shell):
+    (shell.folder / "lower.py").write_text(
+        "import numpy as np\n"
+        "def forward(x, k): return np.tril(x, int(np.clip(int(k), -10**6, 10**6)))\n"
+        "def right(grad_y, x, k): return forward(grad_y, k)\n"
+        "def zeros(grad_y, x, k): return np.zeros_like(x)\n"
+    )
+    command = ("identify", "lower.py:forward", "--op=tril", "--framework=numpy")
+    assert "--no-backward" not in shell(*command, "--backward=lower.py:right")
+    assert "--no-backward" in shell(*command, "--backward=lower.py:zeros")
+
+
 def test_identify_hides_no_fault(shell):
     text = identify(shell, FAULTS["batch index ignored"], status=1)
     assert "No options make check pass" in text

@@ -117,7 +117,8 @@ def _ruled_out(options: Options, records: Sequence[Record], plan: Plan) -> Optio
         unsupported.append(worst)
         records = [record for record in records if worst not in kinds[record.case]]
     backward = [record for record in records if record.check == "backward"]
-    has_backward = not backward or any(
+    # A pass with no error at all may be of a gradient that is all zeros, or of a right copy.
+    has_backward = failing(backward) <= _MOSTLY * len(backward) or any(
         record.verdict == Verdict.PASS and record.worst for record in backward
     )
     records = [record for record in records if has_backward or record.check != "backward"]
