@@ -68,3 +68,14 @@ def test_a_run_of_compare(shell):
     failed = script(shell, folder)
     assert (failed.returncode, "ImportError" in failed.stderr) == (1, False)
     assert "mismatch" in failed.stdout + failed.stderr
+
+
+def test_an_editable_install_of_an_earlier_release_says_what_to_do(shell):
+    stale = shell.folder / "site" / "diffharness-0.2.0.dist-info"
+    stale.mkdir(parents=True)
+    (stale / "METADATA").write_text("Name: diffharness\nVersion: 0.2.0\n")
+    (stale / "entry_points.txt").write_text(
+        "[diffharness.ops]\nroi_align = diffharness_adapters.reference:ROI_ALIGN\n"
+    )
+    shell.env["PYTHONPATH"] += f":{stale.parent}"
+    assert "Run `pip install -e .` there again" in shell("list", status=2)
