@@ -182,7 +182,7 @@ def read(path: Path) -> Dump:
         if not (folder / CASE).is_file():
             raise ValueError(f"there is no {CASE}. Name one of the folders in a run's failures/.")
     with documents.reading(f"dump {folder / _BUFFERS}"):
-        get = npz.read_bytes(folder / _BUFFERS).__getitem__
+        get = npz.read_buffers(folder / _BUFFERS).__getitem__
 
     def failure(stored: Mapping[str, Any]) -> dict[str, Any]:
         earlier = [

@@ -45,7 +45,7 @@ def pack(arrays: Mapping[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def read_bytes(path: Path) -> dict[str, Array]:
+def read_buffers(path: Path) -> dict[str, Array]:
     """Each member as an array of bytes."""
     buffers = {}
     with zipfile.ZipFile(path) as archive:

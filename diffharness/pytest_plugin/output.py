@@ -10,7 +10,7 @@ from ..errors import UsageError
 from ..formats.outdir import OutDir
 from ..planning.selection import Selection
 from ..planning.settings import Settings
-from ..running import run
+from ..running import causes
 from ..running.lanes import Lanes
 from ..saved.results import SavedRun
 from ..saved.writer import Share, Writer
@@ -59,7 +59,7 @@ class Output:
         try:
             if self._has_matrix and complete:
                 with contextlib.closing(Lanes(self._settings)) as lanes:
-                    run.diagnose(lanes, writer, None)
+                    causes.diagnose(lanes, writer, None)
         finally:
             writer.finish(complete)
         saved = SavedRun.read(out)
