@@ -229,3 +229,22 @@ def test_a_wrong_file_is_refused_with_its_place(old, new, message, tmp_path):
     (tmp_path / "known.toml").write_text(FILE.replace(old, new))
     with pytest.raises(DamagedFile, match=r"known\.toml: .*" + message):
         known_file.load([tmp_path / "known.toml"])
+
+
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+def test_the_model_of_a_search_in_packets(op):
+    runtime = pytest.importorskip("diffharness_adapters.onnx_backends.runtime")
+    pytest.importorskip("onnxruntime", minversion="1.32")
+    (entry,) = (e for e in known_file.load() if e.name == "onnxruntime-argmax-nan-hides-extreme")
+    case = dataclasses.replace(entry.example, call=dataclasses.replace(entry.example.call, op=op))
+    rng, vectors = np.random.default_rng(0), []
+    for _ in range(300):
+        x = rng.permutation(9).astype(np.float32)
+        x[rng.integers(9)] = np.nan
+        vectors.append(case.changed(x=x))
+    adapter = runtime.OnnxRuntimeAdapter()
+    found = [r.known for r in run(adapter, vectors, "onnxruntime", [entry]) if r.finding]
+    assert set(found) == {entry.name}
+    shifted = Altered(after=lambda index: np.asarray((index + 1) % 9), adapter=adapter)
+    found = [r.known for r in run(shifted, vectors, "onnxruntime", [entry]) if r.finding]
+    assert set(found) == {None}

@@ -25,8 +25,8 @@ _REJECTS = {
 #: The oldest release in which a check was seen. Before, it read out of bounds or divided by 0.
 _CHECKED_SINCE = {("RoiAlign", "batch_index"): (1, 24, 4), ("MaxPool", "zero_stride"): (1, 28)}
 
-# The RoI ops have the default conventions (roi_pool.cc, roialign.cc). A NaN was seen to win as a
-# search's first element alone, and in MaxPool only from 1.29.
+# The RoI ops have the default conventions (roi_pool.cc, roialign.cc). Whether a NaN wins
+# depends on its place and on the release.
 _NAN = dict.fromkeys(("max_pool2d", "argmax", "argmin"), "either")
 
 _ERRORS_ONLY = 3

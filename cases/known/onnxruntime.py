@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from diffharness.dtypes import Array
+
 from .parts import resizing
-from .parts.model import NO_ARRAYS, FlawModel, Run, Simulated, exactly
+from .parts.model import NO_ARRAYS, FlawModel, Run, Simulated, exactly, widened
 from .parts.windows import Windows
 
 _LARGEST_INT64 = 2**63 - 1
@@ -37,8 +39,32 @@ def _resize(run: Run) -> Simulated:
 
 
 def _extreme(run: Run) -> Simulated:
+    if "nan-hides-lane" in run.flaws and _is_searched_in_packets(run):
+        index = _in_packets(widened(run.x if run.call.op == "argmax" else -run.x, in_half=False))
+        return exactly(np.array([index] if run.call.arguments["keepdims"] else index))
     is_met = not run.x.size and (run.call.arguments["axis"] or 0) < 0
     return NO_ARRAYS if is_met and "empty-negative-axis" in run.flaws else None
+
+
+def _is_searched_in_packets(run: Run) -> bool:
+    is_vector = run.x.ndim == 1 and run.x.size > 0 and run.x.dtype.kind == "f"
+    return is_vector and not run.call.arguments["select_last_index"]
+
+
+def _in_packets(x: Array) -> int:
+    """As Eigen's `maxCoeff` does: 16 bytes at a time, and then within the packet that won."""
+    lanes = 16 // x.itemsize
+    whole, best, found = len(x) // lanes * lanes, x[0], range(1)
+    for start in range(0, whole, lanes):
+        if ((packet := x[start : start + lanes]) > best).any():
+            while len(packet) > 1:  # a NaN in the lower half stays, in place of its partner
+                low, high = np.split(packet, 2)
+                packet = np.where(high > low, high, low)
+            best, found = packet[0], range(start, start + lanes)
+    for index in range(whole, len(x)):
+        if x[index] > best:
+            best, found = x[index], range(index, index + 1)
+    return max(found, key=x.item)
 
 
 def _triangle(run: Run) -> Simulated:
@@ -71,6 +97,7 @@ EDGES = FlawModel(
     {"argmax": _extreme, "argmin": _extreme, "tril": _triangle, "triu": _triangle},
     {
         "empty-negative-axis": "a negative axis of an empty input is not reduced",
+        "nan-hides-lane": "a vector is searched in packets, whose maximum a NaN spoils",
         "k-wraps": "a row is left as it is where its limit overflows",
         "first-row-wraps": "the first row to clear is 1 - k, which overflows",
     },
