@@ -3,7 +3,7 @@
     python benchmarks/catalogue.py [SEED]...
 
 It runs the cases that `check` does with default options, up to the first that fails. The shrinking
-and the causes are checked by tests/test_catalogue.py.
+and the causes are checked by tests/authors/test_catalogue.py.
 """
 
 import statistics

@@ -14,7 +14,7 @@ from support import PLAIN, saved
 from diffharness.planning.selection import Selection
 from diffharness.planning.settings import Settings
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 KEY = "roi_align/scaled/cpu/float32/forward/value"
 FEW = ("--backend=scaled", "--case=roi_*-float32-tiny-batched-inside-normal-map=????", "-n1")
 ALIGN = (*FEW, "--op=roi_align")

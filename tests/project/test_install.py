@@ -15,7 +15,7 @@ import pytest
 from packaging.requirements import Requirement
 from support import PLAIN
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PACKAGES = {"diffharness": "diffharness"} | {
     name: f"diffharness_{name}" for name in ("adapters", "cases", "reports")
 }

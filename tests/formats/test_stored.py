@@ -15,7 +15,7 @@ from support import saved
 
 from diffharness.formats import dump
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 KEY = "roi_align/scaled/cpu/float32/forward/value"
 
 

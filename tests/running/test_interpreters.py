@@ -110,7 +110,7 @@ def test_the_pytest_options_take_it_and_an_entry_holds_for_its_version_alone(she
         "known=known.toml",
         "shrink=0",
     )
-    cases = Path(__file__).parents[1] / "cases"
+    cases = Path(__file__).parents[2] / "cases"
     arguments = (f"--diffharness-{option}" for option in options)
     text = shell(cases, "-p", "no:cacheprovider", *arguments, module="pytest", status=1)
     assert f"[toy@b-{PLAIN}]" in text

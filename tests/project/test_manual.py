@@ -26,7 +26,7 @@ from diffharness.cuda import KernelFault
 from diffharness.formats import known_file, vectors
 from diffharness.op import traits_of
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 

@@ -14,7 +14,7 @@ from diffharness import UsageError, check_backward, compare, dtypes
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-CHAINER = json.loads((Path(__file__).parent / "anyop_chainer_tril_triu.json").read_text())
+CHAINER = json.loads((Path(__file__).parent / "chainer_tril_triu.json").read_text())
 X = np.random.default_rng(0).standard_normal((5, 6)).astype(np.float32)
 
 

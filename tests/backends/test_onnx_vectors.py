@@ -21,7 +21,7 @@ from diffharness.planning.settings import Settings
 
 onnx = pytest.importorskip("onnx")
 
-PAGE = Path(__file__).parents[1] / "docs" / "backends.md"
+PAGE = Path(__file__).parents[2] / "docs" / "backends.md"
 
 
 @pytest.fixture

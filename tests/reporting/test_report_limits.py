@@ -69,7 +69,7 @@ def test_a_dump_outside_the_run_is_not_read(real, tmp_path, browse):
 
 
 def test_a_run_of_release_0_1(tmp_path, browse):
-    out = shutil.copytree(Path(__file__).parent / "stored" / "0.1" / "run", tmp_path / "run")
+    out = shutil.copytree(Path(__file__).parents[1] / "stored" / "0.1" / "run", tmp_path / "run")
     render(out)
     page = browse(out, f"#finding={GAIN}")
     expect(page.locator(".summary")).to_contain_text("CauseUnknown.")

@@ -11,7 +11,7 @@ from support import saved
 from diffharness import registry, validation
 from diffharness.planning.covering import cover
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from support import PLAIN, saved
 
 UNBATCHED = PLAIN.replace("batched", "unbatched")
 LAYOUTS = ("--case", "roi_align-float32-tiny-*-inside-normal")
-CASES = Path(__file__).parents[1] / "cases"
+CASES = Path(__file__).parents[2] / "cases"
 NUMPY = ("--backend", "numpy")
 
 

@@ -252,7 +252,7 @@ def test_shrinking_keeps_to_its_time():
 
 
 def test_the_forward_rule_of_a_custom_vjp_is_judged_too(tmp_path, monkeypatch):
-    source = (Path(__file__).parents[1] / "examples" / "jax_op.py").read_text()
+    source = (Path(__file__).parents[2] / "examples" / "jax_op.py").read_text()
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "ruled.py").write_text(source.replace("(*inputs), inputs", "(*inputs) * 2, inputs"))
     fn = importlib.import_module("ruled").roi_align

@@ -15,7 +15,7 @@ from diffharness.formats import known_file
 from docs.generate import __main__ as command
 from docs.generate import conventions, faults, markdown
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 ENTRY = """
 version = 1

@@ -1,6 +1,6 @@
 """Every public name is a promise, so `public_interface.txt` lists them all.
 
-After a deliberate addition: `python tests/test_public_interface.py > tests/public_interface.txt`.
+After a deliberate addition, run this file with Python and save what it prints as that list.
 A line that a release has had is never taken out.
 """
 

@@ -14,7 +14,7 @@ from support import make
 
 from diffharness import limits
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CAP = 2**30
 
 #: Prints what each statement of its input raises.
