@@ -8,8 +8,8 @@ from figure import Figure, python
 
 CORE = [f"--backend={name}" for name in ("numpy", "torchvision", "jax", "cuda")]
 
-#: `two_jobs` runs one of so many shards.
-SHARDS = 8
+#: `two_jobs` runs one of so many shards. The smaller the shard, the more starting up weighs.
+SHARDS = 4
 
 
 def run(*arguments, **variables):
