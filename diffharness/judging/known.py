@@ -20,14 +20,11 @@ from packaging.version import InvalidVersion, Version
 from .. import dtypes, registry
 from ..case import Case
 from ..dtypes import Array
-from .judge import HALF_ARITHMETIC, Judgement
+from ..records import Verdict
+from .judge import Judgement
 
 #: How closely an example must repeat its misfit, which the order of a sum can move a little.
 _MISFIT_AGREEMENT = 0.01
-
-#: A flaw that gives a wrong value gives one of these when it meets other data: it copies an
-#: infinity, say, or its error is small. The model must reproduce them all the same.
-_KINDS_OF_VALUE = ("inf", "nan", HALF_ARITHMETIC)
 
 
 class Model(Protocol):
@@ -118,11 +115,26 @@ def match(
 def by_model(
     entries: Sequence[Divergence], case: Case, check: str, judgement: Judgement, device: str
 ) -> Divergence | None:
-    """One case can meet several flaws at once. The fewest that reproduce it are blamed."""
+    """A flaw that gives a wrong value has another symptom on other data: it copies an infinity,
+    say, or a rounding would give the same. The model must reproduce that all the same."""
     near = [entry for entry in entries if entry.covers(case, check)]
-    alike = [entry for entry in near if judgement.symptom in entry.symptoms]
-    if judgement.symptom in _KINDS_OF_VALUE:
-        alike += [entry for entry in near if "value" in entry.symptoms]
+    is_a_value = judgement.verdict == Verdict.IMPRECISE or judgement.symptom in ("inf", "nan")
+    for symptom in [judgement.symptom, *(["value"] if is_a_value else [])]:
+        alike = [entry for entry in near if symptom in entry.symptoms]
+        if blamed := _blamed(near, alike, case, check, judgement, device):
+            return blamed
+    return None
+
+
+def _blamed(
+    near: Sequence[Divergence],
+    alike: Sequence[Divergence],
+    case: Case,
+    check: str,
+    judgement: Judgement,
+    device: str,
+) -> Divergence | None:
+    """One case can meet several flaws at once. The fewest that reproduce it are blamed."""
     models: Mapping[str, Model] = registry.load("models")
     for model in dict.fromkeys(entry.model[0] for entry in alike if entry.model):
         simulate = models[model].simulate

@@ -15,6 +15,9 @@ from diffharness.errors import DamagedFile
 from diffharness.formats import known_file
 from diffharness.judging.backend import Backend
 from diffharness.judging.engine import Engine
+from diffharness.judging.judge import Judge
+from diffharness.judging.known import by_model
+from diffharness.workers.executor import Returned
 
 ENTRIES = [entry for entry in known_file.load() if entry.name.startswith("torchvision-")]
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
@@ -91,6 +94,22 @@ def test_a_modelled_wrong_value_may_be_an_infinity():
     with contextlib.closing(Backend.in_worker("onnxruntime", 60)) as backend:
         (found,), (other,) = (Engine([e]).run(case, backend, "cpu") for e in (entry, without_value))
     assert (found.symptom, found.known, other.known) == ("inf", entry.name, None)
+
+
+def test_a_modelled_wrong_value_may_look_like_a_rounded_edge():
+    (entry,) = (e for e in known_file.load() if e.name == "openvino-ps-roi-pool-end-rounded-late")
+    case = make("ps_roi_pool", np.ones((1, 9, 1, 1)), [0, 0, -2, 0, -0.5], 3).up_to("forward")
+    r_fcn = {"box_end": "inclusive", "rounding": "half_away", "corners": "unscaled"}
+    judge = Judge(registry.op("ps_roi_pool"), case, r_fcn)
+
+    def blamed(last_row):
+        y = np.float32([[[[0] * 3, [0] * 3, last_row]]])
+        judgement = judge("forward", Returned([y], []))
+        return judgement.symptom, by_model([entry], case, "forward", judgement, "cpu")
+
+    assert "bin-edge" not in entry.symptoms
+    assert blamed([1, 1, 1]) == ("bin-edge", entry)
+    assert blamed([1, 1, 2]) == ("value", None)
 
 
 def test_another_accepted_size_is_not_excused():
