@@ -35,8 +35,10 @@ def simulate(run: Run, factored: bool) -> Simulated:
 
 def _store(values: Array, dtype: str, truncates: bool) -> Array:
     values = values.astype(np.float32)
-    if truncates:
-        values = (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+    if truncates:  # half a last digit is added first, but only to an odd one
+        bits = values.view(np.uint32)
+        bits = np.where(bits & np.uint32(2**16), bits + np.uint32(2**15), bits)
+        values = (bits & np.uint32(0xFFFF0000)).view(np.float32)
     return dtypes.widen(values.astype(dtypes.by_name(dtype)))
 
 
