@@ -2,8 +2,7 @@
 
 The first run is the nightly tier. The others take the small cases of the full tier, each with the
 next seed: one in six of the index ops, and the rest of the RoI ops. Started again, it goes on
-where it stopped. It exits 1 if any run had a finding that is not known, and keeps
-those runs.
+where it stopped. It exits 1 if any run had a finding that is not known, and keeps those runs.
 """
 
 import argparse
