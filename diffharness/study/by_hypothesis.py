@@ -94,12 +94,15 @@ class ByHypothesis:
 def _changes_nothing(hypothesis: Hypothesis, seen: Seen, case: Case, check: str) -> bool:
     """Then the case's own verdict is the hypothesis's."""
     old, new = seen.case, case
+    before, after = old.call.arguments, new.call.arguments
     return (
         not hypothesis.conventions
         and hypothesis.reference is None
         and hypothesis.slack == 1
-        and (old.call.op, old.dtype, old.call.arguments)
-        == (new.call.op, new.dtype, new.call.arguments)
+        and (old.call.op, old.dtype) == (new.call.op, new.dtype)
+        and before.keys() == after.keys()
+        # Not by ==, which broadcasts a NumPy scalar over a pair and rounds a float to its type.
+        and all(np.array_equal(before[name], after[name]) for name in before)
         and all(hypothesis.restore(got, check) is got for got in seen.results or ())
         and all(
             one.dtype == other.dtype and np.array_equal(one, other)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import support
+from diffharness_adapters.numpy_backend import NumpyAdapter
 from support import saved
 
 import diffharness
@@ -131,3 +132,17 @@ def test_a_model_that_is_tried_on_anyone_takes_any_call():
                 results = model.simulate(case, check, [flaw], "cpu")
                 right = getattr(support, check)(case).value
                 assert not results or results[0][0].shape == right.shape, case.id
+
+
+@pytest.mark.parametrize("size", [2, np.uint32(2), (np.int8(2), np.int8(2)), [2, 2]], ids=repr)
+def test_a_fault_without_a_known_cause_is_reported_however_a_size_is_spelt(size):
+    def off(x, **arguments):
+        call = diffharness.Call("max_pool2d", {"x": x}, arguments, "plain")
+        y, indices = NumpyAdapter().forward(call, "cpu")
+        return y + np.sin(y), indices
+
+    x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+    own = {"x": x, "kernel_size": size, "stride": size}
+    options = {"framework": "numpy", "cases": [own], "select": "*-own-*", "dtypes": "float32"}
+    (finding,) = diffharness.check("max_pool2d", off, **options).findings
+    assert finding.symptom == "value"
