@@ -32,6 +32,8 @@ def _max_pool_at_stride_1(run: Run, windows: Windows) -> Simulated:
     y = np.fmax.reduce(values, axis=-1)
     if "padding-wins" not in flaws:
         values = np.where(np.isnan(values), -np.inf, values)
+    elif x.dtype == np.uint8:  # in which the padding's NaN is cast to 0
+        values = np.nan_to_num(values)
     elif x.dtype.name != "bfloat16":  # which nan_to_num leaves alone
         lowest = np.fmin.reduce(values, axis=-1, keepdims=True)
         values = np.where(np.isnan(values), lowest, np.nan_to_num(values.astype(x.dtype)))

@@ -103,6 +103,13 @@ def test_general_families_find_real_faults(backends, name, pattern, entry, verdi
     assert (f"{name}-{entry}", verdict) in {(record.known, record.verdict) for record in records}
 
 
+def test_the_evaluators_padding_is_0_in_uint8_and_so_ties_with_no_other_value(backends):
+    (entry,) = (each for each in ENTRIES if each.name == "onnx-max-pool-padding-wins")
+    maps = [np.array(x, np.uint8).reshape(1, 1, 2, 2) for x in itertools.product((0, 1), repeat=4)]
+    small = [dataclasses.replace(entry.example.changed(x=x), dtype="uint8") for x in maps]
+    assert all(record.known for record in judged(backends("onnx"), small))
+
+
 def test_a_call_that_kills_mnn_costs_no_worker(backends):
     backend = backends("mnn")
     plain = "roi_max_align-float32-tiny-batched-inside-normal"
