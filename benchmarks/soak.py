@@ -2,7 +2,8 @@
 
 The first run is the nightly tier. The others take the small cases of the full tier, each with the
 next seed: one in six of the index ops, and the rest of the RoI ops. Started again, it goes on
-where it stopped. It exits 1 if any run had a finding that is not known, and keeps those runs.
+where it stopped. It exits 1 if any run had a finding that is not known, and keeps those runs. A
+run that breaks ends the soak, with that run's status.
 """
 
 import argparse
@@ -106,7 +107,11 @@ def main():
         def stream(_):
             while sum(run["cases"] for run in runs) < given.cases:
                 seed = given.seed + (number := next(numbers))
-                run = soak(seed, selection(number, given.budget), given.out / str(seed))
+                try:
+                    run = soak(seed, selection(number, given.budget), given.out / str(seed))
+                except SystemExit:
+                    given.cases = 0  # so that the other streams start no more
+                    raise
                 runs.append(run)
                 print(json.dumps(run) + "\n", end="", file=log, flush=True)
 
