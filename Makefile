@@ -20,7 +20,7 @@ nightly: $(INSTALLED)
 		$(if $(SHARD),--shard $(SHARD)) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist worksteal --diffharness-out build/examples $(ARGS)
+	$(BIN)/pytest -n logical --dist worksteal --diffharness-out build/examples $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
