@@ -36,7 +36,9 @@ def floating(name: str, got: Array, estimate: Estimate, **more: Array) -> list[S
     if comparison.ok and total.evidence.comparison.ok:
         return [each, total]
 
-    excuse, cause = None, _scale_error(got, value, estimate.bound)
+    # Where the bounds of the rest are wide, any one wrong element fits some factor.
+    lone = evidence.wrong.sum() == 1 and total.evidence.comparison.ok
+    excuse, cause = None, None if lone else _scale_error(got, value, estimate.bound)
     if estimate.excess.any() and estimate.compare(got, excess=estimate.excess, **more).ok:
         factor = gain.of(got) / gain.expected if gain.expected else math.inf
         scatter = norm(finite(got - factor * value)) / math.sqrt(got.size)

@@ -40,15 +40,15 @@ class Examination:
                 yield self.trial("forward", malformed)
                 return
             judge_values = reviewed(forward.judge, self._subject.forward, self._inputs)
-            first = self.trial("forward", judge_values(outputs))
+            first = self.trial("forward", judge_values(outputs, AS_GIVEN))
         except ReferenceFault as fault:
             yield self.trial("forward", fault.ruling)
             return
 
-        def judge(results: Sequence[Array]) -> Ruling:
+        def judge(results: Sequence[Array], layout: str = AS_GIVEN) -> Ruling:
             if unlike := verdicts.malformed(results, outputs, forward.names):
                 return unlike
-            return judge_values(results)
+            return judge_values(results, layout)
 
         yield first
         yield from self._in_other_layouts(first, self._subject.forward, judge)
@@ -147,7 +147,7 @@ class Examination:
         for layout, arrays in memory.others(first.arrays):
             results = self._call(call, arrays)
             try:
-                ruling = results if isinstance(results, Ruling) else judge(results)
+                ruling = results if isinstance(results, Ruling) else judge(results, layout)
             except ReferenceFault as fault:
                 ruling = verdicts.mismatch(fault.ruling.judgement.detail, "value")
             judgement = ruling.judgement
@@ -184,6 +184,6 @@ class Examination:
         if isinstance(judge, Ruling):
             return trial(judge), None
         try:
-            return trial(judge(results)), judge
+            return trial(judge(results, AS_GIVEN)), judge
         except ReferenceFault as fault:
             return trial(fault.ruling), None

@@ -12,12 +12,14 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import Array
 from ..records import Verdict
+from . import nearby
 from .elements import RUNNING_SUM
 from .function import Map, as_dtype, is_float
 from .probe import finite, norm, roundoff, typical
 from .verdicts import ReferenceFault, Ruling
 
-Judge = Callable[[Sequence[Array]], Ruling]
+#: Takes the results of a call, and the name of its memory layout.
+Judge = Callable[[Sequence[Array], str], Ruling]
 
 #: A coordinate along an axis of n elements takes about two roundings, each of up to n roundoffs
 #: of a cell, and neighbouring cells can differ by four times the usual value.
@@ -26,6 +28,10 @@ _COORDINATES = 8.0
 #: No rounding excuses an error of more than this share of a result's size.
 _LIMIT = 1 / 10
 
+#: A hidden number is rounded as an input is, so its error is of the order of the bound. One of
+#: more than this many bounds is a fault, even if it comes and goes.
+_NOISE = 8.0
+
 _HIDDEN = (
     "hidden-rounding",
     "the rounding of a number that is not an input, such as a coordinate or a mean",
@@ -33,14 +39,17 @@ _HIDDEN = (
 
 
 def reviewed(
-    judge: Judge, call: Map, arrays: Sequence[Array], reaches: Sequence[Array] = ()
+    judge: Callable[[Sequence[Array]], Ruling],
+    call: Map,
+    arrays: Sequence[Array],
+    reaches: Sequence[Array] = (),
 ) -> Judge:
     """`judge` of the results of `call(arrays)`, with a second look at wrong values.
 
     `reaches` has the most that a jiggle moved each of the function's own results, if it is known.
     """
 
-    def review(results: Sequence[Array]) -> Ruling:
+    def review(results: Sequence[Array], layout: str) -> Ruling:
         ruling = judge(results)
         symptom = ruling.judgement.symptom
         summed = (symptom, ruling.judgement.cause) == RUNNING_SUM
@@ -52,16 +61,20 @@ def reviewed(
         if (wide := _in_float64(call, arrays, results)) is None:
             return ruling
         pairs = list(zip(results, wide, strict=True))
-        clear = map(_without_noise, results, wide, reaches or repeat(None))
-        scale = max((typical(dtypes.widen(x)) for x in arrays if is_float(x)), default=0.0)
-        if not summed and not all(map(_scattered, clear, wide, repeat(longest), repeat(scale))):
-            return ruling
+        rounded = [exact.astype(got.dtype) for got, exact in pairs]
+        if not summed:
+            scale = max((typical(dtypes.widen(x)) for x in arrays if is_float(x)), default=0.0)
+            clear = list(map(_without_noise, results, wide, reaches or repeat(None)))
+            rounding = all(map(_scattered, clear, wide, repeat(longest), repeat(scale))) or (
+                any(got.dtype.name in dtypes.HALVES for got in results)
+                and (ruling.worst or 0) <= _NOISE
+                and _admits(judge, nearby.without_noise(clear, wide, call, arrays, layout))
+            )
+            return _imprecise(ruling) if rounding and _admits(judge, rounded) else ruling
         try:
-            right = judge([exact.astype(got.dtype) for got, exact in pairs])
+            right = judge(rounded)
         except ReferenceFault:
             return ruling
-        if not summed:
-            return _imprecise(ruling) if right.judgement.verdict == Verdict.PASS else ruling
         # A function that casts to the half type inside returns only values of that type.
         widened = any((exact.astype(got.dtype) != exact).any() for got, exact in pairs)
         if widened and right.judgement.symptom is not None:
@@ -70,6 +83,14 @@ def reviewed(
         return ruling
 
     return review
+
+
+def _admits(judge: Callable[[Sequence[Array]], Ruling], results: Sequence[Array]) -> bool:
+    """Where all is noise, even the right values do not pass, but are inconclusive."""
+    try:
+        return judge(results).judgement.symptom is None
+    except ReferenceFault:
+        return False
 
 
 def _in_float64(call: Map, arrays: Sequence[Array], like: Sequence[Array]) -> list[Array] | None:

@@ -14,7 +14,7 @@ from .probe import Probe, finite, norm, roundoff, signs, typical
 
 #: A jiggle moves an element by this many roundoffs, give or take half. That is at least one
 #: place of its dtype, and further than the rounding of an intermediate would move it.
-_JIGGLE = 3.0
+JIGGLE = 3.0
 
 #: Jiggles of each kind. Each is made with both signs, so that both sides of a kink are seen.
 _PAIRS = 4
@@ -56,7 +56,7 @@ class Spread:
     @property
     def sensitivity(self) -> Array:
         """The root mean square effect of an error of one roundoff in every input."""
-        return self._unit * np.sqrt(self._squares / np.maximum(self._count, 1)) / _JIGGLE
+        return self._unit * np.sqrt(self._squares / np.maximum(self._count, 1)) / JIGGLE
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _jiggle(
             draws = draws * 2.0**-12
         elif operand.dtype in HALVES:
             draws = np.where(operand.values == 0, draws * 2.0**-6, draws)
-        steps[index] = _JIGGLE * roundoff(operand.dtype) * operand.unit * draws
+        steps[index] = JIGGLE * roundoff(operand.dtype) * operand.unit * draws
     return steps
 
 
