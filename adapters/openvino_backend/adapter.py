@@ -76,6 +76,9 @@ class OpenvinoAdapter:
                     raise Unsupported("no resizing of the batch or the channels") from error
                 if "cmp::le(kernel," in str(error) and call.arguments["ceil_mode"]:
                     raise Unsupported("no window larger than the padded map") from error
+                no_kernel = "evaluate() is not implemented for op: opset8::MaxPool" in str(error)
+                if no_kernel and call.inputs["x"].dtype.name == "bfloat16":
+                    raise Unsupported("no bfloat16 maximum with indices on this CPU") from error
                 raise
         if sum(array.nbytes for array in arrays) <= _KEPT_BYTES:
             self._models[key] = model

@@ -85,7 +85,7 @@ ROI = FlawModel(
         "empty-mean": "the sum of no samples is divided by 0",
         "zero-start": "a maximum of samples starts from 0",
         "end-rounded-late": "a box ends at round(x2 + 1), not round(x2) + 1",
-        "truncated-bfloat16": "a result is cut to bfloat16, and rounded only if that is odd",
+        "truncated-bfloat16": "a result is cut to bfloat16, and at best rounded if that is odd",
     },
     roi_sums.LAYOUTS,
 )

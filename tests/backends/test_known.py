@@ -112,14 +112,14 @@ def test_a_modelled_wrong_value_may_look_like_a_rounded_edge():
     assert blamed([1, 1, 2]) == ("value", None)
 
 
-@pytest.mark.parametrize(("low", "stored"), [(128, 128), (129, 130)])
-def test_the_model_of_openvinos_bfloat16_rounds_only_an_odd_digit(low, stored):
+@pytest.mark.parametrize(("low", "stored"), [(128, {128}), (129, {129, 130}), (-129, {-128})])
+def test_the_model_of_openvinos_bfloat16_may_round_up_only_an_odd_digit(low, stored):
     (entry,) = (e for e in known_file.load() if e.name == "openvino-bfloat16-truncated")
     x = entry.example.call.inputs["x"]
     case = entry.example.changed(x=np.array([[[[low, low + 1]]]], x.dtype))  # gives low + 7/8
     model, flaw = entry.model
-    ((y, _),) = registry.load("models")[model].simulate(case, "forward", [flaw], "cpu")
-    assert y.item() == stored
+    ((y, slack),) = registry.load("models")[model].simulate(case, "forward", [flaw], "cpu")
+    assert {(y - slack).item(), (y + slack).item()} == stored
 
 
 def test_another_accepted_size_is_not_excused():

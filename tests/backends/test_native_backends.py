@@ -124,3 +124,15 @@ def test_plain_cases_pass(backend):
         "upsample_nearest-bfloat16-tiny-whole-extremes",
     ):
         assert Engine().run(build(case_id), backend, "cpu")[0].verdict == "pass", case_id
+
+
+@pytest.mark.parametrize("backend", ["openvino"], indirect=True)
+def test_bfloat16_has_no_new_finding_whichever_kernels_the_cpu_gets(backend):
+    engine = Engine(ENTRIES)
+    for case_id in (
+        "roi_align-bfloat16-tiny-indexed_xy-across-normal",
+        "roi_max_align-bfloat16-tiny-indexed_xy-unsorted-ramp",
+        "max_pool2d-bfloat16-tiny-padded-distinct",
+    ):
+        record = engine.run(build(case_id), backend, "cpu")[0]
+        assert record.known or not record.finding, record

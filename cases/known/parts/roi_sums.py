@@ -28,18 +28,19 @@ def simulate(run: Run, factored: bool) -> Simulated:
     (value, slack), dtype = _Kernel(run, factored).run(), run.x.dtype.name
     if dtype not in dtypes.HALVES:
         return [(value, slack)]
-    truncates = dtype == "bfloat16" and "truncated-bfloat16" in run.flaws
-    low, high = (_store(value + side * slack, dtype, truncates) for side in (-1, 1))
+    ends = np.array([value - slack, value + slack], np.float32)
+    if dtype == "bfloat16" and "truncated-bfloat16" in run.flaws:
+        ends = _cut(ends)
+    stored = dtypes.widen(ends.astype(run.x.dtype))
+    low, high = stored.min(axis=0), stored.max(axis=0)
     return [((low + high) / 2, np.where(low < high, (high - low) / 2, 0))]
 
 
-def _store(values: Array, dtype: str, truncates: bool) -> Array:
-    values = values.astype(np.float32)
-    if truncates:  # half a last digit is added first, but only to an odd one
-        bits = values.view(np.uint32)
-        bits = np.where(bits & np.uint32(2**16), bits + np.uint32(2**15), bits)
-        values = (bits & np.uint32(0xFFFF0000)).view(np.float32)
-    return dtypes.widen(values.astype(dtypes.by_name(dtype)))
+def _cut(values: Array) -> Array:
+    """Both ways: AVX-512 only cuts, and AVX2 first adds half a last digit to an odd one."""
+    bits = values.view(np.uint32)
+    raised = np.where(bits & np.uint32(2**16), bits + np.uint32(2**15), bits)
+    return (np.concatenate([bits, raised]) & np.uint32(0xFFFF0000)).view(np.float32)
 
 
 class _Kernel:
