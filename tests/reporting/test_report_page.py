@@ -150,6 +150,13 @@ def test_light_and_dark_on_a_phone(real, browse):
     assert lightness() > 200
 
 
+def test_the_top_bar_fits_a_phone_in_a_wide_font(real, browse):
+    page = browse(real, viewport={"width": 360, "height": 700})
+    page.locator(".top").evaluate("bar => bar.style.letterSpacing = '3px'")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.get_by_role("button", name="Theme")).to_be_in_viewport(ratio=1)
+
+
 def test_copying_without_the_clipboard_api(real, browse):
     page = browse(real, f"#finding={GAIN}")
     page.evaluate("navigator.clipboard.writeText = undefined")
