@@ -12,12 +12,12 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from diffharness.author import function
-from diffharness.author.examination import Examination
-from diffharness.author.options import Options
-from diffharness.author.plan import claims_of
-from diffharness.judging.backend import Origin
-from diffharness.judging.engine import Engine
+from diffharness.api import function
+from diffharness.api.examination import Examination
+from diffharness.api.options import Options
+from diffharness.api.plan import claims_of
+from diffharness.engine.backend import Origin
+from diffharness.engine.loop import Engine
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from catalogue.entries import FAULTS, RIGHT

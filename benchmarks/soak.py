@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from diffharness import registry
-from diffharness.saved.results import UNSUPPORTED, read_records
+from diffharness.results.saved import UNSUPPORTED, read_records
 
 
 def selection(number, budget):

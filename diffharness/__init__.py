@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from . import extend as extend
     from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
     from .anyop.api import check_backward, compare
-    from .author.check import check
-    from .author.result import Finding, Result
-    from .author.suite import suite
+    from .api.check import check
+    from .api.result import Finding, Result
+    from .api.suite import suite
     from .errors import Unsupported, UsageError
 
 __all__ = [
@@ -42,12 +42,12 @@ __version__ = "0.3.0"
 _HOMES = {
     **dict.fromkeys(["Adapter", "AdapterSpec", "Call", "Recipe", "Support"], "adapter"),
     **dict.fromkeys(["Unsupported", "UsageError"], "errors"),
-    "Finding": "author.result",
-    "Result": "author.result",
-    "check": "author.check",
+    "Finding": "api.result",
+    "Result": "api.result",
+    "check": "api.check",
     "check_backward": "anyop.api",
     "compare": "anyop.api",
-    "suite": "author.suite",
+    "suite": "api.suite",
 }
 _SUBMODULES = ("cuda", "extend")
 

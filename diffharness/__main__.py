@@ -12,9 +12,9 @@ def main() -> int:
 
 
 def _load() -> Callable[[], int]:
-    from .running.forked import ONE_THREAD
+    from .run.forked import ONE_THREAD
 
-    # With no threads of NumPy's, this process can fork its lanes. An author's function is not to
+    # With no threads of NumPy's, this process can fork its pool. An author's function is not to
     # inherit the limit.
     added = {name: value for name, value in ONE_THREAD.items() if name not in os.environ}
     os.environ.update(added)

@@ -1,11 +1,11 @@
 """The names that a third party's op or case family needs. docs/extending.md has the manual."""
 
-from .case import Case
+from .bounds import Bounded, Copied, Pointers
 from .errors import InvalidInput
-from .expect import Bounded, Copied, Pointers
-from .matrix import Axis, Family
-from .op import INDEX, Hypothesis, Op, Reference, Result, Step
 from .precision import Precision
+from .spec.case import Case
+from .spec.matrix import Axis, Family
+from .spec.op import INDEX, Hypothesis, Op, Reference, Result, Step
 
 __all__ = [
     "INDEX",

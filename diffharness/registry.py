@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from . import validation
 from .adapter import AdapterSpec
-from .case import Case
 from .errors import InvalidInput, MissingFramework, UnknownName, UsageError
 from .framework import Framework
-from .matrix import Family, Row
-from .op import Op
+from .spec import validation
+from .spec.case import Case
+from .spec.matrix import Family, Row
+from .spec.op import Op
 
 
 @functools.cache

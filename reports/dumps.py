@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from diffharness.errors import DamagedFile
-from diffharness.formats import documents, dump
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
+from diffharness.store import documents, dump
 from diffharness.words import count
 
 from .findings import Entry

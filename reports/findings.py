@@ -8,8 +8,8 @@ from typing import Any
 
 from diffharness import words
 from diffharness.records import Record
-from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
-from diffharness.saved.results import Finding, SavedRun
+from diffharness.results.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
+from diffharness.results.saved import Finding, SavedRun
 
 #: What a finding is in this run. One that only the baseline has is absent.
 FAILING, IMPRECISE, KNOWN, ABSENT = "failing", "imprecise", "known", "absent"

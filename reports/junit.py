@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from diffharness.formats.outdir import REPORTS, OutDir
 from diffharness.records import SHOWED_NOTHING, Verdict
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
+from diffharness.store.outdir import REPORTS, OutDir
 from diffharness.words import count, printable, tally
 
 from . import dumps, findings, outcome
@@ -60,7 +60,7 @@ def _run_suite(run: SavedRun, verdict: Outcome) -> Element:
     facts = {name: run.header[name] for name in ("started", "seed", "tier")}
     for name, value in {**facts, **run.header["versions"], "verdict": verdict.sentence}.items():
         SubElement(properties, "property", name=printable(name), value=printable(str(value)))
-    test = SubElement(suite, "testcase", classname="diffharness", name="the run is whole")
+    test = SubElement(suite, "testcase", classname="diffharness", name="run completed")
     if verdict.problems:
         kind = "missing backend" if verdict.state == outcome.FAILED else verdict.state
         error = SubElement(test, "error", type=kind, message=printable(verdict.sentence))

@@ -11,10 +11,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from diffharness.formats.outdir import REPORTS, OutDir
 from diffharness.records import FAILURES
-from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
-from diffharness.saved.results import SavedRun
+from diffharness.results.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
+from diffharness.results.saved import SavedRun
+from diffharness.store.outdir import REPORTS, OutDir
 from diffharness.words import count, printable, tally
 
 from . import dumps, findings, outcome, releases

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diffharness.saved.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
-from diffharness.saved.results import SavedRun
+from diffharness.results.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
+from diffharness.results.saved import SavedRun
 from diffharness.words import count
 
 from . import findings

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffharness.records import Record, Verdict
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
 from diffharness.words import count
 
 TITLE = "Differences between releases"

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from diffharness.records import FAILURES
-from diffharness.saved.baseline import NEW
-from diffharness.saved.results import SavedRun
+from diffharness.results.baseline import NEW
+from diffharness.results.saved import SavedRun
 from diffharness.words import count, printable, tally
 
 from . import dumps, findings, outcome, releases

@@ -10,10 +10,10 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
 
-from diffharness.planning.settings import Settings
+from diffharness.plan.settings import Settings
 from diffharness.records import FAILURES, Record, Verdict
-from diffharness.saved.results import SavedRun
-from diffharness.saved.writer import Writer
+from diffharness.results.saved import SavedRun
+from diffharness.results.writer import Writer
 
 GAIN = "roi_align/scaled/cpu/float32/forward/value"
 STATE = "roi_align/stateful/cpu/float32/backward/value"

@@ -9,12 +9,12 @@ import numpy as np
 from diffharness_adapters.numpy_backend import NumpyAdapter, kernels
 
 from diffharness import Call, dtypes, registry
-from diffharness.case import Case
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine
-from diffharness.op import conventions_of
-from diffharness.planning.selection import Selection
-from diffharness.planning.settings import Settings
+from diffharness.engine.backend import Backend
+from diffharness.engine.loop import Engine
+from diffharness.plan.selection import Selection
+from diffharness.plan.settings import Settings
+from diffharness.spec.case import Case
+from diffharness.spec.op import conventions_of
 from diffharness.workers.executor import InProcess
 
 OPS = [name for name in registry.ops() if "roi" in name]

@@ -17,10 +17,10 @@ import onnx
 from onnx.backend.test.case import node as node_tests
 
 from diffharness import Call, codec, dtypes, registry
-from diffharness.case import Case, Figures
 from diffharness.dtypes import Array
 from diffharness.errors import InvalidInput, Unsupported
-from diffharness.formats import vectors
+from diffharness.spec.case import Case, Figures
+from diffharness.store import vectors
 
 from . import nodes
 

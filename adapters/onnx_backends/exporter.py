@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from diffharness import Call, dtypes, registry
+from diffharness.bounds import Expectation
 from diffharness.errors import InvalidInput, Unsupported
-from diffharness.expect import Expectation
-from diffharness.op import conventions_of
+from diffharness.spec.op import conventions_of
 
 from ..reference.roi.layouts import read_rois
 from . import nodes, proto

@@ -22,10 +22,10 @@ from typing import Any
 
 import diffharness
 from diffharness import cache, registry
-from diffharness.case import Case
 from diffharness.errors import UsageError
-from diffharness.formats import vectors
-from diffharness.op import conventions_of
+from diffharness.spec.case import Case
+from diffharness.spec.op import conventions_of
+from diffharness.store import vectors
 
 from .nodes import OPERATORS
 

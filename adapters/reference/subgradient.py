@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from diffharness.bounds import UNDERFLOW, Bounded, Expectation, TiedSums, connected
 from diffharness.dtypes import Array
-from diffharness.expect import UNDERFLOW, Bounded, Expectation, TiedSums, connected
 from diffharness.precision import Precision
 
 from .bounds import COORDINATES, SUMMATION, TERM_ROUNDINGS

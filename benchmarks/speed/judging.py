@@ -8,11 +8,11 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from figure import Figure, best_times
 
 from diffharness import Call, registry
-from diffharness.case import Case
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine
-from diffharness.judging.judge import Judge
-from diffharness.op import conventions_of
+from diffharness.engine.backend import Backend
+from diffharness.engine.judge import Judge
+from diffharness.engine.loop import Engine
+from diffharness.spec.case import Case
+from diffharness.spec.op import conventions_of
 from diffharness.workers.executor import InProcess
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from diffharness import Call, dtypes, registry
 from diffharness.dtypes import Array
 from diffharness.extend import Axis, Case, Family
-from diffharness.matrix import ASKS, Row
+from diffharness.spec.matrix import ASKS, Row
 
 from ..axes import apart, interactions
 from ..memory import lay_out

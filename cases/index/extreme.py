@@ -8,7 +8,7 @@ import numpy as np
 
 from diffharness import dtypes
 from diffharness.extend import Axis, Case, Family
-from diffharness.matrix import Row
+from diffharness.spec.matrix import Row
 
 from ..axes import INT_TYPE, X_MEMORY, apart
 from . import common, values

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from diffharness.extend import Axis, Case, Family
-from diffharness.matrix import Row
+from diffharness.spec.matrix import Row
 
 from ..axes import GRAD_MEMORY, INT_TYPE, X_MEMORY, apart
 from . import common

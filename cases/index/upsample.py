@@ -12,7 +12,7 @@ import numpy as np
 
 from diffharness import dtypes, registry
 from diffharness.extend import Axis, Case, Family, InvalidInput
-from diffharness.matrix import ASKS, Row
+from diffharness.spec.matrix import ASKS, Row
 
 from ..axes import GRAD_MEMORY, INT_TYPE, X_MEMORY, apart
 from . import common

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from diffharness import Call, dtypes
-from diffharness.case import Case
 from diffharness.dtypes import Array
-from diffharness.matrix import Row
 from diffharness.precision import Precision
+from diffharness.spec.case import Case
+from diffharness.spec.matrix import Row
 
 from .. import data
 from ..memory import lay_out

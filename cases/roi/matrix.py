@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from diffharness import dtypes
-from diffharness.case import Case
-from diffharness.matrix import Axis, Family, Row
+from diffharness.spec.case import Case
+from diffharness.spec.matrix import Axis, Family, Row
 
 from .. import data
 from ..axes import GRAD_MEMORY, INT_TYPE, X_MEMORY, apart, interactions

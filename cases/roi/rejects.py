@@ -6,9 +6,9 @@ import dataclasses
 
 import numpy as np
 
-from diffharness.case import Case
 from diffharness.dtypes import Array
-from diffharness.matrix import Row
+from diffharness.spec.case import Case
+from diffharness.spec.matrix import Row
 
 from .build import GROUPED, Scene, build
 

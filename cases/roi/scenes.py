@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from diffharness.dtypes import Array
-from diffharness.matrix import Row
+from diffharness.spec.matrix import Row
 
 from . import geometry
 from .build import Scene

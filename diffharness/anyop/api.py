@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..author import output
-from ..author.result import Result
-from ..author.signature import name_of
+from ..api import output
+from ..api.result import Result
+from ..api.signature import name_of
 from ..dtypes import Array
 from ..errors import UsageError
 from ..framework import Function

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..bounds import Comparison
+from ..bounds.base import over
 from ..dtypes import Array
-from ..expect import Comparison
-from ..expect.base import over
 from .estimate import Estimate
 from .probe import Operand, finite, norm, quantile, typical
 

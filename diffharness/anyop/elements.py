@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from .. import dtypes
+from ..bounds import Comparison
 from ..dtypes import Array
-from ..expect import Comparison
-from ..judging.evidence import Evidence
+from ..engine.evidence import Evidence
 from ..precision import Precision
 from .directions import Projection, aligned, allowance, evened
 from .estimate import SUM_LIMIT, Estimate, Response

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..bounds import UNDERFLOW, Bounded, Comparison
 from ..dtypes import Array
-from ..expect import UNDERFLOW, Bounded, Comparison
 from ..precision import Precision
 from . import survey
 from .probe import Probe, coarsest, finite, quantile, roundoff, typical

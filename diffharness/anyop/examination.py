@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..dtypes import Array
-from ..judging.evidence import Judgement
+from ..engine.evidence import Judgement
 from ..records import FAILURES, Verdict
 from ..variants import TRACKED, WHEN
 from ..workers.executor import Raised

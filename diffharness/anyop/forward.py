@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import Array
-from ..judging.evidence import Judgement
+from ..engine.evidence import Judgement
 from ..records import Verdict
 from . import elements
 from .estimate import LIBRARY, Estimate, survey_forward

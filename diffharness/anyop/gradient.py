@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from ..bounds import Bounded
 from ..dtypes import Array
-from ..expect import Bounded
-from ..judging.evidence import Evidence
+from ..engine.evidence import Evidence
 from ..precision import Precision
 from . import directions, elements
 from .differences import Differences

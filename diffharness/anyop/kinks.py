@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from .. import dtypes
+from ..bounds import Bounded
 from ..dtypes import Array
-from ..expect import Bounded
-from ..judging.evidence import Evidence
+from ..engine.evidence import Evidence
 from ..precision import Precision
 from .gradient import Gradient
 from .oracle import Oracle

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..adapter import Call
-from ..author import output
-from ..author.result import Finding, Result
-from ..case import Case
+from ..api import output
+from ..api.result import Finding, Result
 from ..dtypes import FLOATS
-from ..formats import dump, npz
-from ..formats.shelf import Shelf
-from ..planning.settings import Settings
+from ..plan.settings import Settings
 from ..records import MAX_DETAIL, SHOWED_NOTHING, Record, Verdict, capped
-from ..saved.writer import Share
-from ..study import exhibit
+from ..results.writer import Share
+from ..spec.case import Case
+from ..store import dump, npz
+from ..store.memory_store import MemoryStore
+from ..triage import exhibit
 from . import text
 from .function import is_float
 from .probe import coarsest
@@ -31,7 +31,7 @@ class Report:
         self._trials: list[Trial] = []
         self._records: list[Record] = []
         self._findings: dict[str, Finding] = {}
-        self._shelf = Shelf(out)
+        self._store = MemoryStore(out)
 
     def add(self, trials: Iterable[Trial], invocation: Invocation | None) -> None:
         for trial in trials:
@@ -43,7 +43,7 @@ class Report:
             if judgement.symptom is not None:
                 place = [self._op, backend, device, case.dtype, trial.check, judgement.symptom]
                 key = "/".join(place)
-                folder, is_first, _ = self._shelf.claim(key, key)
+                folder, is_first, _ = self._store.claim(key, key)
                 if is_first:
                     self._findings[key] = self._finding(trial, case, key, folder, invocation)
                 cases = [*self._findings[key].cases, case.id]
@@ -101,7 +101,7 @@ class Report:
         # The writer takes the records of one case together.
         order = list(dict.fromkeys(record.case for record in self._records))
         records = sorted(self._records, key=lambda record: order.index(record.case))
-        share = Share(records, header, self._shelf.claims, self._shelf.files)
+        share = Share(records, header, self._store.claims, self._store.files)
         output.save(share, Settings(seed=self._seed, out=self._out))
 
     def _case(self, trial: Trial) -> Case:
@@ -133,7 +133,7 @@ class Report:
                 dump.EXHIBIT: dump.json_bytes(shown | {"detail": trial.detail}),
             }
             for name, data in files.items():
-                self._shelf.write(f"{folder}/{name}", data)
+                self._store.write(f"{folder}/{name}", data)
         return Finding(
             key=key,
             verdict=str(judgement.verdict),

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..dtypes import Array
 from ..framework import Function
-from ..study import literals
+from ..triage import literals
 from ..workers import location
 from .function import Subject
 

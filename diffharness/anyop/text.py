@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 from .. import words
-from ..case import Case
-from ..formats.dump_text import array_text, comparison_lines, input_lines
+from ..spec.case import Case
+from ..store.dump_text import array_text, comparison_lines, input_lines
 from .trial import Trial
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..dtypes import Array
-from ..judging.evidence import Evidence, Judgement, worst_index
-from ..judging.judge import SWAMPED_GAIN
+from ..engine.evidence import Evidence, Judgement, worst_index
+from ..engine.judge import SWAMPED_GAIN
 from ..records import Verdict
 from ..workers.executor import Raised
 

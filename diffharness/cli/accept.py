@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import UsageError
-from ..formats import dump, known_draft
+from ..store import dump, known_draft
 
 HELP = "draft a known-divergence entry from a dump"
 

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..author import function, signature
-from ..author.check import examine
-from ..author.function import Claims
-from ..author.options import Options
-from ..author.plan import claims_of
+from ..api import function, signature
+from ..api.check import examine
+from ..api.function import Claims
+from ..api.options import Options
+from ..api.plan import claims_of
+from ..engine.backend import Backend, Origin
 from ..errors import UsageError
-from ..judging.backend import Backend, Origin
-from ..planning import options as shared
+from ..plan import options as shared
 from ..records import SHOWED_NOTHING
 from ..workers import location
 

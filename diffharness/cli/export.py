@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .. import registry
-from ..case import arrays_of
 from ..errors import Unsupported, UsageError
-from ..formats import dump
-from ..op import conventions_of
-from ..planning import options
+from ..plan import options
+from ..spec.case import arrays_of
+from ..spec.op import conventions_of
+from ..store import dump
 
 HELP = "write a forward finding as a one-node ONNX model with its test data"
 

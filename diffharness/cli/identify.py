@@ -7,7 +7,7 @@ import functools
 import shlex
 from collections.abc import Callable
 
-from ..author import identify
+from ..api import identify
 from . import check
 
 HELP = "find the conventions that a function follows, and the options that say so"

@@ -6,12 +6,12 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 
 from .. import registry, words
-from ..judging.backend import Backend
-from ..op import Op
-from ..planning import labels, options, startup
-from ..planning.selection import Selection
-from ..planning.settings import Settings
-from ..running import bench
+from ..engine.backend import Backend
+from ..plan import labels, options, startup
+from ..plan.selection import Selection
+from ..plan.settings import Settings
+from ..run import runner
+from ..spec.op import Op
 from ..workers import environments
 
 HELP = "show the ops, backends and known divergences"
@@ -34,7 +34,7 @@ def _case_ids(settings: Settings) -> Iterator[str]:
 
 
 def _overview(settings: Settings) -> Iterator[str]:
-    divergences = bench.divergences(settings)
+    divergences = runner.divergences(settings)
     ops = [registry.op(name) for name in settings.ops or registry.ops()]
     with startup.started(settings) as backends:
         yield "Ops"

@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import registry, words
-from ..author import function
+from ..api import function
+from ..engine.backend import Backend
+from ..engine.evidence import Judgement
+from ..engine.loop import Engine, Judged
 from ..errors import UsageError
-from ..formats import dump, dump_text, known_file
-from ..formats.dump import Dump, Shrunk
-from ..formats.outdir import FAILURES
-from ..judging.backend import Backend
-from ..judging.engine import Engine, Judged
-from ..judging.evidence import Judgement
-from ..planning import labels, options, startup
-from ..planning.settings import Settings
+from ..plan import labels, options, startup
+from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING
+from ..store import dump, dump_text, known_file
+from ..store.dump import Dump, Shrunk
+from ..store.outdir import FAILURES
 from ..workers import environments, location
 
 HELP = "run a dump again; exit 1 if its finding shows"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 
-from ..planning import options
-from ..saved import merge
+from ..plan import options
+from ..results import merge
 from . import status
 
 HELP = "write a saved run's reports again, or merge its shards"

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Callable
 
 from ..errors import UsageError
-from ..planning import options
-from ..planning.settings import Settings, check_seconds, parse_shard
-from ..running.run import run
-from ..saved.baseline import Baseline
-from ..saved.header import read_header
-from ..saved.restart import restarted
+from ..plan import options
+from ..plan.settings import Settings, check_seconds, parse_shard
+from ..results.baseline import Baseline
+from ..results.header import read_header
+from ..results.restart import restarted
+from ..run.run import run
 from . import status
 
 HELP = "judge the case matrix, or outside vectors"

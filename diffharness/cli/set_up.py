@@ -21,7 +21,7 @@ from pathlib import Path
 from .. import registry
 from ..adapter import Recipe
 from ..errors import UsageError
-from ..planning import options, startup
+from ..plan import options, startup
 from ..workers import environments, interpreter
 from ..workers.executor import Worker
 from ..workers.session import Session

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from ..errors import UsageError
-from ..saved.results import SavedRun
+from ..results.saved import SavedRun
 
 INTERRUPTED = 128 + signal.SIGINT
 

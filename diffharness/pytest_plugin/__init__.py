@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..planning import options
+from ..plan import options
 from .common import PREFIX, SHARE, refusing
 from .common import FindingWarning as FindingWarning  # as a warning filter names it
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 #: The fixtures by which our tests are known.
-_FIXTURES = {"diffharness_part", "_matrix_bench"}
+_FIXTURES = {"diffharness_part", "_matrix_runner"}
 
 #: What a test of ours sends before it runs.
 _STARTS = "starts"
@@ -101,7 +101,7 @@ class _Controller:
         """Refuses wrong options once, before xdist's workers would each stumble over them."""
         given = vars(self._config.option)
         if any(name.startswith(PREFIX) and value is not None for name, value in given.items()):
-            from ..planning.settings import Settings
+            from ..plan.settings import Settings
 
             with refusing():
                 Settings.of(self._config.option, PREFIX)

@@ -1,6 +1,6 @@
 """The pytest front: one test for each case on each backend, on the engine of `diffharness run`.
 
-Each process that runs tests has a bench of its own, and sends its records and dumps to the
+Each process that runs tests has a runner of its own, and sends its records and dumps to the
 controller through the `pytest11` plugin.
 """
 
@@ -15,25 +15,27 @@ from typing import Any
 import pytest
 
 from ..errors import UsageError
-from ..formats.shelf import Shelf
-from ..planning import startup
-from ..planning.selection import Selection
-from ..planning.settings import Settings
+from ..plan import startup
+from ..plan.selection import Selection
+from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING, Record, Verdict
-from ..running import bench
-from ..running.bench import Bench
-from ..saved.writer import Share
+from ..results.writer import Share
+from ..run import runner
+from ..run.runner import Runner
+from ..store.memory_store import MemoryStore
 from .common import PREFIX, SHARE, FindingWarning, refusing
 
 
 class Matrix:
     """What a matrix test calls."""
 
-    def __init__(self, settings: Settings, bench: Bench, shelf: Shelf, item: pytest.Item) -> None:
-        self._settings, self._bench, self._shelf, self._item = settings, bench, shelf, item
+    def __init__(
+        self, settings: Settings, runner: Runner, store: MemoryStore, item: pytest.Item
+    ) -> None:
+        self._settings, self._runner, self._store, self._item = settings, runner, store, item
 
     def check(self, label: str, case_id: str) -> None:
-        records = self._bench.run(case_id, label)
+        records = self._runner.run(case_id, label)
         self._send(records)
         if failing := [record for record in records if record.fails(self._settings.strict)]:
             pytest.fail("\n".join(map(self._explain, failing)), pytrace=False)
@@ -46,7 +48,7 @@ class Matrix:
             pytest.skip(f"{records[0].verdict}: {records[0].detail}" if records else "no device")
 
     def examine_known(self) -> None:
-        statuses = self._bench.examine_known()
+        statuses = self._runner.examine_known()
         self._send([], known=statuses)
         for each in statuses:
             if each["status"] != "present":
@@ -55,10 +57,10 @@ class Matrix:
 
     def _send(self, records: Sequence[Record], **header: Any) -> None:
         met = {record.known for record in records}
-        header["causes"] = {e.name: e.cause for e in self._bench.divergences if e.name in met}
-        header["backends"] = self._bench.describe()
-        files, self._shelf.files = self._shelf.files, {}
-        claims = {r.dump: self._shelf.claims[r.dump] for r in records if r.dump}
+        header["causes"] = {e.name: e.cause for e in self._runner.divergences if e.name in met}
+        header["backends"] = self._runner.describe()
+        files, self._store.files = self._store.files, {}
+        claims = {r.dump: self._store.claims[r.dump] for r in records if r.dump}
         self._item.stash[SHARE] = Share(records, header, claims, files, is_matrix=True).to_json()
 
     def _explain(self, record: Record) -> str:
@@ -78,7 +80,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             if settings.cases or settings.vectors or settings.dtypes or settings.tier == "full":
                 _case_ids(settings)
             if settings.known_files:
-                bench.divergences(settings)
+                runner.divergences(settings)
             if settings.backends or settings.devices:
                 with startup.started(settings):
                     pass
@@ -94,18 +96,20 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture(scope="session")
-def _matrix_bench(pytestconfig: pytest.Config) -> Iterator[tuple[Settings, Bench, Shelf]]:
+def _matrix_runner(pytestconfig: pytest.Config) -> Iterator[tuple[Settings, Runner, MemoryStore]]:
     settings = _settings(pytestconfig)
-    shelf = Shelf(settings.out)
+    store = MemoryStore(settings.out)
     with contextlib.ExitStack() as stack:
         with refusing():
-            started = stack.enter_context(Bench.started(settings, shelf))
-        yield settings, started, shelf
+            started = stack.enter_context(Runner.started(settings, store))
+        yield settings, started, store
 
 
 @pytest.fixture
-def matrix(_matrix_bench: tuple[Settings, Bench, Shelf], request: pytest.FixtureRequest) -> Matrix:
-    return Matrix(*_matrix_bench, request.node)
+def matrix(
+    _matrix_runner: tuple[Settings, Runner, MemoryStore], request: pytest.FixtureRequest
+) -> Matrix:
+    return Matrix(*_matrix_runner, request.node)
 
 
 def _settings(config: pytest.Config) -> Settings:

@@ -7,13 +7,13 @@ import contextlib
 import pytest
 
 from ..errors import UsageError
-from ..planning.selection import Selection
-from ..planning.settings import Settings
-from ..running import causes
-from ..running.lanes import Lanes
-from ..saved.restart import restarted
-from ..saved.results import SavedRun
-from ..saved.writer import Share, Writer
+from ..plan.selection import Selection
+from ..plan.settings import Settings
+from ..results.restart import restarted
+from ..results.saved import SavedRun
+from ..results.writer import Share, Writer
+from ..run import causes
+from ..run.pool import Pool
 from .common import PREFIX
 
 
@@ -74,8 +74,8 @@ class Output:
         out = self._settings.out
         try:
             if self._has_matrix and complete:
-                with contextlib.closing(Lanes(self._settings)) as lanes:
-                    causes.diagnose(lanes, writer, None)
+                with contextlib.closing(Pool(self._settings)) as pool:
+                    causes.diagnose(pool, writer, None)
         finally:
             writer.finish(complete)
         saved = SavedRun.read(out)

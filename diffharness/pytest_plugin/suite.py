@@ -13,16 +13,16 @@ from typing import Any, NoReturn
 import pytest
 
 from .. import dtypes, registry
-from ..author import function, signature
-from ..author.examination import Examination
-from ..author.options import Options
-from ..author.plan import claims_of
-from ..author.suite import Suite
+from ..api import function, signature
+from ..api.examination import Examination
+from ..api.options import Options
+from ..api.plan import claims_of
+from ..api.suite import Suite
+from ..engine.backend import Backend
 from ..errors import UsageError
-from ..judging.backend import Backend
-from ..planning.settings import Settings
+from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING
-from ..saved.writer import Share
+from ..results.writer import Share
 from ..workers import location
 from .common import PREFIX, SHARE, FindingWarning
 

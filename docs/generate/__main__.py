@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from diffharness.errors import UsageError
-from diffharness.formats import known_file
-from diffharness.planning import options, startup
-from diffharness.planning.settings import Settings
+from diffharness.plan import options, startup
+from diffharness.plan.settings import Settings
+from diffharness.store import known_file
 
 from . import conventions, faults
 

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 from diffharness import registry
 from diffharness.adapter import Support
-from diffharness.author import measure
-from diffharness.author.options import Options
-from diffharness.author.plan import Plan
-from diffharness.case import Case
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine
-from diffharness.judging.evidence import Judgement
-from diffharness.judging.known import Divergence
+from diffharness.api import measure
+from diffharness.api.options import Options
+from diffharness.api.plan import Plan
+from diffharness.engine.backend import Backend
+from diffharness.engine.evidence import Judgement
+from diffharness.engine.known import Divergence
+from diffharness.engine.loop import Engine
 from diffharness.records import Verdict
+from diffharness.spec.case import Case
 
 from .markdown import WORDING, code, codes, prose, release, table
 

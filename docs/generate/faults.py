@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from diffharness import dtypes, registry, strides
-from diffharness.case import Case
 from diffharness.dtypes import Array
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine, places
-from diffharness.judging.evidence import Judgement, worst_index
-from diffharness.judging.known import Divergence
-from diffharness.op import traits_of
+from diffharness.engine.backend import Backend
+from diffharness.engine.evidence import Judgement, worst_index
+from diffharness.engine.known import Divergence
+from diffharness.engine.loop import Engine, places
 from diffharness.records import Verdict
-from diffharness.study import literals
+from diffharness.spec.case import Case
+from diffharness.spec.op import traits_of
+from diffharness.triage import literals
 
 from .markdown import WORDING, code, codes, prose, release, table
 

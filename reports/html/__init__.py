@@ -14,8 +14,8 @@ import string
 from collections.abc import Iterable
 from importlib import resources
 
-from diffharness.formats.outdir import OutDir
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
+from diffharness.store.outdir import OutDir
 from diffharness.words import printable
 
 from .content import Content

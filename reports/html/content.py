@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffharness import dtypes
-from diffharness.saved.results import UNSUPPORTED, SavedRun
+from diffharness.results.saved import UNSUPPORTED, SavedRun
 from diffharness.words import count
 
 from .. import dumps, findings, outcome, releases

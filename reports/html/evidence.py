@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from diffharness.errors import DamagedFile
-from diffharness.formats import dump
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
+from diffharness.store import dump
 
 from .. import dumps
 from .planes import Arrays

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from diffharness import UsageError, check_backward, compare
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
 
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 

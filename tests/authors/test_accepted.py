@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import diffharness
-from diffharness.formats import dump, known_draft
+from diffharness.store import dump, known_draft
 
 
 def right(x, k):

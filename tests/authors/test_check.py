@@ -171,7 +171,7 @@ def test_a_check_that_shows_nothing_is_not_ok():
         raise diffharness.Unsupported("later")
 
     result = check(nothing)
-    assert (result.ok, "NOTHING SHOWN" in str(result)) == (False, True)
+    assert (result.ok, "INCONCLUSIVE" in str(result)) == (False, True)
 
 
 def test_cases_of_ones_own(tmp_path):

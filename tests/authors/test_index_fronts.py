@@ -12,8 +12,8 @@ from support import saved
 
 import diffharness
 from diffharness import registry
-from diffharness.formats import known_file
-from diffharness.op import conventions_of
+from diffharness.spec.op import conventions_of
+from diffharness.store import known_file
 
 TORCH = """
 import diffharness, torch

@@ -7,7 +7,7 @@ from support import OPS, PLAIN, build, cases, in_process, saved, verdicts
 
 from diffharness.cuda import cubin
 from diffharness.cuda.source import Source
-from diffharness.judging.engine import Engine
+from diffharness.engine.loop import Engine
 
 UNBATCHED = PLAIN.replace("batched", "unbatched")
 ALIGN = [

@@ -12,11 +12,11 @@ from diffharness_adapters.torchvision_backend import TorchvisionAdapter
 from support import Altered, backward, build, cases, forward, in_process, run, times, verdicts
 
 from diffharness import Call
-from diffharness.case import Case
 from diffharness.cuda import cubin
 from diffharness.cuda.source import Source
-from diffharness.formats import known_file
-from diffharness.judging.engine import Engine
+from diffharness.engine.loop import Engine
+from diffharness.spec.case import Case
+from diffharness.store import known_file
 
 # JAX's triu warns as its k - 1 wraps, and goes on.
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in scalar subtract")

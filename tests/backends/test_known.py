@@ -11,13 +11,13 @@ from diffharness_adapters.torchvision_backend import TorchvisionAdapter
 from support import PLAIN, Altered, build, cases, changed, in_process, make, run, times
 
 from diffharness import registry
+from diffharness.engine.backend import Backend
+from diffharness.engine.judge import Judge
+from diffharness.engine.known import by_model
+from diffharness.engine.loop import Engine
 from diffharness.errors import DamagedFile
-from diffharness.formats import known_file
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine
-from diffharness.judging.judge import Judge
-from diffharness.judging.known import by_model
-from diffharness.op import conventions_of
+from diffharness.spec.op import conventions_of
+from diffharness.store import known_file
 from diffharness.workers.executor import Returned
 
 ENTRIES = [entry for entry in known_file.load() if entry.name.startswith("torchvision-")]

@@ -9,8 +9,8 @@ from diffharness_adapters.jax_backend import JaxAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
 from support import cases, in_process
 
-from diffharness.formats import known_file
-from diffharness.judging.engine import Engine
+from diffharness.engine.loop import Engine
+from diffharness.store import known_file
 
 
 def as_cuda(kind):

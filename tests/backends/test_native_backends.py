@@ -8,9 +8,9 @@ import pytest
 from support import accepts, build, forward, in_process, make
 
 from diffharness import Support, dtypes, registry
-from diffharness.formats import known_file
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine
+from diffharness.engine.backend import Backend
+from diffharness.engine.loop import Engine
+from diffharness.store import known_file
 
 ENTRIES = [entry for entry in known_file.load() if entry.backend in ("paddle", "openvino")]
 RFCN = {"corners": "unscaled", "box_end": "inclusive"}

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from support import build, cases, saved
 
-from diffharness.formats import known_file
-from diffharness.judging.engine import Engine
-from diffharness.planning import startup
-from diffharness.planning.settings import Settings
+from diffharness.engine.loop import Engine
+from diffharness.plan import startup
+from diffharness.plan.settings import Settings
+from diffharness.store import known_file
 from diffharness.workers.executor import Returned
 
 FOLDERS = {"chainer": "chainer-7.8.1", "chainer@6.7.0": "chainer-6.7.0", "caffe2": "caffe2-1.10.2"}

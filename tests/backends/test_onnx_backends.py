@@ -15,10 +15,10 @@ from diffharness_adapters.onnx_backends import nodes, proto
 from support import Altered, build, cases, ids, run
 
 from diffharness import Call, registry
-from diffharness.formats import known_file
-from diffharness.judging.backend import Backend
-from diffharness.judging.engine import Engine
-from diffharness.judging.judge import Judge
+from diffharness.engine.backend import Backend
+from diffharness.engine.judge import Judge
+from diffharness.engine.loop import Engine
+from diffharness.store import known_file
 from diffharness.workers.executor import Returned
 
 NAMES = ("onnxruntime", "onnx", "mnn")

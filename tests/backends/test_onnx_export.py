@@ -7,7 +7,7 @@ import pytest
 from support import build
 
 from diffharness.cli.main import main
-from diffharness.formats import dump
+from diffharness.store import dump
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnx = pytest.importorskip("onnx")

@@ -15,9 +15,9 @@ from diffharness_cases.known.roi import PORTS
 from support import Altered, run, saved
 
 from diffharness import codec, registry
-from diffharness.formats import vectors
-from diffharness.planning.selection import Selection
-from diffharness.planning.settings import Settings
+from diffharness.plan.selection import Selection
+from diffharness.plan.settings import Settings
+from diffharness.store import vectors
 
 onnx = pytest.importorskip("onnx")
 

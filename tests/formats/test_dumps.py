@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support import PLAIN, build, saved
 
-from diffharness.formats import dump
-from diffharness.planning.options import DEFAULT_SHRINK
+from diffharness.plan.options import DEFAULT_SHRINK
+from diffharness.store import dump
 
 SLICED = "roi_align-bfloat16-tiny-per_image-inside-normal-x_memory=sliced-int_type=int8"
 

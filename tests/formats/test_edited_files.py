@@ -11,7 +11,7 @@ from support import PLAIN, Altered, build, run, times, verdicts
 import diffharness
 from diffharness import codec, registry
 from diffharness.errors import DamagedFile
-from diffharness.formats import known_draft, known_file, vectors
+from diffharness.store import known_draft, known_file, vectors
 
 CASE = {
     "version": 1,

@@ -23,8 +23,8 @@ import json, sys
 from pathlib import Path
 import numpy as np
 import diffharness
-from diffharness.formats import dump, known_file, vectors
-from diffharness.saved import baseline, results
+from diffharness.store import dump, known_file, vectors
+from diffharness.results import baseline, saved
 
 huge = np.broadcast_to(np.float32(1), (2**16, 2**16))
 

@@ -11,7 +11,7 @@ import pytest
 from support import saved
 
 import diffharness
-from diffharness.formats import dump
+from diffharness.store import dump
 
 STORED = Path(__file__).parents[1] / "stored" / "0.3"
 KEY = "roi_align/scaled/cpu/float32/forward/value"

@@ -7,7 +7,7 @@ from diffharness_cases import VECTORS
 from support import Altered, run, saved, times, verdicts
 
 from diffharness.errors import DamagedFile
-from diffharness.formats import vectors
+from diffharness.store import vectors
 
 VECTOR = {
     "op": "roi_pool",

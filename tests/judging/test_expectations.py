@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import accepts, backward, forward, make
 
-from diffharness.expect import Bounded, connected
+from diffharness.bounds import Bounded, connected
 from diffharness.precision import Precision
 
 

@@ -8,8 +8,8 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from support import PLAIN, Altered, build, in_process, make, mutate, run, times, verdicts
 
 from diffharness import Support
+from diffharness.engine.loop import Engine
 from diffharness.errors import UnknownName
-from diffharness.judging.engine import Engine
 
 
 def judged(adapter, case):

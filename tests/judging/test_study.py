@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import backward, cases, forward
 
 from diffharness import dtypes, strides
-from diffharness.study import literals
-from diffharness.study.steps import subsets
+from diffharness.triage import literals
+from diffharness.triage.steps import subsets
 
 MEMORY = {
     "contiguous": "",

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from support import saved
 
-from diffharness import registry, validation
-from diffharness.planning.covering import cover
+from diffharness import registry
+from diffharness.plan.covering import cover
+from diffharness.spec import validation
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 

@@ -23,12 +23,12 @@ FOLDERS = {
 LAYERS = [
     ["vocabulary"],
     ["workers", "cuda"],
-    ["judging"],
-    ["formats"],
-    ["study"],
-    ["planning"],
-    ["saved"],
-    ["running", "author"],
+    ["engine"],
+    ["store"],
+    ["triage"],
+    ["plan"],
+    ["results"],
+    ["run", "api"],
     ["anyop"],
     ["cli", "pytest_plugin"],
     ["facade"],
@@ -39,10 +39,10 @@ FACADE = {"diffharness", "diffharness.__main__", "diffharness.extend"}
 #: The parts and single modules that each plug-in may import, besides vocabulary and facade.
 REACH = {
     "diffharness_adapters": {
-        *("cuda", "formats.vectors", "study.steps", "workers.wire", "workers.worker")
+        *("cuda", "store.vectors", "triage.steps", "workers.wire", "workers.worker")
     },
     "diffharness_cases": {"pytest_plugin.matrix"},
-    "diffharness_reports": {"formats", "saved"},
+    "diffharness_reports": {"store", "results"},
 }
 FRAMEWORKS = {
     *("torch", "torchvision", "jax", "onnx", "onnxruntime", "MNN"),
@@ -88,7 +88,9 @@ def part_of(module):
     if module in FACADE:
         return "facade"
     name = module.split(".")[1]
-    is_package = name != "expect" and (ROOT / "diffharness" / name / "__init__.py").exists()
+    is_package = (
+        name not in ("spec", "bounds") and (ROOT / "diffharness" / name / "__init__.py").exists()
+    )
     return name if is_package else "vocabulary"
 
 
@@ -114,7 +116,7 @@ def sort_core(graph):
 
 
 def test_no_import_breaks_a_rule(graph):
-    assert "diffharness.judging.judge" in graph["diffharness.judging.engine"]
+    assert "diffharness.engine.judge" in graph["diffharness.engine.loop"]
     assert forbidden(graph) == []
 
 
@@ -125,10 +127,10 @@ def test_the_core_has_no_cycle(graph):
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("diffharness.case", "from .workers.worker import answer"),
-        ("diffharness.expect.base", "from .. import Call"),
-        ("diffharness.judging.judge", "def late():\n    from ..study import shrink"),
-        ("diffharness.author.check", "from ..running.run import run"),
+        ("diffharness.spec.case", "from ..workers.worker import answer"),
+        ("diffharness.bounds.base", "from .. import Call"),
+        ("diffharness.engine.judge", "def late():\n    from ..triage import shrink"),
+        ("diffharness.api.check", "from ..run.run import run"),
         ("diffharness.workers.__init__", "import diffharness.cli.main"),
         ("diffharness.registry", "import diffharness_cases"),
         ("diffharness.cli.main", "import torch.nn"),
@@ -136,9 +138,9 @@ def test_the_core_has_no_cycle(graph):
         ("diffharness_cases.roi", "from jax import numpy"),
         (
             "diffharness_adapters.torchvision_backend.index",
-            "from diffharness.judging.judge import Judge",
+            "from diffharness.engine.judge import Judge",
         ),
-        ("diffharness_reports.junit", "from diffharness.running.run import run"),
+        ("diffharness_reports.junit", "from diffharness.run.run import run"),
     ],
 )
 def test_a_forbidden_import_is_found(module, source):
@@ -146,7 +148,10 @@ def test_a_forbidden_import_is_found(module, source):
 
 
 def test_a_cycle_is_found():
-    files = {"diffharness.op": "from . import case", "diffharness.case": "from .op import Op"}
+    files = {
+        "diffharness.spec.op": "from . import case",
+        "diffharness.spec.case": "from .op import Op",
+    }
     with pytest.raises(graphlib.CycleError):
         sort_core(graph_of(files))
 
@@ -156,7 +161,7 @@ def test_our_backends_share_no_code_with_the_reference(graph, backend):
     prefix = f"diffharness_adapters.{backend}"
     names = {name for module in graph if module.startswith(prefix) for name in graph[module]}
     assert "diffharness" in names
-    assert not [name for name in names if "reference" in name or "expect" in name]
+    assert not [name for name in names if "reference" in name or "bounds" in name]
 
 
 def test_a_worker_needs_only_numpy():

@@ -23,8 +23,8 @@ from support import PLAIN
 from diffharness import registry
 from diffharness.cli.main import main
 from diffharness.cuda import KernelFault
-from diffharness.formats import known_file, vectors
-from diffharness.op import traits_of
+from diffharness.spec.op import traits_of
+from diffharness.store import known_file, vectors
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

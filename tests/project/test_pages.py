@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from support import Altered, in_process, times
 
 from diffharness import registry
-from diffharness.formats import known_file
+from diffharness.store import known_file
 from docs.generate import __main__ as command
 from docs.generate import conventions, faults, markdown
 

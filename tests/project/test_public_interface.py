@@ -18,7 +18,7 @@ import pytest
 
 import diffharness
 from diffharness import cuda, extend, pytest_plugin
-from diffharness.author.options import Options
+from diffharness.api.options import Options
 from diffharness.cli.main import parser
 
 PINNED = Path(__file__).with_name("public_interface.txt")

@@ -82,7 +82,7 @@ def test_a_pattern_selects_all_that_it_matches(pattern):
 def test_a_fork_keeps_one_file_and_is_not_made_beside_a_thread():
     script = """
 import os, sys, threading, time
-from diffharness.running import forked
+from diffharness.run import forked
 
 kept, other = os.pipe()
 

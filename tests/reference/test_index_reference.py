@@ -9,11 +9,12 @@ import pytest
 import support
 from diffharness_adapters.reference.index import sources
 
-from diffharness import Call, dtypes, registry, validation
+from diffharness import Call, dtypes, registry
+from diffharness.engine.judge import Judge
 from diffharness.errors import InvalidInput
 from diffharness.extend import Case
-from diffharness.judging.judge import Judge
-from diffharness.op import conventions_of
+from diffharness.spec import validation
+from diffharness.spec.op import conventions_of
 from diffharness.workers.executor import Returned
 
 INF, NAN = np.inf, np.nan

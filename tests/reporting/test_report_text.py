@@ -117,7 +117,7 @@ def test_junit_has_a_test_for_each_cell(tmp_path):
         for test in root.iter("testcase")
     }
     assert tests == {
-        ("diffharness", "the run is whole"): [],
+        ("diffharness", "run completed"): [],
         ("mine/cpu", "op[float32]"): [],
         ("mine/cpu", "wrong[float32]"): ["failure"],
         ("mine/cpu", "absent[float32]"): ["skipped"],

@@ -19,7 +19,7 @@ from toy import toy_environment
 from diffharness import UsageError, bootstrap
 from diffharness.adapter import AdapterSpec
 from diffharness.cli.main import main
-from diffharness.planning import labels
+from diffharness.plan import labels
 from diffharness.workers import interpreter
 
 chromium, browse = report_support.chromium, report_support.browse
@@ -222,7 +222,7 @@ def conda(shell):
 def test_what_setup_made_counts_as_installed(shell, conda):
     def installed():
         code = (
-            "from diffharness.planning import settings, startup\n"
+            "from diffharness.plan import settings, startup\n"
             "print(startup.names(settings.Settings()))"
         )
         return "'toy'" in subprocess.check_output(

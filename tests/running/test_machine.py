@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from support import PLAIN, saved
 
-from diffharness.formats import known_file
-from diffharness.formats.outdir import OutDir
-from diffharness.saved.results import SavedRun
+from diffharness.results.saved import SavedRun
+from diffharness.store import known_file
+from diffharness.store.outdir import OutDir
 
 STORED = Path(__file__).parents[1] / "stored" / "0.3"
 PASSING = ("run", "--backend=numpy", f"--case={PLAIN}", "-n1")
@@ -124,7 +124,7 @@ runpy.run_module("diffharness", run_name="__main__")
 
 # NumPy imports datetime from C, and turns what that raises into an ImportError.
 @pytest.mark.parametrize(
-    "module", ["numpy", "datetime", "diffharness.formats.dump", "diffharness_cases.roi.build"]
+    "module", ["numpy", "datetime", "diffharness.store.dump", "diffharness_cases.roi.build"]
 )
 def test_ctrl_c_during_start_up(tmp_path, module):
     command = [sys.executable, "-c", INTERRUPTING, module, *PASSING]

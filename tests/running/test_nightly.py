@@ -11,8 +11,8 @@ import pytest
 from earlier import earlier
 from support import PLAIN, saved
 
-from diffharness.planning.selection import Selection
-from diffharness.planning.settings import Settings
+from diffharness.plan.selection import Selection
+from diffharness.plan.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 KEY = "roi_align/scaled/cpu/float32/forward/value"

@@ -10,10 +10,10 @@ from support import OPS, PLAIN, build, cases, ids
 
 from diffharness import registry
 from diffharness.errors import InvalidInput
-from diffharness.formats import case_table
-from diffharness.planning import covering
-from diffharness.planning.selection import Selection
-from diffharness.planning.settings import Settings
+from diffharness.plan import covering
+from diffharness.plan.selection import Selection
+from diffharness.plan.settings import Settings
+from diffharness.store import case_table
 
 
 def fingerprint(case):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diffharness import Call, dtypes, registry
+from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import Expectation
 from diffharness.extend import Case, Hypothesis, InvalidInput, Pointers, Reference
 
 Change = Callable[[Sequence[Expectation]], Sequence[Expectation]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from diffharness import dtypes
+from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import Expectation
 from diffharness.precision import Precision
 
 from .. import subgradient

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from diffharness import Call
+from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import Expectation
 from diffharness.extend import Case, Copied, Hypothesis, Pointers, Step
 
 from ..scalars import is_pair, pair, sides_of

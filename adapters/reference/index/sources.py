@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from diffharness import Call, dtypes
+from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import Expectation
 from diffharness.extend import Copied
-from diffharness.op import Lapse
+from diffharness.spec.op import Lapse
 
 from . import formulas, gradient
 

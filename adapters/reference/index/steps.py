@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from diffharness import dtypes, registry, shapes, strides
+from diffharness import dtypes, registry, strides
 from diffharness.dtypes import Array
 from diffharness.extend import Case, InvalidInput, Step
-from diffharness.study.steps import simpler_upstream, simpler_values, subsets, values_clue
+from diffharness.spec import shapes
+from diffharness.triage.steps import simpler_upstream, simpler_values, subsets, values_clue
 
 #: Simpler values would cost a sort of a larger input, and make it no easier to read.
 _READABLE = 2**20

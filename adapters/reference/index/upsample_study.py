@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from diffharness import Call, dtypes
+from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import Expectation
 from diffharness.extend import Case, Hypothesis
 
 from . import faults, sources, steps

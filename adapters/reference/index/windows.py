@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffharness import Call, dtypes
+from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import Expectation
 from diffharness.extend import Copied, Pointers, Precision
 
 from ..scalars import pair

@@ -9,9 +9,9 @@ from typing import Protocol
 import numpy as np
 
 from diffharness import dtypes
+from diffharness.bounds import AnyOf, Bounded, Choices, Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import AnyOf, Bounded, Choices, Expectation
-from diffharness.op import Lapse
+from diffharness.spec.op import Lapse
 
 from .axis import Axis, branch
 from .regions import ALL, Regions

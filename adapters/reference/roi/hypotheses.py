@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from diffharness.case import Case
 from diffharness.dtypes import Array
 from diffharness.errors import InvalidInput
-from diffharness.op import Hypothesis
+from diffharness.spec.case import Case
+from diffharness.spec.op import Hypothesis
 
 from .sketch import Sketch
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from diffharness.bounds import UNDERFLOW, Bounded, Expectation
 from diffharness.dtypes import Array
-from diffharness.expect import UNDERFLOW, Bounded, Expectation
 from diffharness.precision import Precision
 
 from .. import subgradient

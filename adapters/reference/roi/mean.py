@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffharness.bounds import UNDERFLOW, Bounded
 from diffharness.dtypes import Array
-from diffharness.expect import UNDERFLOW, Bounded
 from diffharness.precision import Precision
 
 from ..bounds import COORDINATES, SUMMATION, TERM_ROUNDINGS

@@ -8,8 +8,8 @@ from typing import Any
 
 from diffharness import Call, dtypes
 from diffharness.dtypes import Array
-from diffharness.op import Hypothesis, Result
 from diffharness.precision import Precision
+from diffharness.spec.op import Hypothesis, Result
 
 from . import hypotheses, picture, traits, validation
 from .align import AlignAxis

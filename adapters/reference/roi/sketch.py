@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from diffharness import dtypes, strides
-from diffharness.case import Case
 from diffharness.dtypes import Array
+from diffharness.spec.case import Case
 
 from .layouts import bins_of, read_rois
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from diffharness import dtypes
-from diffharness.case import Case
 from diffharness.dtypes import Array
-from diffharness.op import Step
-from diffharness.study.steps import simpler_upstream, simpler_values, subsets, values_clue
+from diffharness.spec.case import Case
+from diffharness.spec.op import Step
+from diffharness.triage.steps import simpler_upstream, simpler_values, subsets, values_clue
 
 from .sketch import Sketch
 

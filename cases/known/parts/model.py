@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffharness import Call
-from diffharness.case import Case
 from diffharness.dtypes import Array
 from diffharness.precision import Precision
+from diffharness.spec.case import Case
 
 #: Each result, and how far each element may be from it. None if the call is not modelled.
 Simulated = Sequence[tuple[Array, Array]] | None

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from diffharness import Call, dtypes, shapes
+from diffharness import Call, dtypes
 from diffharness.dtypes import Array
+from diffharness.spec import shapes
 
 
 class Windows:

@@ -1,0 +1,89 @@
+"""What a function's signature tells: its name, the arguments that it takes, and their order."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..engine.backend import Origin
+from ..framework import Function
+from ..spec.op import Op
+
+
+def problem(
+    function: Function | None, op: Op, arrays: Sequence[str], keywords: Mapping[str, Any]
+) -> str:
+    """Why it cannot be called with these, if its signature shows that."""
+    try:
+        declared = inspect.signature(function, follow_wrapped=False)  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # no function, or a built-in one
+        return ""
+    try:
+        declared.bind(*arrays, **keywords)
+    except TypeError as error:
+        name = name_of(function)
+        takes = ", ".join(str(p.replace(annotation=p.empty)) for p in declared.parameters.values())
+        return (
+            f"{name}({takes}) cannot be called as {op.name} is: {error}. "
+            f"Expected {usage(name, op, arrays)}; wrap it in a function like that."
+        )
+    return ""
+
+
+def usage(name: str, op: Op, arrays: Sequence[str]) -> str:
+    return f"{name}({', '.join([*arrays, *(f'{each}=...' for each in op.arguments)])})"
+
+
+def takes_inputs_first(op: Op, backward: Function | None) -> bool:
+    """A backward takes the upstream gradient first, unless it names the op's first input first."""
+    try:
+        first = next(iter(inspect.signature(backward).parameters), None)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return False
+    return first in (next(iter(op.layouts.values()))[0], "input")
+
+
+def keywords(op: Op, function: Function, backward: Function | None) -> Origin:
+    """Which of the op's arguments the function does without."""
+    try:
+        own, *others = (_parameters(each) for each in (function, backward) if each)
+    except (TypeError, ValueError):
+        return Origin("", "")
+    takes_all = _takes_any_keyword(own)
+    lacking = [name for name in getattr(op, "omissible", ()) if name not in own and not takes_all]
+    optional = [
+        name
+        for name in op.arguments
+        if all(name in p and p[name].default is not inspect.Parameter.empty for p in (own, *others))
+    ]
+    if len(lacking) == len(op.arguments):  # it is more likely another op's function
+        lacking = []
+    return Origin("", "", lacking=lacking, optional=optional)
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    named = owner if isinstance(owner, type) else getattr(function, "func", function)
+    name = getattr(named, "__name__", type(named).__name__)
+    return "function" if name == "<lambda>" else label(str(name))
+
+
+def label(text: str) -> str:
+    """A name that can stand in a finding's key."""
+    return re.sub(r"[/\s]", "_", text)
+
+
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    """A wrapper's own, unless it passes on whatever it gets."""
+    with contextlib.suppress(ValueError):  # a compiled wrapper
+        own = inspect.signature(function, follow_wrapped=False).parameters
+        if not _takes_any_keyword(own):
+            return own
+    return inspect.signature(function).parameters
+
+
+def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in parameters.values())

@@ -1,0 +1,184 @@
+"""The engine: one concrete case on one backend, to records.
+
+The matrix, outside vectors, dumps and the shrinker are sources of cases; the command line, pytest
+and `check` are fronts.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from .. import registry
+from ..records import MAX_DETAIL, Record, Verdict, capped
+from ..spec.case import Case
+from . import known
+from .backend import Answer, Backend, Earlier
+from .evidence import Judgement
+from .footprint import Footprint
+from .half import HalfJudge, in_half
+from .judge import Judge
+from .known import Divergence, Target
+
+CHECKS = ("forward", "backward", "rejects")
+
+#: Why a backward that is checked alone showed nothing.
+FORWARD_CRASHED = "the forward call crashed"
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One check of one case on one backend."""
+
+    case: Case
+    backend: Backend
+    device: str
+    check: str
+    judgement: Judgement
+    known: Divergence | None = None
+    #: What the backend ran before.
+    earlier: Sequence[Earlier] = ()
+
+    @property
+    def finding(self) -> str | None:
+        if (symptom := self.judgement.symptom) is None:
+            return None
+        case, label = self.case, self.backend.label
+        return "/".join([case.call.op, label, self.device, case.dtype, self.check, symptom])
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint.of(self.case, self.check, self.judgement)
+
+    def record(self, dump: str | None) -> Record:
+        judgement = self.judgement
+        return Record(
+            case=self.case.id,
+            op=self.case.call.op,
+            backend=self.backend.label,
+            device=self.device,
+            dtype=self.case.dtype,
+            check=self.check,
+            verdict=judgement.verdict,
+            finding=self.finding,
+            known=self.known.name if self.known else None,
+            axes=self.case.axes,
+            worst=capped(judgement.worst),
+            detail=judgement.detail[:MAX_DETAIL],
+            dump=dump,
+            error=capped(judgement.relative_error) if self.finding else None,
+            footprint=vars(self.footprint) if self.finding and not self.known else None,
+        )
+
+
+class Engine:
+    def __init__(self, divergences: Sequence[Divergence] = ()) -> None:
+        self._own = functools.cache(lambda target: [e for e in divergences if e.concerns(target)])
+        self._case: Case | None = None
+        self._judges: dict[object, Judge] = {}
+        self._statuses: dict[tuple[str, str, str], str | None] = {}
+
+    def run(
+        self,
+        case: Case,
+        backend: Backend,
+        device: str,
+        keep: Callable[[Judged], str | None] | None = None,
+        checks: Collection[str] = CHECKS,
+    ) -> list[Record]:
+        """One record for each check. `keep` is given each, and says where a finding's dump is."""
+        answer, records = _ask(case, backend, device, checks), []
+        for check, judgement in self._judgements(case, backend, device, answer, checks).items():
+            entry = self.match(case, backend, device, check, judgement)
+            judged = Judged(case, backend, device, check, judgement, entry, answer.earlier)
+            records.append(judged.record(keep(judged) if keep else None))
+        return records
+
+    def judge(
+        self, case: Case, backend: Backend, device: str, checks: Collection[str] = CHECKS
+    ) -> dict[str, Judgement]:
+        return self._judgements(case, backend, device, _ask(case, backend, device, checks), checks)
+
+    def _judgements(
+        self, case: Case, backend: Backend, device: str, answer: Answer, checks: Collection[str]
+    ) -> dict[str, Judgement]:
+        outcomes, judgements = answer.outcomes, {}
+        for check in (each for each in case.checks if each in checks):
+            if check in answer.lacks:
+                judgements[check] = Judgement(Verdict.UNSUPPORTED, answer.lacks[check])
+                continue
+            judge = self._judge(case, backend.conventions(case.call.op, device), backend.allow)
+            if check in outcomes:
+                judgements[check] = judge(check, outcomes[check], outcomes.get("forward"))
+                continue
+            forward = judge("forward", outcomes["forward"])
+            crashed = forward.verdict == Verdict.CRASH and "forward" not in checks
+            why = FORWARD_CRASHED if crashed else "the forward call failed"
+            failed = Judgement(Verdict.INCONCLUSIVE, why)
+            judgements[check] = forward if forward.verdict == Verdict.UNSUPPORTED else failed
+        return judgements
+
+    def match(
+        self, case: Case, backend: Backend, device: str, check: str, judgement: Judgement
+    ) -> Divergence | None:
+        """Many faults fit one description of wrong elements, so such an entry counts only while
+        its example is unchanged."""
+        if judgement.symptom is None:
+            return None
+        target = _target(backend, device)
+        entries = self._own(target)
+        while entry := known.match(entries, target, case, check, judgement):
+            is_described = judgement.failed and entry.model is None
+            if not is_described or self.examine(entry, backend, device) == "present":
+                break
+            entries = [each for each in entries if each is not entry]
+        return entry
+
+    def examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
+        """Runs an entry's minimal input: "present", "fixed" or "changed"; None off its place."""
+        key = (entry.name, backend.label, device)
+        if key not in self._statuses:
+            self._statuses[key] = self._examine(entry, backend, device)
+        return self._statuses[key]
+
+    def _examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
+        target, case = _target(backend, device), entry.example
+        if not entry.concerns(target):
+            return None
+        judged = self.judge(case, backend, device, entry.checks)
+        verdicts = {judgement.verdict for judgement in judged.values()}
+        if verdicts == {Verdict.UNSUPPORTED}:
+            return None
+        if in_half(case, backend.allow) and not any(each.symptom for each in judged.values()):
+            return None  # it may be allowed, and not fixed
+        if verdicts == {Verdict.PASS}:
+            return "fixed"
+        entries = [entry, *self._own(target)]
+        matches = (known.match(entries, target, case, *item) for item in judged.items())
+        return "present" if any(match is entry for match in matches) else "changed"
+
+    def _judge(self, case: Case, conventions: Mapping[str, str], allow: Collection[str]) -> Judge:
+        """Backends that run the same case under the same conventions share one reference."""
+        if case is not self._case:
+            self._case, self._judges = case, {}
+        kind = HalfJudge if in_half(case, allow) else Judge
+        key = (kind, *conventions.items())
+        if key not in self._judges:
+            self._judges[key] = kind(registry.op(case.call.op), case, conventions)
+        return self._judges[key]
+
+
+def places(backends: Sequence[Backend], devices: Sequence[str]) -> Iterator[tuple[Backend, str]]:
+    """Each backend with each of its devices that is selected."""
+    for backend in backends:
+        yield from ((backend, each) for each in backend.supports if not devices or each in devices)
+
+
+def _ask(case: Case, backend: Backend, device: str, checks: Collection[str]) -> Answer:
+    """A backward call always follows its forward call, which may have saved what it needs."""
+    return backend.run(case if "backward" in checks else case.up_to("forward"), device)
+
+
+def _target(backend: Backend, device: str) -> Target:
+    return Target(backend.adapter, next(iter(backend.versions.values()), ""), device)

@@ -1,0 +1,133 @@
+"""`diffharness run`: the selected cases through the pool, into the output folder."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from typing import Any
+
+from rich import progress
+from rich.console import Console
+
+from ..plan import startup
+from ..plan.selection import Selection
+from ..plan.settings import Settings
+from ..results import baseline
+from ..results.baseline import Baseline
+from ..results.saved import SavedRun
+from ..results.writer import Writer
+from . import runner
+from .causes import diagnose
+from .pool import Pool
+
+_FIRST_REFRESH = 20.0
+
+
+def run(
+    settings: Settings, jobs: int, budget: float | None, before: Baseline | None = None
+) -> tuple[SavedRun, str]:
+    """Runs to the end, to the budget, or to Ctrl-C, in a folder that is `restarted`.
+
+    The saved run says whether it is complete. With it comes what its reports have for the terminal.
+    """
+    # Whatever can be refused is refused before the last run's results are touched.
+    is_timed = budget is not None
+    settings = replace(settings, replays=before.replays if before else {}, is_timed=is_timed)
+    selection = Selection(settings)
+    count = len(list(itertools.islice(selection.batches(evenly=is_timed), jobs)))
+    divergences = runner.divergences(settings)
+    with contextlib.closing(Pool(settings)) as pool:
+        backends, has = pool.start(max(count, 1))
+        wanted = selection.wanted
+        due = {place: sorted({op for op, _ in wanted & pairs}) for place, pairs in has.items()}
+        is_futile = is_timed and bool(wanted) and not any(due.values())
+        if is_timed and not is_futile:
+            selection = Selection(settings, set().union(*has.values()))
+        writer = Writer(settings, selection.families, divergences, backends)
+        planned = selection.count
+        writer.header |= {"budget": budget, "planned": planned}
+        writer.header["not_checked"] = [*_left_out(settings, backends), *_lacking(wanted, due)]
+        complete = False
+        try:
+            if before:
+                before.begin(writer)
+            refresh = _refresher(writer)
+            writer.header["known"] = pool.examine_known()
+            batches = () if is_futile else selection.batches(evenly=is_timed)
+            with _progress(planned) as advance:
+                deadline = time.monotonic() + (budget or math.inf)
+                for records in pool.run(iter(batches), deadline):
+                    if records:
+                        writer.add(records)
+                    advance(any(record.fails(settings.strict) for record in records))
+                    refresh()
+            if time.monotonic() > deadline:
+                writer.header["due"] = due
+            diagnose(pool, writer, budget)
+            is_part = settings.shard not in (None, (1, 1))  # their merge tells
+            complete = is_part or writer.reached_all()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            pool.close()
+            baseline.label(writer.out, writer.header, final=True)
+            writer.finish(complete)
+        saved = SavedRun.read(settings.out)
+        return saved, saved.report()
+
+
+def _left_out(settings: Settings, started: Mapping[str, Any]) -> Iterator[str]:
+    if left := [label for label in startup.names(settings) if label not in started]:
+        where = f" on {' or '.join(settings.devices)}" if settings.devices else ""
+        yield f"{', '.join(left)}, which cannot run{where} here"
+
+
+def _lacking(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    for place, ops in due.items():
+        if lacking := sorted({op for op, _ in wanted}.difference(ops)):
+            yield f"{', '.join(lacking)} on {place}, which has no such op in the selected dtypes"
+
+
+def _refresher(writer: Writer) -> Callable[[], None]:
+    """Writes the reports now, and again ever more rarely, so that a killed run leaves some."""
+    began = due = time.monotonic()
+
+    def refresh() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            baseline.label(writer.out, writer.header, final=False)
+            writer.out.write_run(writer.header)
+            SavedRun.read(writer.out.path).report()
+            due = time.monotonic() + max(2 * (time.monotonic() - began), _FIRST_REFRESH)
+
+    refresh()
+    return refresh
+
+
+@contextlib.contextmanager
+def _progress(total: int | None) -> Iterator[Callable[[bool], None]]:
+    """A bar on a terminal; in a log, a line every half minute."""
+    console = Console(stderr=True)
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("cases, {task.fields[failing]} failing"),
+        progress.TimeElapsedColumn(),
+    )
+    done, failing, logged = 0, 0, time.monotonic()
+    with progress.Progress(*columns, console=console, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=total, failing=0)
+
+        def advance(failed: bool) -> None:
+            nonlocal done, failing, logged
+            done, failing = done + 1, failing + failed
+            bar.update(task, completed=done, failing=failing)
+            if not console.is_terminal and time.monotonic() - logged > 30:
+                logged = time.monotonic()
+                console.print(f"{done}/{total or '?'} cases, {failing} failing")
+
+        yield advance

@@ -1,0 +1,91 @@
+"""All that one process needs to run its share of a run: cases, backends and an engine."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from ..engine.backend import Backend
+from ..engine.known import Divergence
+from ..engine.loop import Engine, places
+from ..plan import startup
+from ..plan.selection import Selection
+from ..plan.settings import Settings
+from ..records import Record
+from ..store import known_file
+from ..store.memory_store import Store
+from ..triage.diagnose import Diagnoser, Diagnosis
+from ..triage.dumper import Dumper
+
+#: For each backend and device: each op that it has, with each of its dtypes.
+Supported = dict[str, set[tuple[str, str]]]
+
+
+def divergences(settings: Settings) -> list[Divergence]:
+    return known_file.load(settings.known_files) if settings.use_known else []
+
+
+class Runner:
+    def __init__(self, settings: Settings, backends: Sequence[Backend], store: Store) -> None:
+        self._settings, self._backends = settings, backends
+        self.divergences = divergences(settings)
+        self._engine = Engine(self.divergences)
+        self._places = list(places(backends, settings.devices))
+        self._dumper = Dumper(self._engine, store, settings.shrink, self._places)
+        self._build = functools.lru_cache(maxsize=1)(Selection(settings).build)
+
+    @staticmethod
+    @contextlib.contextmanager
+    def started(settings: Settings, store: Store) -> Iterator[Runner]:
+        with startup.started(settings) as backends:
+            yield Runner(settings, backends, store)
+
+    def describe(self) -> dict[str, Any]:
+        """Each backend's versions and devices, for `run.json`."""
+        described: dict[str, Any] = {}
+        for each, device in self._places:
+            blank = {"adapter": each.adapter, "versions": dict(each.versions), "devices": []}
+            described.setdefault(each.label, blank)["devices"].append(device)
+        return described
+
+    def supported(self) -> Supported:
+        return {
+            f"{each.label}/{device}": {
+                (op, dtype)
+                for op, support in each.supports[device].items()
+                for dtype in support.dtypes
+            }
+            for each, device in self._places
+        }
+
+    def run(self, case_id: str, label: str | None = None) -> list[Record]:
+        """The case on every backend, or on one."""
+        case = self._build(case_id)
+        return [
+            record
+            for each, device in self._places
+            if label in (None, each.label)
+            if not self._settings.is_timed or case.call.op in each.supports[device]
+            for record in self._engine.run(case, each, device, self._dumper)
+        ]
+
+    def diagnose(
+        self, records: Sequence[Record], unsteady: Collection[str], seconds: float
+    ) -> dict[str, Diagnosis]:
+        """The records are of one op on one backend and device."""
+        first = records[0]
+        (subject,) = (each for each in self._backends if each.label == first.backend)
+        diagnoser = Diagnoser(first.op, subject, first.device, self._build, seconds)
+        return diagnoser.run(records, unsteady)
+
+    def examine_known(self) -> list[dict[str, str]]:
+        """Whether each known divergence of the selected backends and ops is still there."""
+        return [
+            {"name": entry.name, "place": f"{each.label}/{device}", "status": status}
+            for entry in self.divergences
+            if self._settings.wants(entry.example.call.op, entry.example.dtype)
+            for each, device in self._places
+            if (status := self._engine.examine(entry, each, device))
+        ]

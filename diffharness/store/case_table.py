@@ -1,0 +1,124 @@
+"""Cases in files: vectors, dumps and the examples of known divergences share this form.
+
+A case is one flat table: `op`, `dtype`, `layout`, then the op's inputs, arguments and upstream
+gradients under their own names, each in a form that `written` reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import codec, dtypes, registry
+from ..adapter import Call
+from ..dtypes import Array
+from ..spec import shapes
+from ..spec.case import Case
+from ..spec.op import Op, dtype_of
+from . import documents, spelling, written
+
+
+def read(
+    document: Mapping[str, Any],
+    case_id: str,
+    get: codec.Get = codec.get_inline,
+    other_keys: Collection[str] = (),
+) -> Case:
+    op = op_of(document)
+    document = spelled(document, op, other_keys)
+    written.check_size(document)
+    dtype, layout = document["dtype"], document.get("layout", next(iter(op.layouts)))
+    names = op.layouts[layout]
+    spelling.keyed(document, _keys(op, names, other_keys))  # no input of another layout
+    inputs = {name: read_array(document, name, dtype, get) for name in names}
+    given = {**getattr(op, "defaults", {}), **document}
+    arguments = {name: _argument(given, name, get) for name in op.arguments}
+    call = Call(op.name, inputs, arguments, layout, conventions_at(document, "asks", op))
+    axes = {name: str(value) for name, value in documents.table_at(document, "axes").items()}
+    if "invalid" in document:
+        return Case(case_id, call, dtype, None, axes, str(document["invalid"]))
+
+    op.validate(call)
+    if (found := dtype_of(op, call)) != dtype:
+        raise ValueError(f"dtype is {dtype}, but the inputs are {found}")
+    upstream = shapes.upstream(op, op.outputs(call))
+    if not any(result.name in document for result in upstream):
+        return Case(case_id, call, dtype, None, axes)
+    if dtype not in dtypes.FLOATS:
+        raise ValueError(f"{dtype} has no gradient, so leave out {upstream[0].name}")
+    grads = []
+    for name, shape in ((result.name, result.shape) for result in upstream):
+        grad = check_shape(name, read_array(document, name, dtype, get), shape)
+        if grad.dtype.name != dtype or not np.isfinite(dtypes.widen(grad)).all():
+            raise ValueError(f"{name} must hold finite {dtype} values")
+        grads.append(grad)
+    return Case(case_id, call, dtype, grads, axes)
+
+
+def write(case: Case, put: codec.Put) -> dict[str, Any]:
+    call = case.call
+    values = {**call.inputs, **call.arguments}
+    if case.grad_outputs is not None:
+        names = shapes.upstream_names(registry.op(call.op))
+        values |= dict(zip(names, case.grad_outputs, strict=True))
+    labels = {"op": call.op, "dtype": case.dtype, "layout": call.layout, "invalid": case.invalid}
+    return {
+        **{key: label for key, label in labels.items() if label is not None},
+        **{name: codec.encode(value, put) for name, value in values.items()},
+        **({"asks": dict(call.conventions)} if call.conventions else {}),
+        "axes": dict(case.axes),
+    }
+
+
+def op_of(document: Mapping[str, Any]) -> Op:
+    return registry.op(spelling.one_of("op", spelling.required(document, "op"), registry.ops()))
+
+
+def spelled(
+    document: Mapping[str, Any], op: Op, other_keys: Collection[str] = ()
+) -> dict[str, Any]:
+    """With its keys, op, dtype and layout in the letter case of their definitions."""
+    inputs = [name for names in op.layouts.values() for name in names]
+    spelt = spelling.keyed(document, _keys(op, inputs, other_keys))
+    for key, choices in (("op", registry.ops()), ("dtype", dtypes.NAMES), ("layout", op.layouts)):
+        if key in spelt:
+            spelt[key] = spelling.one_of(key, spelt[key], choices)
+    return spelt
+
+
+def conventions_at(document: Mapping[str, Any], key: str, op: Op) -> dict[str, str]:
+    named = spelling.keyed(
+        documents.table_at(document, key), op.conventions, f"convention of {op.name}"
+    )
+    return {
+        name: spelling.one_of(f"choice of {name}", choice, op.conventions[name])
+        for name, choice in named.items()
+    }
+
+
+def read_array(document: Mapping[str, Any], name: str, dtype: str, get: codec.Get) -> Any:
+    """An array, or a list of arrays if the value is a list of tables."""
+    node = document[name]
+    with documents.reading(name):
+        if isinstance(node, list) and node and isinstance(node[0], dict):
+            return [written.array(item, dtype, get) for item in node]
+        return written.array(node, dtype, get)
+
+
+def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> Array:
+    if not isinstance(array, np.ndarray) or array.shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, not {np.shape(array)}")
+    return array
+
+
+def _keys(op: Op, inputs: Collection[str], other_keys: Collection[str]) -> list[str]:
+    labels = ("op", "dtype", "layout", "axes", "invalid", "asks")
+    return [*labels, *inputs, *op.arguments, *other_keys, *shapes.upstream_names(op)]
+
+
+def _argument(document: Mapping[str, Any], name: str, get: codec.Get) -> Any:
+    node = document[name]
+    with documents.reading(name):
+        return written.argument(node, get)
