@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-
-from diffharness import check_backward, compare, dtypes
 from diffharness.anyop.arguments import subject_of
 from diffharness.anyop.examination import Examination
+
+from diffharness import check_backward, compare, dtypes
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from anyop_ops import OPS, SEVEN, like_chainer, planted_gain, tril_triu

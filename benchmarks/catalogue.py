@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from diffharness.api import function
-from diffharness.api.examination import Examination
+from diffharness.api.catalogue import CatalogueExamination
 from diffharness.api.options import Options
 from diffharness.api.plan import claims_of
 from diffharness.engine.backend import Origin
@@ -31,7 +31,7 @@ def records(entry, seed):
     backend = function.in_process(
         "entry", claims_of(options), Origin(framework, ""), author["forward"], backward
     )
-    plan, engine = Examination(options, backend, None).plan("cpu"), Engine()
+    plan, engine = CatalogueExamination(options, backend, None).plan("cpu"), Engine()
     for case_id in plan.ids:
         yield from engine.run(plan.build(case_id), backend, "cpu")
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from . import cuda as cuda
     from . import extend as extend
     from .adapter import Adapter, AdapterSpec, Call, Recipe, Support
-    from .anyop.api import check_backward, compare
     from .api.check import check
+    from .api.compare import check_backward, compare
     from .api.result import Finding, Result
     from .api.suite import suite
     from .errors import Unsupported, UsageError
@@ -45,8 +45,8 @@ _HOMES = {
     "Finding": "api.result",
     "Result": "api.result",
     "check": "api.check",
-    "check_backward": "anyop.api",
-    "compare": "anyop.api",
+    "check_backward": "api.compare",
+    "compare": "api.compare",
     "suite": "api.suite",
 }
 _SUBMODULES = ("cuda", "extend")

@@ -1,4 +1,4 @@
-"""Dtypes by name. `ml_dtypes` is imported only when bfloat16 is asked for."""
+"""Dtypes by name. `ml_dtypes` is imported only when one of its own is asked for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,15 @@ Array = NDArray[Any]
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-NAMES = (*FLOATS, *INTEGERS, "bool")
+#: Types that values are stored in, and not computed in.
+FLOAT8S = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+NAMES = (*FLOATS, *INTEGERS, "bool", *FLOAT8S)
+#: Those that NumPy itself lacks.
+EXTENDED = ("bfloat16", *FLOAT8S)
+
+
+def is_float(name: str) -> bool:
+    return "float" in name
 
 
 @functools.lru_cache(maxsize=64)
@@ -26,10 +34,10 @@ def name_of(dtype: np.dtype[Any]) -> str:
 def by_name(name: str) -> np.dtype[Any]:
     if name not in NAMES:
         raise ValueError(f"{name!r} is not one of the dtypes {', '.join(NAMES)}")
-    if name == "bfloat16":
+    if name in EXTENDED:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
 
 
@@ -37,6 +45,11 @@ def widen(array: Array) -> Array:
     """The same values as contiguous float64, which holds every float dtype exactly."""
     with np.errstate(invalid="ignore"):  # a signalling NaN is a result like any other
         return np.array(array, dtype=np.float64, order="C")
+
+
+def plain(array: Array) -> Array:
+    """The same values in a dtype of NumPy's own."""
+    return array.astype(np.float32) if name_of(array.dtype) in EXTENDED else array
 
 
 def exact(array: Array) -> Array:

@@ -45,6 +45,18 @@ class DeviceFault(Exception):
         self.kind, self.fatal = kind, fatal
 
 
+def is_out_of_memory(exception: str, message: str) -> bool:
+    """As Python, torch and XLA say it."""
+    signs = ("MemoryError", "can't allocate memory", "RESOURCE_EXHAUSTED", "std::bad_alloc")
+    return any(sign in f"{exception}: {message}" for sign in signs)
+
+
+def stop_if_out_of_memory(error: Exception) -> None:
+    """For a handler that would take the error for a sign of what some function cannot do."""
+    if is_out_of_memory(type(error).__name__, str(error)):
+        raise MemoryError(str(error)) from error
+
+
 def explained(error: Exception) -> str:
     """The message for wrong use, or for a machine that has run out of something."""
     if isinstance(error, MemoryError):

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .dtypes import Array
+
+if TYPE_CHECKING:
+    from .bounds.rounding import Arithmetic, Kind, Program
 
 Function = Callable[..., Any]
 
@@ -53,6 +57,44 @@ class Framework(Protocol):
 
         It takes the `count` inputs and then the upstream gradients.
         """
+
+    def trace(
+        self, function: Function, inputs: Sequence[Array], device: str, arithmetic: Arithmetic
+    ) -> Program | None:
+        """The function's steps at these inputs; None if they cannot all be seen."""
+
+    def tf32(self, device: str) -> Collection[Kind]:
+        """The kinds of step that the framework is set to run in TF32."""
+        return ()
+
+    def read(self, value: Any) -> Given | None:
+        """What the author gives as an input, if it is one of the framework's arrays."""
+
+    def parameters(self, function: Function) -> Mapping[str, Any]:
+        """Those of a module, by name."""
+        return {}
+
+    def with_parameters(self, function: Function, parameters: Mapping[str, Any]) -> Function:
+        """A module that uses these in place of its own, and keeps its state."""
+        return function
+
+    # The rest take the framework's own arrays, within a call.
+
+    def writable(self, array: Any) -> Any:
+        """A copy with the same strides."""
+
+    def as_complex(self, pairs: Any) -> Any:
+        """The harness holds a complex array as a real one with one more axis, of length 2."""
+
+    def as_real(self, result: Any) -> Any:
+        """The inverse of that. Anything but a complex array stays as it is."""
+
+
+@dataclass(frozen=True)
+class Given:
+    values: Array
+    device: str = "cpu"
+    requires_grad: bool = False
 
 
 def results_of(returned: Any, kind: type | tuple[type, ...], name: str) -> list[Any]:

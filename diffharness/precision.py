@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import Array
+from .dtypes import EXTENDED, Array
 
 _REFERENCE_ROUNDOFF = 2.0**-53
 #: Keeps a bound finite. By then it admits anything.
@@ -59,10 +59,10 @@ class Precision:
     @functools.cache
     def _of(dtype: str, in_half: bool) -> Precision:
         stored: Any
-        if dtype == "bfloat16":
+        if dtype in EXTENDED:
             import ml_dtypes  # which takes a second
 
-            stored = ml_dtypes.finfo(ml_dtypes.bfloat16)
+            stored = ml_dtypes.finfo(getattr(ml_dtypes, dtype))
         else:
             stored = np.finfo(dtype)
         arithmetic = stored if in_half or dtype == "float64" else np.finfo(np.float32)

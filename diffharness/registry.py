@@ -55,6 +55,10 @@ def op(name: object) -> Op:
     return ops()[name]
 
 
+def op_of(case: Case) -> Op:
+    return case.op or op(case.call.op)
+
+
 def adapters() -> Mapping[str, AdapterSpec]:
     specs = load("adapters")
     for name, spec in specs.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from diffharness import listeners
 from diffharness.cuda import Unavailable
 from diffharness.cuda.gpu import Driver
 
@@ -61,6 +62,11 @@ def why_no_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())
+
+
+@pytest.fixture(autouse=True)
+def _no_report_of_planted_faults():
+    listeners.calls = None
 
 
 @pytest.fixture

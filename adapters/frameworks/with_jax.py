@@ -12,11 +12,14 @@ import jax.numpy as jnp
 import jaxlib.version
 import numpy as np
 
+from diffharness.bounds.rounding import Arithmetic, Kind, Program
 from diffharness.dtypes import FLOATS, Array
-from diffharness.framework import Function, check_count, results_of
+from diffharness.framework import Framework, Function, Given, check_count, results_of
+
+from .steps.jax_steps import JaxProgram
 
 
-class Jax:
+class Jax(Framework):
     dtypes: Collection[str] = FLOATS
     features: Collection[str] = ()
     differentiates = True
@@ -69,6 +72,34 @@ class Jax:
             return pull([grad.astype(y.dtype) for grad, y in zip(upstream, results, strict=True)])
 
         return backward
+
+    def trace(
+        self, function: Function, inputs: Sequence[Array], device: str, arithmetic: Arithmetic
+    ) -> Program | None:
+        with _placed(inputs, device) as arrays:
+            return JaxProgram(function, arrays)
+
+    def tf32(self, device: str) -> Collection[Kind]:
+        precision = getattr(jax.config, "jax_default_matmul_precision", None)
+        is_full = precision in ("highest", "float32", "F32_F32_F32")
+        return (Kind.MATMUL, Kind.CONVOLUTION) if device == "cuda" and not is_full else ()
+
+    def read(self, value: Any) -> Given | None:
+        if not isinstance(value, jax.Array):
+            return None
+        on_gpu = any(each.platform == "gpu" for each in value.devices())
+        return Given(np.asarray(value), "cuda" if on_gpu else "cpu")
+
+    def writable(self, array: Any) -> Any:
+        """A function may donate its input."""
+        return jnp.copy(array)
+
+    def as_complex(self, pairs: Any) -> Any:
+        return jax.lax.complex(pairs[..., 0], pairs[..., 1])
+
+    def as_real(self, result: Any) -> Any:
+        is_complex = isinstance(result, jax.Array) and jnp.iscomplexobj(result)
+        return jnp.stack([result.real, result.imag], -1) if is_complex else result
 
 
 def _varied(

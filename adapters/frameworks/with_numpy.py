@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from diffharness import strides
+from diffharness.bounds.rounding import Arithmetic, Program
 from diffharness.dtypes import Array
-from diffharness.framework import Function, results_of
+from diffharness.framework import Framework, Function, Given, results_of
+
+from .steps import numpy_steps
 
 
-class Numpy:
+class Numpy(Framework):
     dtypes: Collection[str] = ("float16", "float32", "float64")
     features: Collection[str] = ("strides",)
     differentiates = False
@@ -47,3 +51,23 @@ class Numpy:
 
     def gradient(self, function: Function, count: int, wrt: Sequence[int]) -> Function:
         raise TypeError("NumPy cannot differentiate a function: give backward=")
+
+    def trace(
+        self, function: Function, inputs: Sequence[Array], device: str, arithmetic: Arithmetic
+    ) -> Program | None:
+        return numpy_steps.trace(function, inputs, arithmetic) if device == "cpu" else None
+
+    def read(self, value: Any) -> Given | None:
+        return Given(np.asarray(value)) if isinstance(value, (np.ndarray, np.generic)) else None
+
+    def writable(self, array: Any) -> Any:
+        return strides.like(array, array) if type(array) is np.ndarray else array.copy()
+
+    def as_complex(self, pairs: Any) -> Any:
+        return pairs[..., 0] + 1j * pairs[..., 1]
+
+    def as_real(self, result: Any) -> Any:
+        if isinstance(result, (int, float, complex)):
+            result = np.asarray(result)
+        is_complex = isinstance(result, (np.ndarray, np.generic)) and result.dtype.kind == "c"
+        return np.stack([result.real, result.imag], -1) if is_complex else result

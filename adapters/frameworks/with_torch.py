@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 
-from diffharness import codec, dtypes
+from diffharness import codec, dtypes, strides
+from diffharness.bounds.rounding import Arithmetic, Kind, Program
 from diffharness.dtypes import Array
-from diffharness.framework import Function, check_count, results_of
+from diffharness.framework import Framework, Function, Given, check_count, results_of
+
+from . import torch_compile
 
 
-class Torch:
+class Torch(Framework):
     dtypes: Collection[str] = dtypes.FLOATS
     features: Collection[str] = ("strides",)
     differentiates = True
@@ -55,10 +58,63 @@ class Torch:
         def backward(*arguments: torch.Tensor) -> Sequence[torch.Tensor]:
             with torch.inference_mode(False), torch.enable_grad():
                 tensors = [each.clone() if each.is_inference() else each for each in arguments]
-                inputs, upstream = tensors[:count], tensors[count:]
-                return _gradients(function, inputs, wrt, upstream, create_graph=True)
+                is_differentiated = any(each.requires_grad for each in tensors)
+                inputs = [each if each.requires_grad else each.detach() for each in tensors[:count]]
+                return _gradients(function, inputs, wrt, tensors[count:], is_differentiated)
 
         return backward
+
+    def trace(
+        self, function: Function, inputs: Sequence[Array], device: str, arithmetic: Arithmetic
+    ) -> Program | None:
+        from .steps import torch_steps  # which imports torch's compiler, for a second or two
+
+        with torch.inference_mode(False), _tensors(device) as tensor:
+            return torch_steps.trace(function, [tensor(each) for each in inputs])
+
+    def tf32(self, device: str) -> Collection[Kind]:
+        settings = {
+            Kind.MATMUL: torch.backends.cuda.matmul,
+            Kind.CONVOLUTION: torch.backends.cudnn.conv,
+        }
+        return [
+            k for k, each in settings.items() if device == "cuda" and each.fp32_precision == "tf32"
+        ]
+
+    def read(self, value: Any) -> Given | None:
+        if not isinstance(value, torch.Tensor):
+            return None
+        array = _to_numpy(value)
+        return Given(strides.like(array, array), value.device.type, value.requires_grad)
+
+    def parameters(self, function: Function) -> Mapping[str, Any]:
+        named = function.named_parameters() if isinstance(function, torch.nn.Module) else ()
+        return {_uncompiled(name): value for name, value in named}
+
+    def with_parameters(self, function: Function, parameters: Mapping[str, Any]) -> Function:
+        if not isinstance(function, torch.nn.Module):
+            return function
+        state = {name: each.clone() for name, each in function.named_buffers()}
+        for name, _ in function.named_parameters():
+            if _uncompiled(name) in parameters:
+                state[name] = parameters[_uncompiled(name)]
+        return lambda *args, **kwargs: torch.func.functional_call(function, state, args, kwargs)
+
+    def writable(self, array: Any) -> Any:
+        if 0 in array.stride():
+            return array.clone()
+        return array.new_empty_strided(array.shape, array.stride()).copy_(array)
+
+    def as_complex(self, pairs: Any) -> Any:
+        return torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
+
+    def as_real(self, result: Any) -> Any:
+        is_complex = isinstance(result, torch.Tensor) and result.is_complex()
+        return torch.stack([result.real, result.imag], -1) if is_complex else result
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
 
 
 def _gradients(
@@ -75,13 +131,15 @@ def _gradients(
     reached = [index for index, result in enumerate(results) if result.requires_grad]
     if not reached:
         return [torch.zeros_like(each) for each in varied]
-    return torch.autograd.grad(
-        [results[index] for index in reached],
-        varied,
-        [upstream[index] for index in reached],
-        create_graph=create_graph,
-        materialize_grads=True,
-    )
+    # A backward pass does not belong under autocast, which the caller may have on.
+    with torch.autocast(varied[0].device.type, enabled=False):
+        return torch.autograd.grad(
+            [results[index] for index in reached],
+            varied,
+            [upstream[index] for index in reached],
+            create_graph=create_graph,
+            materialize_grads=True,
+        )
 
 
 def _results(returned: Any) -> list[Any]:
@@ -108,11 +166,12 @@ def _tensors(device: str) -> Iterator[Callable[[Any], Any]]:
         memory = host.to(device)
         if memory is not host:
             copies.append((host, memory))
-        strides = [stride // array.itemsize for stride in array.strides]
+        steps = [stride // array.itemsize for stride in array.strides]
         offset = found[1] // array.itemsize
-        return memory.view(dtype).as_strided(array.shape, strides, offset).detach()
+        return memory.view(dtype).as_strided(array.shape, steps, offset).detach()
 
-    yield tensor
+    with torch_compile.always_compiled():
+        yield tensor
     for host, memory in copies:
         host.copy_(memory)
 
@@ -120,6 +179,7 @@ def _tensors(device: str) -> Iterator[Callable[[Any], Any]]:
 def _to_numpy(tensor: torch.Tensor) -> Array:
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    if tensor.dtype == torch.bfloat16:
-        return _to_numpy(tensor.detach().view(torch.int16)).view(dtypes.by_name("bfloat16"))
+    if (name := str(tensor.dtype).removeprefix("torch.")) in dtypes.EXTENDED:
+        bits = tensor.detach().view(torch.int16 if name == "bfloat16" else torch.int8)
+        return _to_numpy(bits).view(dtypes.by_name(name))
     return tensor.numpy(force=True)

@@ -1,6 +1,9 @@
-"""`check`, `suite` and `identify`: an author's own function, as an op of the catalogue.
+"""The Python calls: thin fronts that build an op, its cases and a backend for the one engine.
 
-`options` says what the function claims, and its `signature` what it takes. `function` makes an
-adapter of it, `plan` chooses its cases from the op's families, and `examination` runs them on the
-engine that runs the matrix. `compare` shares the `result` and the `output` folder.
+`function` makes an adapter of an author's function, by its `signature`. An `examination` runs cases
+on it, and gives a `result` and perhaps an `output` folder.
+
+For `check`, `suite` and `identify`, the `options` say what the function claims, and a `plan` takes
+its cases from the op's families in the `catalogue`. For `compare` and `check_backward`, what is
+`given` makes a `function_op` and its cases.
 """

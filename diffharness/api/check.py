@@ -12,7 +12,7 @@ from ..errors import UsageError
 from ..framework import Function
 from ..workers import location
 from . import function, output, signature
-from .examination import Examination
+from .catalogue import CatalogueExamination
 from .options import Options
 from .plan import claims_of
 from .result import Result
@@ -30,8 +30,8 @@ def check(
 
     `framework` is "torch", "jax" or "numpy". With `out`, results, dumps and reports are written
     to that folder. The other options are `backward`, `dtypes`, `layouts`, `devices`,
-    `conventions`, `features`, `unsupported`, `rejects`, `strict`, `allow`, `tier`, `seed`,
-    `select`, `cases`, `known`, `name` and `shrink`; docs/your-op.md describes them.
+    `conventions`, `features`, `unsupported`, `rejects`, `strict`, `allow`, `overwrites`,
+    `tier`, `seed`, `select`, `cases`, `known`, `name` and `shrink`; docs/your-op.md describes them.
 
     Raises `UsageError` for a wrong option, or a function that takes other arguments.
     """
@@ -54,9 +54,9 @@ def origin_of(options: Options, fn: Function, scope: dict[str, Any]) -> Origin:
 
 def examine(options: Options, backend: Backend, out: Path | None) -> Result:
     with output.reserved(out):
-        examination = Examination(options, backend, out)
+        examination = CatalogueExamination(options, backend, out)
         for device in options.devices:
-            examination.run(device)
+            examination.run_all(device)
         if out:
-            output.save(examination.share(), options.settings(out), examination.families)
-    return examination.result()
+            output.save([examination.share()], options.settings(out), examination.families)
+    return output.told(examination.verdict())

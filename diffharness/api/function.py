@@ -17,7 +17,8 @@ from ..errors import DeviceFault, InvalidInput, UsageError
 from ..framework import Framework, Function
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.op import dtype_of, traits_of
+from ..spec.form import Form
+from ..spec.op import Op, dtype_of, traits_of
 from ..variants import INTERLEAVED, TRACKED, WHEN
 from ..workers import location, wire
 from ..workers.executor import InProcess, Worker
@@ -50,13 +51,19 @@ class Claims:
     allow: Sequence[str]
     #: Whether a layout that the function's signature rules out is left out, rather than an error.
     probing: bool = False
+    overwrites: Sequence[str] = ()
 
 
 class FunctionAdapter:
     def __init__(
-        self, claims: Claims, framework: str, function: Function, backward: Function | None
+        self,
+        claims: Claims,
+        framework: str,
+        function: Function,
+        backward: Function | None,
+        op: Op | None = None,
     ) -> None:
-        self._claims, self._op = claims, registry.op(claims.op)
+        self._claims, self._op = claims, op or registry.op(claims.op)
         self._framework = registry.framework(framework)
         self._function, self._backward = function, backward
         self._interleavings = _INTERLEAVINGS
@@ -87,16 +94,22 @@ class FunctionAdapter:
 
     def functions(self) -> Mapping[str, Mapping[str, Any]]:
         keywords = {"lacking": self._keywords.lacking, "optional": self._keywords.optional}
-        return {self._claims.op: {"inputs_first": self._inputs_first, **keywords}}
+        ways = {"inputs_first": self._inputs_first, "overwrites": list(self._claims.overwrites)}
+        return {self._claims.op: {**ways, **keywords}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         return self._framework.call(self._bound(call), list(call.inputs.values()), device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         inputs = list(call.inputs.values())
+        if "grad_outputs" in self._claims.overwrites:  # which needs an element of its own for each
+            grad_outputs = [g.copy() if 0 in g.strides else wire.copy(g) for g in grad_outputs]
         if self._backward is None:
             wrt = self._wrt(call)
             return self._framework.pull_back(self._bound(call), inputs, wrt, grad_outputs, device)
+        inputs = [
+            wire.copy(x) if n in self._claims.overwrites else x for n, x in call.inputs.items()
+        ]
         given = [*inputs, *grad_outputs] if self._inputs_first else [*grad_outputs, *inputs]
         backward = _bare(
             self._backward, self._keywords.passed(call.arguments), len(self._op.gradient_names)
@@ -136,7 +149,9 @@ class FunctionAdapter:
         inputs = list(call.inputs.values())
         is_own = self._claims.backward and framework.differentiates and self._backward is None
         is_own = is_own and all(dtypes.name_of(inputs[i].dtype) in dtypes.FLOATS for i in wrt)
-        if grad_outputs is None and is_own and wrt:
+        # An op of `compare` has the same values in each layout, so one of those is enough.
+        is_repeat = isinstance(self._op, Form) and not all(x.flags.c_contiguous for x in inputs)
+        if grad_outputs is None and is_own and wrt and not is_repeat:
             yield TRACKED, lambda: framework.track(function, inputs, wrt, device)
         if not self._interleavings or not hasattr(self._op, "sibling"):
             return
@@ -172,9 +187,14 @@ class FunctionAdapter:
             )
 
     def _bound(self, call: Call) -> Function:
-        return _bare(
-            self._function, self._keywords.passed(call.arguments), len(self._op.output_names)
-        )
+        def function(*arrays: Any, **arguments: Any) -> Any:
+            pairs = zip(call.inputs, arrays, strict=True)
+            writable, names = self._framework.writable, self._claims.overwrites
+            return self._function(
+                *(writable(x) if n in names else x for n, x in pairs), **arguments
+            )
+
+        return _bare(function, self._keywords.passed(call.arguments), len(self._op.output_names))
 
     def _wrt(self, call: Call) -> list[int]:
         names = list(call.inputs)
@@ -207,9 +227,14 @@ def _bare(function: Function, arguments: Mapping[str, Any], count: int) -> Funct
 
 
 def in_process(
-    name: str, claims: Claims, origin: Origin, function: Function, backward: Function | None
+    name: str,
+    claims: Claims,
+    origin: Origin,
+    function: Function,
+    backward: Function | None,
+    op: Op | None = None,
 ) -> Backend:
-    adapter = FunctionAdapter(claims, origin.framework, function, backward)
+    adapter = FunctionAdapter(claims, origin.framework, function, backward, op)
     return Backend(name, name, lambda: InProcess(adapter), origin, claims.allow)
 
 

@@ -18,7 +18,7 @@ from ..spec.case import Case
 from ..spec.op import traits_of
 from ..words import printable
 from . import measure
-from .examination import Examination
+from .catalogue import CatalogueExamination
 from .function import Claims
 from .options import Options
 from .plan import Plan, claims_of
@@ -57,18 +57,18 @@ def identify(options: Options, start: Start) -> Identity:
 
 def _examine(options: Options, start: Start) -> tuple[list[Record], Plan, Result]:
     with contextlib.closing(start(claims_of(options))) as backend:
-        examination = Examination(options, backend, None)
-        examination.run(options.devices[0])
-        return examination.records, examination.plan(options.devices[0]), examination.result()
+        examination = CatalogueExamination(options, backend, None)
+        examination.run_all(options.devices[0])
+        return examination.records, examination.plan(options.devices[0]), examination.verdict()
 
 
 def _conventions(options: Options, backend: Backend) -> tuple[Options, dict[str, bool]]:
     op, device = registry.op(options.op), options.devices[0]
     scores: dict[str, list[float]] = {}
     fitting: dict[str, float] = {}
-    Examination(options, backend, None).plan(device)  # refuses a device that is missing
+    CatalogueExamination(options, backend, None).plan(device)  # refuses a device that is missing
     for layout in (n for n in options.layouts if n in backend.supports[device][op.name].layouts):
-        plan = Examination(replace(options, layouts=[layout]), backend, None).plan(device)
+        plan = CatalogueExamination(replace(options, layouts=[layout]), backend, None).plan(device)
         fitting[layout], scores[layout] = _shares(plan, backend, device)
     best = max(map(max, scores.values()))
     taken = [n for n, shares in scores.items() if max(shares) >= max(_TAKEN, best * _ALIKE)]

@@ -21,7 +21,7 @@ from ..spec.op import check_names, conventions_of, traits_of
 #: The full tier has no end.
 _TIERS = ("quick", "nightly")
 
-_NAMES = ("layouts", "devices", "features", "unsupported", "select", "allow")
+_NAMES = ("layouts", "devices", "features", "unsupported", "select", "allow", "overwrites")
 _LISTS = ("dtypes", *_NAMES, "cases", "known")
 
 
@@ -43,6 +43,8 @@ class Options:
     rejects: Sequence[str] | bool = False
     strict: bool = False
     allow: Sequence[str] = ()
+    #: The inputs, or "grad_outputs", that the function may write to.
+    overwrites: Sequence[str] = ()
     tier: str = "quick"
     seed: int = 0
     select: Sequence[str] = ()
@@ -59,12 +61,11 @@ class Options:
         values = {name: value for name, value in given.items() if value is not None}
         for name in values.keys() & {*_LISTS, "rejects"}:
             if not isinstance(values[name], bool) or name != "rejects":
-                values[name] = _listed(name, values[name])
+                values[name] = listed(name, values[name])
         if "dtypes" in values:
             values["dtypes"] = list(dict.fromkeys(map(_dtype_name, values["dtypes"])))
         if "known" in values:
-            _check_type("known", values["known"], (str, os.PathLike), "a list of files")
-            values["known"] = [Path(path) for path in values["known"]]
+            values["known"] = files(values["known"])
         values.setdefault("layouts", list(registry.op(op).layouts)[:1])
         return Options(op, framework, **values)
 
@@ -72,16 +73,17 @@ class Options:
         op = registry.op(self.op)
         registry.check_framework(self.framework)
         for name in _NAMES:
-            _check_type(name, getattr(self, name), str, "a list of names")
-        _check_type("conventions", [self.conventions], Mapping, "a dict")
-        _check_type("seed", [self.seed], (int, np.integer), "an integer")
-        _check_type("name", [self.name], str, "text")
-        _check_type("shrink and timeout", [self.shrink, self.timeout], (int, float), "seconds")
+            check_type(name, getattr(self, name), str, "a list of names")
+        check_type("conventions", [self.conventions], Mapping, "a dict")
+        check_type("seed", [self.seed], (int, np.integer), "an integer")
+        check_type("name", [self.name], str, "text")
+        check_type("shrink and timeout", [self.shrink, self.timeout], (int, float), "seconds")
         if not callable(self.backward):
-            _check_type("backward", [self.backward], bool, "a function, True or False")
+            check_type("backward", [self.backward], bool, "a function, True or False")
         check_names("dtype", self.dtypes, self.offered("dtype") or dtypes.NAMES)
         check_names(f"layout of {op.name}", self.layouts, op.layouts)
         check_names("kind of call", self.unsupported, input_kinds(op))
+        check_names("array", self.overwrites, [*op.layouts[self.layouts[0]], "grad_outputs"])
         check_names("feature", self.features, self.optional_features)
         if self.tier not in _TIERS:
             raise UnknownName("tier", self.tier, _TIERS)
@@ -121,7 +123,7 @@ class Options:
         )
 
 
-def _listed(name: str, value: Any) -> list[Any]:
+def listed(name: str, value: Any) -> list[Any]:
     if isinstance(value, (set, frozenset)):
         value = sorted(value, key=str)
     values = list(value) if isinstance(value, (list, tuple)) else [value]
@@ -132,13 +134,18 @@ def _listed(name: str, value: Any) -> list[Any]:
     return values
 
 
+def files(known: Any) -> list[Path]:
+    check_type("known", listed("known", known), (str, os.PathLike), "a list of files")
+    return [Path(path) for path in listed("known", known)]
+
+
 def _dtype_name(dtype: Any) -> str:
     """Of a name, or of NumPy's, JAX's or torch's own object."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     return name.removeprefix("torch.")
 
 
-def _check_type(name: str, values: Sequence[Any], kind: Any, wanted: str) -> None:
+def check_type(name: str, values: Sequence[Any], kind: Any, wanted: str) -> None:
     for value in values:
         if not isinstance(value, kind):
             raise UsageError(f"{name} must be {wanted}, not {value!r}.")

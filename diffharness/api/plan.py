@@ -50,6 +50,7 @@ def claims_of(options: Options) -> Claims:
         options.backward is not False,
         rejects or [],
         options.allow,
+        overwrites=options.overwrites,
     )
 
 

@@ -14,6 +14,9 @@ from ..dtypes import Array
 from ..records import SHOWED_NOTHING
 from ..words import count, printable, tally
 
+#: pytest cuts the middle out of a longer one.
+_PYTEST_WIDTH = 240
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -74,8 +77,19 @@ class Result:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return "\n".join(map(printable, self._lines()))
+
+    def __repr__(self) -> str:
+        """Of a failure, what fits into pytest's message for `assert result.ok, result`."""
+        first = next((finding for finding in self.findings if finding.fails), None)
+        if first is None:
+            return str(self)
+        cause = f" Cause: {first.cause}." if first.cause else ""
+        text = f"FAILED: {first.dtype} {first.check}: {first.detail}.{cause} ({self.subject})"
+        return textwrap.shorten(
+            printable(" ".join(text.split())), _PYTEST_WIDTH, placeholder=" ..."
+        )
 
     def _lines(self) -> Iterator[str]:
         word = "PASSED" if self.ok else "FAILED" if self._showed_something else "INCONCLUSIVE"

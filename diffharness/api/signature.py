@@ -66,6 +66,7 @@ def keywords(op: Op, function: Function, backward: Function | None) -> Origin:
 
 def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
+    function = getattr(function, "_orig_mod", function)  # of a compiled module
     named = owner if isinstance(owner, type) else getattr(function, "func", function)
     name = getattr(named, "__name__", type(named).__name__)
     return "function" if name == "<lambda>" else label(str(name))

@@ -3,15 +3,20 @@
 A value and a bound is the plain kind (`Bounded`). It is not always enough: an interval would
 accept a value between two legal answers (`AnyOf`, `Choices`) and any sum over tied cells
 (`TiedSums`). What is only selected has no bound (`Copied`, `Pointers`).
+
+The `oracle` makes these for any function. It takes the function's `programs` through a `simulation`
+of their `rounding`, and gives a `simulated` expectation for each result, with its `sums` and its
+other legal `choices`. `differences` check a gradient.
 """
 
 from .alternatives import AnyOf, Choices
 from .base import Claim, Comparison, Expectation
-from .bounded import FINAL_ROUNDING, UNDERFLOW, Bounded
+from .bounded import DIFFERENCES, FINAL_ROUNDING, UNDERFLOW, Bounded
 from .exact import Copied, Pointers
 from .ties import TiedSums, connected
 
 __all__ = [
+    "DIFFERENCES",
     "FINAL_ROUNDING",
     "UNDERFLOW",
     "AnyOf",

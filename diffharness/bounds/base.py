@@ -28,6 +28,10 @@ class Comparison:
     note: str = ""
     #: Why the result could be neither accepted nor refused.
     undecided: str = ""
+    #: For a right result: the least error of scale that would have shown, where that is told.
+    resolution: float | None = None
+    #: What is wrong with the reference itself.
+    warning: str = ""
 
     @functools.cached_property
     def worst(self) -> float:
@@ -49,15 +53,20 @@ Index = tuple[int, ...]
 class Claim:
     """What holds for every right result: the sum of these elements is in one of these ranges.
 
-    The range from NaN to NaN holds NaN.
+    The range from NaN to NaN holds NaN. With `weights`, the sum is of all elements times those.
     """
 
     cells: Sequence[Index]
     ranges: Sequence[tuple[float, float]]
+    weights: Array | None = None
+
+    def total(self, got: Array) -> float:
+        if self.weights is not None:
+            return float(np.vdot(self.weights, np.where(self.weights, got, 0)))
+        return sum(got[cell].item() for cell in self.cells)
 
     def holds(self, got: Array) -> bool:
-        total = sum(got[cell].item() for cell in self.cells)
-        if math.isnan(total):
+        if math.isnan(total := self.total(got)):
             return any(math.isnan(low) for low, _ in self.ranges)
         return any(low <= total <= high for low, high in self.ranges)
 

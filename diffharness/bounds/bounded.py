@@ -16,6 +16,7 @@ from .base import Claim, Comparison, Index, over
 # The parts of a bound that do not grow with the roundoff of the arithmetic.
 FINAL_ROUNDING = "final rounding"
 UNDERFLOW = "underflow"
+DIFFERENCES = "differences"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Bounded:
                 ratio = np.fmax(error / bound, 0.0)  # 0 / 0 is no error
             else:
                 past = np.sign(got) * expected + arithmetic > precision.largest
-                error = np.where((got == expected) | (np.isinf(got) & past), 0.0, error)
+                same = (got == expected) | (np.isnan(got) & np.isnan(expected))
+                error = np.where(same | (np.isinf(got) & past), 0.0, error)
                 ratio = over(error, bound)
         parts = {
             name: part if np.shape(part) == shape else np.broadcast_to(part, shape)

@@ -23,7 +23,7 @@ HELP = "check your own function; shrink and explain what fails"
 
 _PASSED_ON = (
     *("dtypes", "layouts", "devices", "features", "unsupported", "rejects", "strict", "tier"),
-    *("seed", "select", "cases", "known", "name", "shrink", "timeout", "allow"),
+    *("seed", "select", "cases", "known", "name", "shrink", "timeout", "allow", "overwrites"),
 )
 
 
@@ -47,6 +47,7 @@ def declare(add: Callable[..., object]) -> None:
     many("--convention", "conventions", "NAME=CHOICE", "where it differs from the default")
     many("--feature", "features", "NAME", "an optional kind of call that it takes")
     many("--unsupported", "unsupported", "NAME", "a kind of call that it does not take")
+    many("--overwrites", "overwrites", "NAME", "an input, or grad_outputs, that it may write to")
     many("--case", "select", "GLOB", "only the case IDs that match")
     many("--add-case", "cases", "FILE", "a case of your own, in JSON")
     many("--known", "known", "FILE", "its known divergences")

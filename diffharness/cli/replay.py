@@ -10,16 +10,20 @@ from pathlib import Path
 
 from .. import registry, words
 from ..api import function
-from ..engine.backend import Backend
+from ..api.compare import backend_of
+from ..api.function_op import FunctionOp, Side
+from ..engine.backend import Backend, Origin
 from ..engine.evidence import Judgement
 from ..engine.loop import Engine, Judged
 from ..errors import UsageError
 from ..plan import labels, options, startup
 from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING
+from ..spec.form import Form
 from ..store import dump, dump_text, known_file
 from ..store.dump import Dump, Shrunk
 from ..store.outdir import FAILURES
+from ..triage import repro_form
 from ..workers import environments, location
 
 HELP = "run a dump again; exit 1 if its finding shows"
@@ -29,32 +33,35 @@ def declare(add: Callable[..., object]) -> None:
     add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
     add("--function", metavar="FILE.py:NAME", help="in place of the function that the dump names")
     add("--backward", metavar="FILE.py:NAME", help="in place of its backward")
+    add("--reference", metavar="FILE.py:NAME", help="in place of the reference of compare()")
     backend = {**options.SELECTING["backend"], "help": "run it under this interpreter or release"}
     options.declare(add, {"backend": backend, "timeout": options.RUNNING["timeout"]})
 
 
 def main(arguments: argparse.Namespace) -> int:
     settings = Settings.of(arguments)
-    failed, text = _replay(arguments.dump, settings, arguments.function, arguments.backward)
+    failed, text = _replay(arguments.dump, settings, arguments)
     print(text, end="")
     return int(failed)
 
 
-def _replay(
-    path: Path, settings: Settings, forward: str | None, backward: str | None
-) -> tuple[bool, str]:
+def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[bool, str]:
     """Whether the check still has a finding, and what to say about it.
 
-    `forward` and `backward` stand in for the author's function that the dump names, and a backend
+    The functions that are `named` stand in for those that the dump names, and a backend
     in `settings` for its backend.
     """
     stored, folder = dump.read(path), dump.folder_of(path)
-    if stored.function is None and (forward or backward):
+    if stored.function is None and (named.function or named.backward):
         raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
     if stored.function and settings.backends:
         raise UsageError("this dump is of a function, not of a backend. Give --function.")
     engine = Engine(known_file.load(built_in=stored.function is None))
-    with _started(stored, folder, settings, forward, backward) as started:
+    if stored.function:
+        stored = replace(stored, function=_origin(stored, stored.function, folder, named))
+    if stored.case.op:
+        stored = _with_op(stored)
+    with _started(stored, settings) as started:
         if not settings.backends:
             started.label = stored.backend
         judged, history = _judge(engine, stored, stored, started)
@@ -94,9 +101,7 @@ def _judge(
 
 
 @contextlib.contextmanager
-def _started(
-    stored: Dump, folder: Path, settings: Settings, forward: str | None, backward: str | None
-) -> Iterator[Backend]:
+def _started(stored: Dump, settings: Settings) -> Iterator[Backend]:
     if stored.function is None:
         settings = replace(
             _with_backend(settings, stored), devices=[stored.device], allow=stored.allow
@@ -105,10 +110,9 @@ def _started(
             yield started
         return
     origin, call = stored.function, stored.case.call
-    registry.check_framework(origin.framework)
-    forward = forward or _found(origin.forward, stored, folder, "--function")
-    if backward is None and origin.backward is not None:
-        backward = _found(origin.backward, stored, folder, "--backward")
+    if isinstance(stored.case.op, FunctionOp):
+        yield backend_of(stored.case.op, stored.adapter, origin, stored.allow)
+        return
     cases = [stored.case, *(case for case, _ in stored.earlier)]
     claims = function.Claims(
         op=call.op,
@@ -120,13 +124,43 @@ def _started(
         backward=True,
         rejects=sorted({case.invalid for case in cases if case.invalid}),
         allow=stored.allow,
+        overwrites=origin.overwrites,
     )
-    origin = replace(origin, forward=forward, backward=backward)
     started = function.in_worker(stored.adapter, claims, origin, settings.timeout)
     with contextlib.closing(started):
         if stored.device not in started.supports:
             raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
         yield started
+
+
+def _origin(stored: Dump, origin: Origin, folder: Path, named: argparse.Namespace) -> Origin:
+    registry.check_framework(origin.framework)
+    forward = named.function or _found(origin.forward, stored, folder, "--function")
+    backward, reference = named.backward, named.reference
+    if backward is None and origin.backward is not None:
+        backward = _found(origin.backward, stored, folder, "--backward")
+    if reference is None and origin.reference_framework:
+        reference = _found(origin.reference, stored, folder, "--reference")
+    return replace(origin, forward=forward, backward=backward, reference=reference or "")
+
+
+def _with_op(stored: Dump) -> Dump:
+    """A dump of `compare`, with its functions loaded into this process as they were then."""
+    origin, form = stored.function, stored.case.op
+    if origin is None or not isinstance(form, Form):
+        raise UsageError("this dump is damaged: it has the form of a function, and no function.")
+    if objects := repro_form.objects_of(form):
+        raise UsageError(f"the argument {objects[0]} could not be stored. Fill it in, in repro.py.")
+    if stored.device not in registry.framework(origin.framework).devices():
+        raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
+    backward = location.load(origin.backward) if origin.backward else None
+    own = Side(origin.framework, location.load(origin.forward), stored.device, backward)
+    reference = None
+    if framework := origin.reference_framework:
+        reference = own.beside(Side(framework, location.load(origin.reference)))
+    op, shrunk = FunctionOp(form, own, reference, {}, stored.allow), stored.shrunk
+    shrunk = shrunk and replace(shrunk, case=replace(shrunk.case, op=op), earlier=())
+    return replace(stored, case=replace(stored.case, op=op), shrunk=shrunk, earlier=())
 
 
 def _with_backend(settings: Settings, stored: Dump) -> Settings:

@@ -13,7 +13,7 @@ from ..adapter import Support
 from ..dtypes import arrays_in
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.op import conventions_of, traits_of
+from ..spec.op import Op, conventions_of, traits_of
 from ..workers.executor import Crashed, Executor, Outcome, Returned, Worker
 
 # How much of a worker's past is kept, for failures that depend on it.
@@ -55,6 +55,11 @@ class Origin:
     #: The op's arguments that the function lacks, and those for which it has its own default.
     lacking: Sequence[str] = ()
     optional: Sequence[str] = ()
+    #: The inputs, or "grad_outputs", that it may write to.
+    overwrites: Sequence[str] = ()
+    #: For `compare`: where the reference is. With no framework, the function is its own.
+    reference: str = ""
+    reference_framework: str = ""
 
     def passed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """None asks for the default, so it is left out where there is one."""
@@ -122,16 +127,16 @@ class Backend:
         spec = registry.adapters().get(self.adapter)
         return Origin("adapter", spec.target if spec else "")
 
-    def conventions(self, op: str, device: str) -> dict[str, str]:
-        return conventions_of(registry.op(op), self.supports[device][op].conventions)
+    def conventions(self, op: Op, device: str) -> dict[str, str]:
+        return conventions_of(op, self.supports[device][op.name].conventions)
 
     def fit(self, case: Case, device: str) -> Case:
         """The case as this backend gets it: with upstream gradients of the shapes that its outputs
         have, and asking for nothing that it does anyway."""
         if case.call.op not in self.supports[device]:
             return case
-        own = self.conventions(case.call.op, device)
-        case = shapes.fitted(registry.op(case.call.op), case, own)
+        own = self.conventions(op := registry.op_of(case), device)
+        case = shapes.fitted(op, case, own)
         if case.call.conventions and case.call.conventions.items() <= own.items():
             return replace(case, call=replace(case.call, conventions={}))
         return case
@@ -144,7 +149,7 @@ class Backend:
             return f"no {call.op}"
         if case.dtype not in support.dtypes:
             return f"no {case.dtype}"
-        op = registry.op(call.op)
+        op = registry.op_of(case)
         if call.layout is not None and call.layout not in support.layouts and len(op.layouts) > 1:
             return f"no {call.layout} layout"
         if case.invalid is not None:
@@ -152,7 +157,7 @@ class Backend:
         if check == "backward" and not support.backward:
             return "no backward"
         if call.conventions or case.figures:
-            own = self.conventions(call.op, device)
+            own = self.conventions(op, device)
             asked = {**own, **call.conventions}
             if not any(asked == {**own, **offer} for offer in [{}, *support.offers]):
                 return f"no such choice of {' and '.join(call.conventions)}"

@@ -86,6 +86,19 @@ class Judgement:
             return float(sum(each.sum() for each in errors))
 
 
+def sensitivity(evidence: Sequence[Evidence]) -> str:
+    """What a pass could have seen, where its expectations tell that, and their warnings."""
+    least = {e.name: e.comparison.resolution for e in evidence if e.comparison.resolution}
+    seen = ", ".join(f"{error:.2g} in {name}" for name, error in least.items() if error < 1)
+    blind = ", ".join(name for name, error in least.items() if error >= 1)
+    parts = [
+        *([f"would have seen a relative error of {seen}"] if seen else []),
+        *([f"could not tell the scale of {blind}"] if blind else []),
+    ]
+    warnings = (f"Warning: {e.comparison.warning}" for e in evidence if e.comparison.warning)
+    return ". ".join([", and ".join(parts) or "passed", *warnings]).removesuffix("passed")
+
+
 def worst_index(evidence: Evidence) -> tuple[int, ...]:
     """The element furthest over its bound; among equals, the one with the largest error."""
     comparison = evidence.comparison

@@ -99,7 +99,7 @@ def kinds_of(case: Case) -> list[str]:
     """An invalid call is of none, since an op's traits are defined on valid ones."""
     if case.invalid is not None:
         return []
-    traits = traits_of(registry.op(case.call.op))
+    traits = traits_of(registry.op_of(case))
     is_strided = not all(array.flags.c_contiguous for array in arrays_of(case))
     return [
         *(["strides"] if is_strided else []),

@@ -21,7 +21,7 @@ from ..spec import shapes
 from ..spec.case import Case
 from ..spec.op import INDEX, Lapse, Op, Reference, Result
 from ..workers.executor import Crashed, Outcome, Raised, Returned
-from .evidence import Evidence, Judgement, summary
+from .evidence import Evidence, Judgement, sensitivity, summary
 
 #: A case that would pass a result this much of the right one is swamped by its bound.
 SWAMPED_GAIN = 0.75
@@ -49,6 +49,13 @@ class Judge:
 
     def __call__(self, check: str, outcome: Outcome, forward: Outcome | None = None) -> Judgement:
         """`forward` is the outcome of the call that came before a backward one."""
+        judgement = self._verdict(check, outcome, forward)
+        if judgement.verdict in (Verdict.MISMATCH, Verdict.ERROR) and hasattr(self._op, "excuse"):
+            if reason := self._op.excuse(self._case, check, outcome):
+                return Judgement(Verdict.INCONCLUSIVE, reason)
+        return judgement
+
+    def _verdict(self, check: str, outcome: Outcome, forward: Outcome | None) -> Judgement:
         if isinstance(outcome, Crashed):
             return Judgement(Verdict.CRASH, outcome.message, outcome.cause, log=outcome.log)
         if isinstance(outcome, Raised) and outcome.exception == Unsupported.__name__:
@@ -101,7 +108,7 @@ class Judge:
             return disagreement
         if reason := self._why_blind(check, evidence):
             return Judgement(Verdict.INCONCLUSIVE, reason, evidence=evidence)
-        return judgement
+        return replace(judgement, detail=sensitivity(evidence))
 
     def results(self, check: str) -> Sequence[Result]:
         call = self._case.call
@@ -159,7 +166,9 @@ class Judge:
         wrong = np.concatenate([each.got[each.wrong] for each in failed])
         # No rounded edge makes a NaN, though it may copy one.
         is_plausible = not np.isnan(wrong).any() or not failed[0].comparison.parts
-        for lapse in self._lapses if may_lapse and is_plausible else ():
+        for lapse in self._lapses if may_lapse else ():
+            if not (is_plausible or lapse.admits_nan):
+                continue
             pairs = zip(self._expect(lapse.reference, check), evidence, strict=True)
             if all(expectation.compare(each.got).ok for expectation, each in pairs):
                 return Judgement(Verdict.IMPRECISE, detail, lapse.symptom, lapse.cause, evidence)
@@ -226,7 +235,8 @@ class Judge:
 
     def _find_blindness(self, check: str) -> str:
         expectations = [each for each in self._expectations(check) if not each.empty]
-        if not expectations:
+        # Where a broadcast upstream gradient makes the result vanish, a wrong stride still shows.
+        if not expectations or (self._case.op and self._case.axes.get("memory") == "broadcast"):
             return ""
         if all(each.admits(np.zeros(each.value.shape)) for each in expectations):
             return "zeros would pass"

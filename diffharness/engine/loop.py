@@ -108,7 +108,9 @@ class Engine:
             if check in answer.lacks:
                 judgements[check] = Judgement(Verdict.UNSUPPORTED, answer.lacks[check])
                 continue
-            judge = self._judge(case, backend.conventions(case.call.op, device), backend.allow)
+            judge = self._judge(
+                case, backend.conventions(registry.op_of(case), device), backend.allow
+            )
             if check in outcomes:
                 judgements[check] = judge(check, outcomes[check], outcomes.get("forward"))
                 continue
@@ -165,7 +167,7 @@ class Engine:
         kind = HalfJudge if in_half(case, allow) else Judge
         key = (kind, *conventions.items())
         if key not in self._judges:
-            self._judges[key] = kind(registry.op(case.call.op), case, conventions)
+            self._judges[key] = kind(registry.op_of(case), case, conventions)
         return self._judges[key]
 
 

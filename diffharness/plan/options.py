@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 TIERS = ("quick", "nightly", "full")
-ALLOWANCES = ("half-arithmetic",)
+ALLOWANCES = ("half-arithmetic", "tf32")
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_SHRINK = 10.0
 DEFAULT_OUT = Path("diffharness-out")

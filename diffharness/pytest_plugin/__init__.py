@@ -7,11 +7,13 @@ dumps along with its report, and the controller alone writes the `output` folder
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .. import listeners
 from ..plan import options
 from .common import PREFIX, SHARE, refusing
 from .common import FindingWarning as FindingWarning  # as a warning filter names it
@@ -52,6 +54,29 @@ def diffharness_part(request: pytest.FixtureRequest) -> Callable[[], None]:
     from . import suite
 
     return lambda: suite.run(request)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup() -> None:
+    listeners.calls = []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    """A test's own calls of `check` and `compare`: their whole accounts, and their results."""
+    report, calls = (yield), listeners.calls or []
+    if report.failed:
+        report.sections += [("diffharness", str(result)) for result, _ in calls if not result.ok]
+    if shares := [share for _, share in calls if share]:
+        name = re.sub(r"[/\s]|::", ".", item.nodeid.replace(".py::", "::"))
+        labels = [name + f"-{n}" * (n > 1) for n in range(1, len(shares) + 1)]
+        report.diffharness_calls = [
+            s.relabelled(n).to_json() for s, n in zip(shares, labels, strict=True)
+        ]
+    calls.clear()
+    if report.when == "teardown":
+        listeners.calls = None
+    return report
 
 
 def pytest_deselected(items: Sequence[pytest.Item]) -> None:
@@ -107,6 +132,8 @@ class _Controller:
                 Settings.of(self._config.option, PREFIX)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for share in vars(report).pop("diffharness_calls", ()):
+            self._opened().add_call(share)
         if sent := vars(report).pop("diffharness", None):
             with refusing():
                 output = self._opened()

@@ -9,11 +9,13 @@ import pytest
 from ..errors import UsageError
 from ..plan.selection import Selection
 from ..plan.settings import Settings
+from ..results.header import CALLS, read_header
 from ..results.restart import restarted
 from ..results.saved import SavedRun
 from ..results.writer import Share, Writer
 from ..run import causes
 from ..run.pool import Pool
+from ..store.outdir import RUN
 from .common import PREFIX
 
 
@@ -27,6 +29,8 @@ class Output:
         self._waiting: list[Share] = []
         self._done: set[str] = set()
         self._planned, self._has_matrix = 0, False
+        self._calls: list[Share] = []
+        self._names_folder = getattr(config.option, PREFIX + "out") is not None
         self.summary = ""
 
     def start(self) -> None:
@@ -43,6 +47,9 @@ class Output:
             if self._writer or share.records:
                 self._write()
 
+    def add_call(self, text: str) -> None:
+        self._calls.append(Share.from_json(text))
+
     def select_nothing(self) -> None:
         header = {"not_checked": ["any test, since all were deselected"]}
         self._waiting.append(Share([], header, {}, {}))
@@ -50,12 +57,26 @@ class Output:
     def finish(self, session: pytest.Session) -> None:
         is_stopped = self._is_held and session.exitstatus == pytest.ExitCode.INTERRUPTED
         has_news = any({"not_checked", "problems"} & set(each.header) for each in self._waiting)
+        has_suites, status = self._writer or is_stopped or has_news, session.exitstatus
+        self._waiting += self._calls
         try:
             with self._stack:
-                if self._writer or is_stopped or has_news:
+                if has_suites:
                     self._close(self._write(), session, is_stopped)
+                elif self._calls:
+                    self._check_folder()
+                    self._waiting.append(Share([], {CALLS: {}}, {}, {}))
+                    self._close(self._write(), session, status == pytest.ExitCode.INTERRUPTED)
         except UsageError as error:
             self.summary, session.exitstatus = str(error), 2
+        if not has_suites and not self._names_folder:  # the tests have judged their own calls
+            session.exitstatus = status
+
+    def _check_folder(self) -> None:
+        """Unasked, calls of `compare` replace no run of another kind."""
+        out = self._settings.out
+        if not self._names_folder and (out / RUN).exists() and CALLS not in read_header(out):
+            raise UsageError(f"{out} holds another run. For a report, give --diffharness-out.")
 
     def _write(self) -> Writer:
         self.start()

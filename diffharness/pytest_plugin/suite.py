@@ -14,7 +14,7 @@ import pytest
 
 from .. import dtypes, registry
 from ..api import function, signature
-from ..api.examination import Examination
+from ..api.catalogue import CatalogueExamination
 from ..api.options import Options
 from ..api.plan import claims_of
 from ..api.suite import Suite
@@ -79,14 +79,14 @@ def run(request: pytest.FixtureRequest) -> None:
         backend = _backend(request, options)
         if device not in backend.supports and not settings.devices:
             _skip(item, f"{options.framework} has no device {device} here")
-        examination = Examination(options, backend, settings.out)
-        examination.run(device, dtype, [check])
+        examination = CatalogueExamination(options, backend, settings.out)
+        examination.run_all(device, dtype, [check])
     except UsageError as error:
         problem = f"diffharness: {error}"
         header = {"problems": [f"{item.nodeid} could not run: {error}"]}
         item.stash[SHARE] = Share([], header, {}, {}).to_json()
     else:
-        item.stash[SHARE], result = examination.share().to_json(), examination.result()
+        item.stash[SHARE], result = examination.share().to_json(), examination.verdict()
         if all(verdict in SHOWED_NOTHING for verdict in result.counts):
             reasons = [*result.notes, *(record.detail for record in examination.records), "no case"]
             pytest.skip(reasons[0])

@@ -19,6 +19,9 @@ from ..store.outdir import RUN
 _FORMAT = "diffharness-run"
 _FORMAT_VERSION = 1
 
+#: The key that a run of `compare` calls has: which call wrote each op, backend, device and dtype.
+CALLS = "calls"
+
 #: What every `run.json` has.
 _HEADER = {
     **{"complete": bool, "started": str, "seed": int, "tier": str, "strict": bool, "known": list},
@@ -70,7 +73,7 @@ def read_header(path: Path) -> dict[str, Any]:
         for label, each in header["backends"].items():
             if not isinstance(each["versions"], dict) or not isinstance(each["devices"], list):
                 raise ValueError(f"the backend {label} is damaged")
-        for name in ("baseline", "coverage", "diagnoses"):
+        for name in ("baseline", "coverage", "diagnoses", CALLS):
             documents.table_at(header, name)
         index, count = header.get("shard", (1, 1))
         if not 1 <= operator.index(index) <= operator.index(count) <= MAX_SHARDS:

@@ -17,7 +17,7 @@ from ..spec.matrix import Family
 from ..store import documents, dump
 from ..store.outdir import OutDir
 from ..triage import dumper
-from ..triage.diagnose import Diagnosis
+from ..triage.diagnosis import Diagnosis
 from . import baseline
 from .restart import restarted
 from .saved import SavedRun, read_records

@@ -21,11 +21,11 @@ _STARTING = "killed or still running"
 
 
 @contextlib.contextmanager
-def restarted(settings: Settings) -> Iterator[None]:
+def restarted(settings: Settings, wait: bool = False) -> Iterator[None]:
     """Holds the output folder. If the run is refused, or ends, before a `Writer` takes over, the
     folder is as it was."""
     out, is_new = OutDir(settings.out), not settings.out.exists()
-    with out.reserved():
+    with out.reserved(wait):
         before, marked = out.snapshot(), None
 
         def undo() -> None:

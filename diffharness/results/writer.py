@@ -37,6 +37,28 @@ class Share:
     files: Mapping[str, bytes]
     is_matrix: bool = False
 
+    def relabelled(self, label: str) -> Share:
+        """Of its one backend."""
+
+        def key(old: str) -> str:
+            op, _, rest = old.split("/", 2)
+            return f"{op}/{label}/{rest}"
+
+        header, ((_, backend),) = self.header, self.header["backends"].items()
+        return Share(
+            [replace(r, backend=label, finding=r.finding and key(r.finding)) for r in self.records],
+            {
+                **header,
+                "backends": {label: backend},
+                "diagnoses": {key(old): each for old, each in header["diagnoses"].items()},
+                "known": [
+                    e | {"place": f"{label}/{backend['devices'][0]}"} for e in header["known"]
+                ],
+            },
+            {folder: [*map(key, names)] for folder, names in self.claims.items()},
+            self.files,
+        )
+
     def to_json(self) -> str:
         files = {name: base64.b64encode(data).decode() for name, data in self.files.items()}
         records = [record.to_json() for record in self.records]

@@ -21,7 +21,7 @@ from ..errors import UsageError, explained
 from ..plan.settings import Settings
 from ..records import Record
 from ..store.outdir import OutDir
-from ..triage.diagnose import Diagnosis
+from ..triage.diagnosis import Diagnosis
 from ..workers.worker import die_with_parent
 from . import forked
 from .runner import Runner, Supported

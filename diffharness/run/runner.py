@@ -7,6 +7,7 @@ import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from .. import registry
 from ..engine.backend import Backend
 from ..engine.known import Divergence
 from ..engine.loop import Engine, places
@@ -16,7 +17,8 @@ from ..plan.settings import Settings
 from ..records import Record
 from ..store import known_file
 from ..store.memory_store import Store
-from ..triage.diagnose import Diagnoser, Diagnosis
+from ..triage.diagnose import Diagnoser
+from ..triage.diagnosis import Diagnosis
 from ..triage.dumper import Dumper
 
 #: For each backend and device: each op that it has, with each of its dtypes.
@@ -77,7 +79,7 @@ class Runner:
         """The records are of one op on one backend and device."""
         first = records[0]
         (subject,) = (each for each in self._backends if each.label == first.backend)
-        diagnoser = Diagnoser(first.op, subject, first.device, self._build, seconds)
+        diagnoser = Diagnoser(registry.op(first.op), subject, first.device, self._build, seconds)
         return diagnoser.run(records, unsteady)
 
     def examine_known(self) -> list[dict[str, str]]:

@@ -37,6 +37,8 @@ class Lapse:
     symptom: str
     cause: str
     reference: Reference
+    #: Whether it can account for a NaN that is no copy.
+    admits_nan: bool = False
 
 
 class Reference(Protocol):
@@ -97,6 +99,7 @@ class Op(Protocol):
     - `hypotheses`: a list of `Hypothesis`;
     - `sibling(case)`: a case of the same shapes and arguments, with other values;
     - `enlarge(case, count)`: the same case with `count` more of whatever its shapes count;
+    - `excuse(case, check, outcome)`: why a failure is not held against the function, if so;
     - `picture(call, conventions, check, index)`: what to draw on the input, for that element.
     """
 

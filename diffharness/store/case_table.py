@@ -6,6 +6,8 @@ gradients under their own names, each in a form that `written` reads.
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,8 +18,11 @@ from ..adapter import Call
 from ..dtypes import Array
 from ..spec import shapes
 from ..spec.case import Case
+from ..spec.form import Form
 from ..spec.op import Op, dtype_of
 from . import documents, spelling, written
+
+_FORM = "call-form"
 
 
 def read(
@@ -26,6 +31,8 @@ def read(
     get: codec.Get = codec.get_inline,
     other_keys: Collection[str] = (),
 ) -> Case:
+    if _FORM in document:
+        return _read_with_form(document, case_id, get)
     op = op_of(document)
     document = spelled(document, op, other_keys)
     written.check_size(document)
@@ -60,8 +67,12 @@ def read(
 def write(case: Case, put: codec.Put) -> dict[str, Any]:
     call = case.call
     values = {**call.inputs, **call.arguments}
+    if isinstance(case.op, Form):  # as text, since TOML has no None
+        fields = {each.name: getattr(case.op, each.name) for each in dataclasses.fields(Form)}
+        form = json.dumps(codec.encode([fields, dict(call.arguments)], codec.put_inline))
+        values = {_FORM: form, **call.inputs}
     if case.grad_outputs is not None:
-        names = shapes.upstream_names(registry.op(call.op))
+        names = shapes.upstream_names(registry.op_of(case))
         values |= dict(zip(names, case.grad_outputs, strict=True))
     labels = {"op": call.op, "dtype": case.dtype, "layout": call.layout, "invalid": case.invalid}
     return {
@@ -70,6 +81,22 @@ def write(case: Case, put: codec.Put) -> dict[str, Any]:
         **({"asks": dict(call.conventions)} if call.conventions else {}),
         "axes": dict(case.axes),
     }
+
+
+def _read_with_form(document: Mapping[str, Any], case_id: str, get: codec.Get) -> Case:
+    """A case of `compare`, whose op has only its names until the functions are at hand."""
+    written.check_size(document)
+    fields, arguments = codec.decode(json.loads(document[_FORM]), codec.get_inline)
+    form: Any = Form(**fields)
+    dtype, upstream = (
+        spelling.one_of("dtype", document["dtype"], dtypes.NAMES),
+        shapes.upstream_names(form),
+    )
+    inputs = {name: read_array(document, name, dtype, get) for name in form.inputs}
+    grads = [read_array(document, name, dtype, get) for name in upstream if name in document]
+    axes = {name: str(value) for name, value in documents.table_at(document, "axes").items()}
+    call = Call(form.name, inputs, arguments, next(iter(form.layouts)))
+    return Case(case_id, call, dtype, grads or None, axes, op=form)
 
 
 def op_of(document: Mapping[str, Any]) -> Op:

@@ -1,7 +1,7 @@
 """A dump: one failing check, stored so that it can be read, replayed and accepted.
 
 `case.json` with `buffers.npz` holds the call exactly, strides and scalar types included, as found
-and as shrunk. `study.dumper` adds the files that are for people and for the reports.
+and as shrunk. `triage.dumper` adds the files that are for people and for the reports.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .. import codec, limits
+from .. import codec, limits, registry
 from ..dtypes import Array
 from ..engine.backend import Earlier, Origin
 from ..engine.footprint import Footprint
@@ -108,7 +108,7 @@ class Dump:
             relative_error=judgement.relative_error,
             misfit=judgement.misfit,
             case=found.case,
-            conventions=backend.conventions(found.case.call.op, found.device),
+            conventions=backend.conventions(registry.op_of(found.case), found.device),
             allow=backend.allow,
             function=backend.function and backend.origin(found.case.call.op),
             cause=found.known.cause if found.known else None,
@@ -194,7 +194,9 @@ def read(path: Path) -> Dump:
             and not (folder / _BUFFERS).exists()
             and (folder / REPRO).is_file()
         ):
-            raise ValueError(f"it is a dump of compare(), which has no cases. Run its {REPRO}.")
+            raise ValueError(
+                f"it is a dump of compare() in 0.3, which has no case. Run its {REPRO}."
+            )
         if not (folder / CASE).is_file():
             raise ValueError(f"there is no {CASE}. Name one of the folders in a run's failures/.")
     with documents.reading(f"dump {folder / _BUFFERS}"):
@@ -246,7 +248,14 @@ def _extent(document: Mapping[str, Any]) -> Extent | None:
 def _origin(stored: Mapping[str, Any]) -> Origin:
     backward = None if stored["backward"] is None else str(stored["backward"])
     names = str(stored["framework"]), str(stored["forward"])
-    return Origin(*names, backward, bool(stored["inputs_first"]))
+    return Origin(
+        *names,
+        backward,
+        bool(stored["inputs_first"]),
+        overwrites=[str(name) for name in stored.get("overwrites", ())],
+        reference=str(stored.get("reference", "")),
+        reference_framework=str(stored.get("reference_framework", "")),
+    )
 
 
 def _optional_float(value: Any) -> float | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes, words
+from ..bounds import DIFFERENCES
 from ..dtypes import Array
 from ..engine.evidence import Evidence, Judgement, worst_index
 from ..engine.known import Divergence
@@ -83,6 +84,7 @@ def _failure(dump: Dump, case: Case, judgement: Judgement) -> Iterator[str]:
     for evidence in judgement.evidence:
         if not evidence.comparison.ok:
             source = "published" if dump.symptom == "figures" else "reference"
+            source = "numeric" if DIFFERENCES in evidence.comparison.parts else source
             yield from comparison_lines(evidence, dump.check, source, case.dtype)
     if judgement.log:
         yield from ("", *map(words.printable, judgement.log.rstrip().split("\n")))
@@ -95,7 +97,7 @@ def input_lines(name: str, value: Any) -> Iterator[str]:
         return
     strides = "" if value.flags.c_contiguous else f", strides {value.strides} in bytes"
     yield f"# {name}: {value.dtype.name}, shape {value.shape}{strides}"
-    yield array_text(value if value.dtype.name != "bfloat16" else value.astype(np.float32))
+    yield array_text(dtypes.plain(value))
 
 
 def array_text(array: Array, digits: int = 8) -> str:

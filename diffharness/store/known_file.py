@@ -30,7 +30,8 @@ _ENTRY = re.compile(r"^[ \t]*\[\[[ \t]*divergence[ \t]*\]\]", re.IGNORECASE | re
 _DEVICES = ("cpu", "cuda", "cuda-host")
 _SYMPTOMS = (
     *("value", "nan", "inf", "factor", "shape", "dtype", "changed-input", "accepted", "figures"),
-    *("inconsistent", "bin-edge", "sample-count", "source-cell", "exit", "timeout", "signal"),
+    *("inconsistent", "bin-edge", "sample-count", "source-cell", "like-reference"),
+    *("exit", "timeout", "signal"),
     *("out-of-bounds", "race", "barrier", "misaligned", "uninitialised", "trap", "device-fault"),
 )
 _EXCEPTIONS = [name for name in vars(builtins) if name.endswith("Error")]
@@ -95,8 +96,9 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
             raise ValueError(f"{key} must be text, and not empty")
     with documents.reading("example"):
         example = case_table.read(table["example"], f"example of {table['name']}")
-    ops = names("ops", "op", registry.ops())
-    kinds = [kind for op in ops for kind in footprint.input_kinds(registry.op(op))]
+    offered = {example.op.name: example.op} if example.op else registry.ops()
+    ops = names("ops", "op", offered)
+    kinds = [kind for op in ops for kind in footprint.input_kinds(offered[op])]
     symptoms = [_symptom(name, "message" in table) for name in table["symptoms"]]
     needs = names("needs", "kind of call", kinds)
     if not {"needs", "model"} & table.keys() and {"nan", "inf"} & set(symptoms):
@@ -112,7 +114,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         example=example,
         dtypes=names("dtypes", "dtype", dtypes.NAMES),
         devices=spelling.Names(_open("device", n, _DEVICES) for n in table.get("devices", ())),
-        where=_where(table.get("where", {}), ops),
+        where=_where(table.get("where", {}), [] if example.op else ops),
         needs=needs,
         elements=names("elements", "kind of element", footprint.ELEMENT_KINDS),
         share=table.get("share", 1.0),
@@ -134,7 +136,7 @@ def _unusual(example: Case) -> list[str]:
     """The kinds of call that it is of, and its op's plainest case is not. A NaN has no size of
     error, so without these an entry would excuse it on any input."""
     plain: list[str] = []
-    for family in registry.families(example.call.op, "quick")[:1]:
+    for family in [] if example.op else registry.families(example.call.op, "quick")[:1]:
         plain = footprint.kinds_of(family.build(family.complete({}) or family.defaults, 0))
     return [kind for kind in footprint.kinds_of(example) if kind not in plain]
 

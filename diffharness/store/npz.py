@@ -24,8 +24,7 @@ def of_failure(case: Case, judgement: Judgement) -> bytes:
     for name, value in {**case.call.inputs, "grad_outputs": case.grad_outputs or []}.items():
         parts = enumerate(value) if isinstance(value, (list, tuple)) else [(None, value)]
         for index, array in parts:
-            plain = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-            arrays[name if index is None else f"{name}_{index}"] = plain
+            arrays[name if index is None else f"{name}_{index}"] = dtypes.plain(array)
     for each in judgement.evidence:
         arrays[f"{each.name}_got"] = dtypes.exact(each.got)
         arrays[f"{each.name}_expected"] = each.comparison.expected

@@ -53,9 +53,9 @@ class OutDir:
         self.path = path
 
     @contextlib.contextmanager
-    def reserved(self) -> Iterator[None]:
+    def reserved(self, wait: bool = False) -> Iterator[None]:
         """Holds the folder for one run, having checked that it can be used. Changes no file."""
-        with self.locked():
+        with self.locked(wait):
             with self.writing():
                 self._check_ownership()
                 with tempfile.TemporaryFile(dir=self.path, buffering=0) as probe:
@@ -63,7 +63,7 @@ class OutDir:
             yield
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
@@ -73,7 +73,7 @@ class OutDir:
             descriptor = os.open(self.path, os.O_RDONLY)
         try:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
                 raise self._refusal("another run is writing to it") from None
             with self.writing():  # a copy made of hard links must not get what is appended

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .. import dtypes, registry
+from .. import dtypes
 from ..engine.evidence import Judgement
 from ..errors import InvalidInput
 from ..precision import Precision
@@ -33,13 +33,15 @@ class ByHypothesis:
 
     def find(self, failing: Sequence[Record], passing: Sequence[Record]) -> Hypothesis | None:
         first = max(failing[:_SURVEYED], key=lambda record: record.worst or 0)
-        seen, op = self._recall.see(first), registry.op(first.op)
+        seen, op = self._recall.see(first), self._recall.op
         judgement = self._recall.judge(seen, first.check)
         evidence = judgement.evidence if judgement else ()
         conventions = self._recall.conventions
         candidates = hypotheses.candidates(op, seen.case, first.check, conventions, evidence)
         if first.symptom == "value" and len(failing) > len(passing):
             candidates = itertools.chain(candidates, hypotheses.loosest(seen.case))
+        if seen.case.op:  # one point proves less than hundreds, and has its own tests of the rest
+            candidates = hypotheses.narrower(seen.case, first.check)
         if first.verdict == Verdict.IMPRECISE:
             # The judge has an exact account. Only a fault named beside it can be a better one.
             candidates = iter(())

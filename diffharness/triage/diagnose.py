@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,20 +20,15 @@ from ..engine.judge import INCONSISTENT, INCONSISTENT_CAUSE
 from ..engine.loop import Judged
 from ..records import Record, Verdict
 from ..spec.case import Case
-from . import by_model, by_precision
+from ..spec.form import Form
+from ..spec.op import Op
+from . import by_model, by_precision, by_steps
 from .by_hypothesis import ByHypothesis
+from .diagnosis import Diagnosis
 from .recall import OutOfTime, Recall
 
 #: Symptoms that say what is wrong by themselves.
 _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    #: Findings whose causes have one name are shown together.
-    name: str
-    cause: str
-    remedy: str = ""
 
 
 _UNSTEADY = Diagnosis(
@@ -59,7 +54,7 @@ class Diagnoser:
     """For one op on one backend and device."""
 
     def __init__(
-        self, op: str, backend: Backend, device: str, build: Callable[[str], Case], seconds: float
+        self, op: Op, backend: Backend, device: str, build: Callable[[str], Case], seconds: float
     ) -> None:
         self._recall = Recall(op, backend, device, build, seconds)
         self._hypotheses = ByHypothesis(self._recall)
@@ -82,6 +77,9 @@ class Diagnoser:
             for first, *_ in failing.values()
             if first.symptom == "value" and first.dtype not in dtypes.HALVES
         }
+        if isinstance(self._recall.op, Form):
+            found = {key: self._by_steps(each) for key, each in failing.items()}
+            return {key: each for key, each in found.items() if each}
         diagnoses = dict.fromkeys(failing.keys() & unsteady, _UNSTEADY)
         for key in sorted(failing.keys() - unsteady, key=lambda key: _clearest(failing[key][0])):
             first = failing[key][0]
@@ -91,6 +89,19 @@ class Diagnoser:
             except OutOfTime:
                 break
         return diagnoses
+
+    def _by_steps(self, failing: Sequence[Record]) -> Diagnosis | None:
+        first = failing[0]
+        with np.errstate(all="ignore"):
+            found = [by_steps.find(self._recall, record) for record in failing]
+            if found[0] and all(each and each.name == found[0].name for each in found):
+                return found[0]
+            if first.verdict == Verdict.IMPRECISE:
+                return self._by_lapse(first, [])
+            is_small = first.check == "forward" and first.error is not None and first.error < 0.1
+            if is_small and (hypothesis := self._hypotheses.find(failing, [])):
+                return Diagnosis(hypothesis.name, hypothesis.cause)
+        return None
 
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:
         first = failing[0]

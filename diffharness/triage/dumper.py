@@ -13,7 +13,7 @@ from ..store import documents, dump, dump_text, npz
 from ..store.dump import Dump, Extent, Shrunk
 from ..store.memory_store import Store
 from . import exhibit, history, repro
-from .diagnose import Diagnosis
+from .diagnosis import Diagnosis
 from .history import Reduced
 
 

@@ -29,10 +29,10 @@ _SPELLED_OUT = 48
 
 def document(shown: Judged, reduced: Reduced, peers: Sequence[Any]) -> dict[str, Any]:
     case, small = shown.case.up_to(shown.check), reduced.smallest
-    worst, op = _worst(shown.judgement), registry.op(case.call.op)
+    worst, op = _worst(shown.judgement), registry.op_of(case)
     picture = None
     if hasattr(op, "picture") and case.invalid is None:
-        conventions = shown.backend.conventions(op.name, shown.device)
+        conventions = shown.backend.conventions(op, shown.device)
         conventions |= case.call.conventions
         picture = op.picture(case.call, conventions, shown.check, worst and worst_index(worst))
     return plain(f"{shown.finding}", case, shown.judgement) | {

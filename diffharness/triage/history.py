@@ -65,7 +65,7 @@ def _vanished(earlier: int) -> str:
 class _Study:
     def __init__(self, engine: Engine, found: Judged, seconds: float) -> None:
         self._engine, self._found, self._seconds = engine, found, seconds
-        self._case, self._op = found.case.up_to(found.check), registry.op(found.case.call.op)
+        self._case, self._op = found.case.up_to(found.check), registry.op_of(found.case)
 
     def shrink(self, backend: Backend, prime: _Prime = lambda case: ()) -> Smallest | None:
         judgement = self._found.judgement

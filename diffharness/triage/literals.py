@@ -57,7 +57,7 @@ def _number(value: float, dtype: Any = np.float64) -> str:
 def nested(array: Array) -> str:
     if array.ndim:
         return f"[{', '.join(nested(np.asarray(part)) for part in array)}]"
-    is_float = array.dtype.name in dtypes.FLOATS
+    is_float = dtypes.is_float(array.dtype.name)
     return _number(float(array), array.dtype) if is_float else repr(array.item())
 
 
@@ -90,7 +90,7 @@ def values(array: Array) -> str:
         cells = np.flatnonzero(array)
         weights = values(dtypes.widen(array.ravel()[cells]))
         return f"np.bincount({values(cells)}, {weights}, {array.size}).reshape({shape})"
-    plain = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    plain = dtypes.plain(array)
     packed = base64.b64encode(zlib.compress(plain.tobytes())).decode()
     lines = [f'"{packed[start : start + 92]}"' for start in range(0, len(packed), 92)]
     unpacked = f"zlib.decompress(base64.b64decode({_block(lines)}))"

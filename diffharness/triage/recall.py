@@ -18,7 +18,7 @@ from ..engine.loop import Judged
 from ..records import Record
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.op import Hypothesis
+from ..spec.op import Hypothesis, Op
 from ..workers.executor import Returned
 
 _RIGHT = Hypothesis("right", "")
@@ -47,9 +47,9 @@ class Recall:
     """For one op on one backend and device. After so many `seconds` it raises `OutOfTime`."""
 
     def __init__(
-        self, op: str, backend: Backend, device: str, build: Callable[[str], Case], seconds: float
+        self, op: Op, backend: Backend, device: str, build: Callable[[str], Case], seconds: float
     ) -> None:
-        self.backend, self.device, self._build = backend, device, build
+        self.op, self.backend, self.device, self.build = op, backend, device, build
         self.conventions = backend.conventions(op, device)
         self._deadline = time.monotonic() + seconds
         self._seen: dict[tuple[str, str], Seen] = {}
@@ -66,7 +66,7 @@ class Recall:
             raise OutOfTime
         if (record.case, record.check) in self._seen:
             return self._seen[record.case, record.check]
-        case = self._build(record.case).up_to(record.check)
+        case = self.build(record.case).up_to(record.check)
         seen = {record.check: Seen(case, None)}
         for check, outcome in self.backend.run(case, self.device).outcomes.items():
             if isinstance(outcome, Returned):
@@ -80,7 +80,7 @@ class Recall:
         self, seen: Seen, check: str, hypothesis: Hypothesis = _RIGHT, kind: type[Judge] = Judge
     ) -> Judgement | None:
         """None if the results do not even have the shapes that the hypothesis gives them."""
-        case, op = seen.case, registry.op(seen.case.call.op)
+        case, op = seen.case, registry.op_of(seen.case)
         chosen = {**self.conventions, **hypothesis.conventions}
         upstream = [grad.shape for grad in case.grad_outputs or ()]
         if upstream and upstream != [

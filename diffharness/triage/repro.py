@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, registry, strides, variants, words
+from .. import codec, dtypes, registry, strides, variants, words
 from ..bounds import Claim
 from ..dtypes import Array
 from ..engine.backend import Earlier, Origin
@@ -21,10 +21,11 @@ from ..engine.judge import INCONSISTENT
 from ..engine.loop import Judged
 from ..precision import Precision
 from ..spec import shapes
-from ..spec.case import Case
-from ..spec.op import INDEX, Result
+from ..spec.case import Case, arrays_of
+from ..spec.form import Form
+from ..spec.op import INDEX, Op, Result
 from ..workers import location
-from . import literals
+from . import literals, repro_form
 
 #: How many of the worst elements are searched for a claim that the result breaks.
 _SEARCHED = 16
@@ -60,9 +61,12 @@ _DIALECTS = {
         array="torch.tensor({values}, dtype={dtype}{device})",
         strided="{base}.as_strided({shape}, {strides}, {offset})",
         to_numpy="{}.detach().double().cpu().numpy().copy()",
-        gradient="{x}.requires_grad_()\ny = {call}\n"
-        "({result},) = torch.autograd.grad(y, {x}, {grads}, materialize_grads=True)",
-        tracked="{x}.requires_grad_()\n{y} = {call}",
+        gradient="{tracked}\n"
+        "live = [pair for pair in zip([{floats}], [{grads}]) if pair[0].requires_grad]\n"
+        'assert live, "no result has a gradient"\n'
+        "outputs, grad_outputs = zip(*live)\n"
+        "[{results}] = torch.autograd.grad(outputs, [{x}], grad_outputs, materialize_grads=True)",
+        tracked="[{x}] = [each.requires_grad_() for each in [{x}]]\n{y} = {call}",
     ),
     "jax": _Dialect(
         setup="import jax\nimport jax.numpy as jnp",
@@ -71,8 +75,9 @@ _DIALECTS = {
         array="jnp.array({values}, {dtype})",
         strided="",
         to_numpy="np.array({}, np.float64)",
-        gradient="y, pull_back = jax.vjp(lambda {x}: {call}, {x})\n"
-        "({result},) = pull_back({grads}.astype(y.dtype))",
+        gradient="def differentiated({x}):\n    {y} = {call}\n    return [{floats}]\n\n"
+        "outputs, pull_back = jax.vjp(differentiated, {x})\n"
+        "[{results}] = pull_back([g.astype(y.dtype) for g, y in zip([{grads}], outputs)])",
         tracked="({y}), _ = jax.vjp(lambda {x}: {call}, {x})",
     ),
 }
@@ -81,19 +86,19 @@ _DIALECTS = {
 def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
     case = shown.backend.fit(shown.case.up_to(shown.check), shown.device)
     origin = shown.backend.origin(case.call.op)
-    op = registry.op(case.call.op)
+    op = registry.op_of(case)
     outputs = op.output_names
     if case.invalid is None:
-        conventions = shown.backend.conventions(op.name, shown.device)
+        conventions = shown.backend.conventions(op, shown.device)
         outputs = [result.name for result in shapes.outputs(op, case.call, conventions)]
     writer = _Writer(origin, shown.device, outputs)
     preamble = shown.backend.executor.preamble() if origin.framework == "adapter" else []
-    blocks = [[*preamble, *writer.loading()]]
+    blocks = [[*preamble, *writer.loading(case)]]
     for before, device in earlier:
         lines = ["# An earlier call, without which the failure does not show."]
         made = shown.backend.fit(before, device)
         names = writer.outputs if before.call.op == op.name else None
-        other = _Writer(origin, device, names or registry.op(before.call.op).output_names)
+        other = _Writer(origin, device, names or registry.op_of(before).output_names)
         blocks.append([*lines, *other.inputs(made), *other.call(made)])
     blocks += [list(writer.inputs(case)), list(writer.test(case, shown))]
     body = "\n\n".join("\n".join(block) for block in blocks)
@@ -109,11 +114,18 @@ class _Writer:
         self.dialect = _DIALECTS.get(origin.framework, _NUMPY)
         self._is_adapter = origin.framework == "adapter"
 
-    def loading(self) -> list[str]:
-        origin = self._origin
-        lines = location.source(origin.forward, "Adapter" if self._is_adapter else "function")
+    def loading(self, case: Case) -> list[str]:
+        origin, form = self._origin, case.op if isinstance(case.op, Form) else None
+        name = "Adapter" if self._is_adapter else "yours" if form else "function"
+        lines = location.source(origin.forward, name)
         if origin.backward is not None:
-            lines += location.source(origin.backward, "backward")
+            lines += location.source(origin.backward, "your_backward" if form else "backward")
+        if form:
+            for each in repro_form.objects_of(form):
+                lines += location.placeholder(each, "such an argument cannot be written down")
+            floats = [n for n, x in case.call.inputs.items() if dtypes.is_float(x.dtype.name)]
+            more = repro_form.wrappers(form, origin.framework, floats, origin.backward is not None)
+            return [*dict.fromkeys(lines), "", "", *more]
         if self._is_adapter:
             lines += ["from diffharness import Call", "", "adapter = Adapter()"]
         return list(dict.fromkeys(lines))
@@ -122,7 +134,7 @@ class _Writer:
         if self._origin.framework == "jax":
             yield ""
             yield f'jax.config.update("jax_default_device", jax.devices({self._device!r})[0])'
-            if case.dtype.endswith("64"):
+            if any(each.itemsize == 8 for each in arrays_of(case)):
                 yield 'jax.config.update("jax_enable_x64", True)'
 
     def inputs(self, case: Case) -> Iterator[str]:
@@ -139,7 +151,7 @@ class _Writer:
 
     def call(self, case: Case, function: str = "function") -> Iterator[str]:
         """Leaves each result under its name."""
-        op, names, grads = registry.op(case.call.op), list(case.call.inputs), _grad_names(case)
+        op, names, grads = registry.op_of(case), list(case.call.inputs), _grad_names(case)
         outputs, gradients = ", ".join(self.outputs), ", ".join(op.gradient_names)
         if self._is_adapter:
             inputs = ", ".join(f"{name}={name}" for name in names)
@@ -150,11 +162,18 @@ class _Writer:
                 upstream = ", ".join(grads)
                 yield f"[{gradients}] = adapter.backward(call, [{upstream}], {self._device!r})"
             return
+        copy = "{}.clone()" if self._origin.framework == "torch" else "{}.copy()"
+        names = [copy.format(name) if name in self._origin.overwrites else name for name in names]
         forward = f"{function}({', '.join(names)}, **arguments)"
         if grads and self._origin.backward is None:
-            forward += "[0]" * (len(self.outputs) > 1)
-            fields = {"x": names[0], "call": forward, "grads": grads[0], "result": gradients}
-            yield self.dialect.gradient.format(**fields)
+            fields = {"x": _varied(op), "y": outputs, "call": forward}
+            yield self.dialect.gradient.format(
+                **fields,
+                tracked=self.dialect.tracked.format(**fields),
+                floats=", ".join(name.removeprefix("grad_") for name in grads),
+                grads=", ".join(grads),
+                results=gradients,
+            )
             return
         yield f"{outputs} = {forward}"
         if grads:
@@ -162,7 +181,7 @@ class _Writer:
             yield f"{gradients} = backward({', '.join(order)}, **arguments)"
 
     def test(self, case: Case, shown: Judged) -> Iterator[str]:
-        judgement, op = shown.judgement, registry.op(case.call.op)
+        judgement, op = shown.judgement, registry.op_of(case)
         if case.invalid is not None:
             yield from ("try:", *(f"    {line}" for line in self.call(case)))
             yield from ("except Exception as error:", '    print("refused:", error)', "else:")
@@ -181,9 +200,7 @@ class _Writer:
             yield "same = [np.array_equal(*pair, equal_nan=True) for pair in zip(before, after)]"
             yield 'assert all(same), "the call changed an input"'
         if not judgement.evidence:
-            outputs = shapes.outputs(
-                op, case.call, shown.backend.conventions(op.name, shown.device)
-            )
+            outputs = shapes.outputs(op, case.call, shown.backend.conventions(op, shown.device))
             for result in outputs if shown.check == "forward" else op.gradients(case.call):
                 yield from self._form(result)
         if judgement.symptom == INCONSISTENT:
@@ -194,10 +211,10 @@ class _Writer:
                 yield from self._value(evidence)
 
     def _variant(self, case: Case, variant: str) -> Iterator[str]:
-        op, names = registry.op(case.call.op), list(case.call.inputs)
+        op, names = registry.op_of(case), list(case.call.inputs)
         if variant == variants.TRACKED:
             call = f"function({', '.join(names)}, **arguments)"
-            yield self.dialect.tracked.format(x=names[0], call=call, y=", ".join(self.outputs))
+            yield self.dialect.tracked.format(x=_varied(op), call=call, y=", ".join(self.outputs))
             return
         other = getattr(op, "sibling")(case).call.inputs.values()  # noqa: B009
         arrays = (
@@ -211,7 +228,7 @@ class _Writer:
 
     def _follows(self, case: Case) -> Iterator[str]:
         """Either pass may be the one that is repaired, so neither result is fixed here."""
-        op = registry.op(case.call.op)
+        op = registry.op_of(case)
         names = [*case.call.inputs][:1], op.output_names, _grad_names(case), op.gradient_names
         yield f"cells, copies, sent, received = {self._copies(case, [n[0] for n in names])}"
         yield "for value in np.unique(cells[cells == cells]):"
@@ -246,8 +263,12 @@ class _Writer:
         cells = [tuple(map(int, np.unravel_index(flat, got.shape))) for flat in ranked]
         cells = [cell for cell in cells if evidence.wrong[cell]]
         if claim := _broken(evidence, cells):
-            test, wanted = literals.condition(claim, sum(float(got[c]) for c in claim.cells))
-            if len(claim.cells) == 1:
+            test, wanted = literals.condition(claim, float(claim.total(got)))
+            if claim.weights is not None:
+                what = f"a weighted sum of {name}"
+                yield f"weights = np.array({literals.values(claim.weights)})"
+                yield "value = (got * weights)[weights != 0].sum()"
+            elif len(claim.cells) == 1:
                 what = f"{name}{list(claim.cells[0])}"
                 yield f"value = got{list(claim.cells[0]) or '[()]'}" + ".item()" * is_whole
             else:
@@ -262,8 +283,8 @@ class _Writer:
         yield f'assert not again, "{name} is the same wrong result as when this was written"'
 
     def _dtype(self, name: str) -> str:
-        if name == "bfloat16" and self.dialect is _NUMPY:
-            return "ml_dtypes.bfloat16"
+        if name in dtypes.EXTENDED and self.dialect is _NUMPY:
+            return f"ml_dtypes.{name}"
         return self.dialect.dtype.format(name)
 
     def _array(self, array: Array) -> str:
@@ -294,5 +315,9 @@ def _broken(evidence: Evidence, cells: Sequence[tuple[int, ...]]) -> Claim | Non
     return next((claim for claim in claims if not claim.holds(evidence.got)), None)
 
 
+def _varied(op: Op) -> str:
+    return ", ".join(name.removeprefix("grad_") for name in op.gradient_names)
+
+
 def _grad_names(case: Case) -> list[str]:
-    return shapes.upstream_names(registry.op(case.call.op)) if case.grad_outputs else []
+    return shapes.upstream_names(registry.op_of(case)) if case.grad_outputs else []

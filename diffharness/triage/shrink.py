@@ -38,7 +38,7 @@ class Smallest:
 
 
 def shrink(case: Case, judgement: Judgement, trial: Attempt, seconds: float) -> Smallest:
-    own = () if case.invalid else getattr(registry.op(case.call.op), "steps", ())
+    own = () if case.invalid else getattr(registry.op_of(case), "steps", ())
     all_steps = [*steps.general(case), *own]
     shrinker = _Shrinker(case, judgement, trial, all_steps, time.monotonic() + seconds)
     finished = False
@@ -105,7 +105,7 @@ class _Shrinker:
         return cleared
 
     def _valid(self, step: Step) -> Iterator[Case]:
-        op, candidates = registry.op(self.case.call.op), iter(step.candidates(self.case))
+        op, candidates = registry.op_of(self.case), iter(step.candidates(self.case))
         while True:
             with np.errstate(all="ignore"):  # not around the trial, which may be in this process
                 if (candidate := next(candidates, None)) is None:

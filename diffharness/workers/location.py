@@ -101,9 +101,7 @@ def load(location: str) -> Any:
 def source(location: str, alias: str) -> list[str]:
     """Lines of a script that bind it to `alias`."""
     if not location:
-        return [
-            f"{alias} = ...  # Put yours here: it was local, or in a script without a main guard."
-        ]
+        return placeholder(alias, "it was local, or in a script without a main guard")
     place, name = split(location)
     first, dot, rest = name.partition(".")
     lines = []
@@ -116,6 +114,15 @@ def source(location: str, alias: str) -> list[str]:
     if rest:
         return [*lines, f"from {place} import {first}", "", f"{alias} = {name}"]
     return [*lines, f"from {place} import {name}" + f" as {alias}" * (name != alias)]
+
+
+def placeholder(alias: str, why: str) -> list[str]:
+    """Status 1 would say that the failure showed."""
+    message = f"Fill in {alias} at the top of this script: {why}."
+    return [
+        f"{alias} = ...  # Put yours here: {why}.",
+        f"if {alias} is ...:\n    print({message!r}, file=sys.stderr)\n    sys.exit(2)",
+    ]
 
 
 def split(location: str) -> tuple[str, str]:

@@ -85,7 +85,7 @@ def _measure(
     engine: Engine, backend: Backend, device: str, name: str, judged: dict[object, list[Judgement]]
 ) -> Measured:
     op, support = registry.op(name), backend.supports[device][name]
-    declared, sets = backend.conventions(name, device), measure.every_set(op)
+    declared, sets = backend.conventions(op, device), measure.every_set(op)
     layout = next((each for each in op.layouts if each in support.layouts), next(iter(op.layouts)))
     cases = _probes(name, layout, frozenset(support.unsupported))
     rows = []

@@ -117,7 +117,10 @@ def _results(
         )
     if check == "rejects":
         return gives, "an error"
-    conventions = {**backend.conventions(case.call.op, device), **case.call.conventions}
+    conventions = {
+        **backend.conventions(registry.op(case.call.op), device),
+        **case.call.conventions,
+    }
     reference = registry.op(case.call.op).reference(case.call, conventions)
     grads = case.grad_outputs if check == "backward" else None
     value = (reference.backward(grads) if grads else reference.forward())[0].value

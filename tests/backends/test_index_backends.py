@@ -11,7 +11,7 @@ from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
 from support import Altered, backward, build, cases, forward, in_process, run, times, verdicts
 
-from diffharness import Call
+from diffharness import Call, registry
 from diffharness.cuda import cubin
 from diffharness.cuda.source import Source
 from diffharness.engine.loop import Engine
@@ -65,7 +65,7 @@ def test_a_real_fault_and_its_right_value(name):
     entry, (check, wrong, right) = ENTRIES[name], FAULTS[name]
     case, adapter = entry.example, ADAPTERS[entry.backend]()
     backend = in_process(adapter, entry.backend)
-    conventions = backend.conventions(case.call.op, "cpu")
+    conventions = backend.conventions(registry.op(case.call.op), "cpu")
     expectation = (forward if check == "forward" else backward)(case, **conventions)
     assert expectation.value.ravel().tolist() == right
     if wrong is not None:

@@ -140,7 +140,9 @@ def test_another_fault_on_the_same_input_is_not_excused(backends, entry):
     backend, case, check = backends(entry.backend), entry.example, entry.checks[0]
     results = backend.run(case, "cpu").outcomes[check].results
     other = Returned([np.full_like(each, 77) for each in results], ())
-    judge = Judge(registry.op(case.call.op), case, backend.conventions(case.call.op, "cpu"))
+    judge = Judge(
+        registry.op(case.call.op), case, backend.conventions(registry.op(case.call.op), "cpu")
+    )
     judgement = judge(check, other)
     assert judgement.symptom
     assert Engine(ENTRIES).match(case, backend, "cpu", check, judgement) is None

@@ -1,0 +1,308 @@
+"""Plays a tape of torch's ops in float64."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from diffharness.bounds.rounding import Kind, Rounding, roundoff
+from diffharness.dtypes import Array
+from diffharness.errors import stop_if_out_of_memory
+
+from . import torch_table as table
+from .torch_tape import Slot, Step, Tape, dtype_name, is_inexact, leaves, mapped, may_write, record
+
+_WIDE = {False: torch.float64, True: torch.complex128}
+
+#: Kinds whose Python numbers are operands like any other.
+_WITH_SCALARS = (Kind.PRODUCT, Kind.REMAINDER, Kind.ADD)
+
+
+def trace(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> TorchProgram | None:
+    """None if the function does something that the tape lacks, such as a detour through NumPy."""
+    others = [each * (1 - 2**-5) if each.dtype in _SCALABLE else each.clone() for each in inputs]
+    with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
+        # Both calls make the same draws.
+        with torch.random.fork_rng([inputs[0].device] if inputs[0].is_cuda else []):
+            tape = record(function, inputs)
+        try:
+            expected = list(function(*(each.clone() for each in others)))
+        except Exception as error:  # it takes only these values
+            stop_if_out_of_memory(error)
+            return TorchProgram(tape, inputs[0].device)
+    with _plain_torch(torch.get_default_dtype()):
+        played = _play(tape, others, torch.clone, lambda step, a, k: step.op(*a, **k))
+        for one, other in zip(played, expected, strict=True):
+            one, other = one.double(), other.double()
+            if one.shape != other.shape or not ((one == other) | (one != one)).all():
+                return None
+    return TorchProgram(tape, inputs[0].device)
+
+
+_SCALABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class TorchProgram:
+    is_opaque = False
+
+    def __init__(self, tape: Tape, device: torch.device) -> None:
+        self._tape, self._device = tape, device
+        self._mutates = any(map(may_write, tape.steps))
+        #: By the step's `id`: the tape of what it is made of, and those that lack float64.
+        self._parts: dict[int, Tape | None] = {}
+        self._narrow: set[int] = set()
+        self.dtype = "float64"
+
+    def __call__(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
+        with _plain_torch(torch.float64):
+            tensors = [self._tensor(each.copy() if self._mutates else each) for each in inputs]
+            return [each.numpy(force=True) for each in self._play(self._tape, tensors, rounding)]
+
+    def _play(self, tape: Tape, inputs: Sequence[Any], rounding: Rounding) -> list[Any]:
+        return _play(tape, inputs, _widened, lambda *step: self._step(*step, rounding))
+
+    def _step(self, step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
+        op, name = step.op, table.name_of(step.op)
+        args, kwargs = mapped(_wide_dtype, [args, kwargs])
+        floats = [e for e in leaves([args, list(kwargs.values())]) if _is_float(e)]
+        made = [slot for slot in step.results if slot]
+        makes_floats = any(is_inexact(slot.dtype) for slot in made)
+        if name in ("_to_copy", "copy", "convert_element_type") or op is table.aten.view.dtype:
+            return self._cast(step, args, kwargs, rounding)
+        if name in table.PICKS and not all(is_inexact(slot.dtype) for slot in made):
+            if len(made) > 1 or name.startswith("arg"):
+                return self._pick(step, args, kwargs, rounding)
+        if op.is_view or not made or not (floats or makes_floats) or _is_copy(name, args, kwargs):
+            has_constant = any(isinstance(each, float) for each in [*args, *kwargs.values()])
+            if not makes_floats or not (has_constant or name == "arange"):
+                return op(*args, **kwargs)
+            return self._apply(step, args, kwargs, rounding, Kind.CAST)
+        if name in table.JUMPS or not makes_floats:
+            return self._apply(step, args, kwargs, rounding, None)
+        if parts := self._opened(step, args, kwargs):
+            return self._play(parts, _tensors_in(args, kwargs), rounding)
+        kind = table.kind_of(op)
+        if name == "pow" and isinstance(args[1], (int, float)) and args[1] in (1, 2):
+            if args[1] == 1:
+                return op(*args, **kwargs)
+            return self._apply(step, args, kwargs, rounding, Kind.PRODUCT, scalars=False)
+        return self._apply(step, args, kwargs, rounding, kind)
+
+    def _apply(
+        self,
+        step: Step,
+        args: Any,
+        kwargs: Any,
+        rounding: Rounding,
+        kind: Kind | None,
+        scalars: bool = True,
+    ) -> Any:
+        """Hands the step to `rounding`. Without a kind, it is one that jumps."""
+        scalars = scalars and (kind is None or kind in _WITH_SCALARS)
+
+        def is_operand(value: Any) -> bool:
+            return _is_float(value) or (scalars and type(value) is float)
+
+        def run(operands: Sequence[Array]) -> list[Any]:
+            given = iter(operands)
+
+            def replaced(old: Any) -> Any:
+                if not is_operand(old):
+                    return old
+                return self._tensor(next(given)) if torch.is_tensor(old) else float(next(given))
+
+            new = mapped(replaced, args)
+            if step.op._schema.is_mutable and torch.is_tensor(new[0]):
+                new[0] = new[0].clone()
+            results = leaves(self._call(step, new, kwargs))
+            return [_NOTHING if each is None else each.numpy(force=True) for each in results]
+
+        operands = [
+            each.numpy(force=True) if torch.is_tensor(each) else np.array(each)
+            for each in leaves(args)
+            if is_operand(each)
+        ]
+        if kind is None:
+            arrays = run(rounding.decide(operands, step.dtype))
+        else:
+            arrays = list(rounding.step(kind, run, operands, step.dtype))
+        if vectors := [arrays[n] for n in table.FREE_SIGNS.get(table.name_of(step.op), ())]:
+            if vectors[0].size:
+                rounding.choose_signs(*vectors)
+        results = [None if each is _NOTHING else self._tensor(each) for each in arrays]
+        if step.op._schema.is_mutable:
+            outs = [kwargs[a.name] for a in step.op._schema.arguments if a.is_out] or args[:1]
+            if step.op._schema.returns[0].alias_info:
+                return [
+                    out.resize_as_(r).copy_(r) if out.shape != r.shape else out.copy_(r)
+                    for out, r in zip(outs, results, strict=False)
+                ]
+        return results
+
+    def _call(self, step: Step, args: Any, kwargs: Any) -> Any:
+        """In float64, or else in the step's own dtypes."""
+        if id(step) not in self._narrow:
+            try:
+                return step.op(*args, **kwargs)
+            except (RuntimeError, TypeError, ValueError) as error:
+                stop_if_out_of_memory(error)
+                if not any(word in str(error).lower() for word in ("double", "float", "type")):
+                    raise
+        own = iter(leaves([step.args, list(step.kwargs.values())]))
+
+        def narrowed(value: Any) -> Any:
+            slot = next(own)
+            return value.to(slot.dtype) if isinstance(slot, Slot) else slot
+
+        args, kwargs = mapped(narrowed, [args, kwargs])
+        results = mapped(_widened, step.op(*args, **kwargs))
+        self._narrow.add(id(step))
+        self.dtype = max(
+            self.dtype, step.dtype if "8" not in step.dtype else "bfloat16", key=roundoff
+        )
+        return results
+
+    def _cast(self, step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
+        place = int(table.name_of(step.op) == "copy")
+        source, made = step.args[place], step.results[0]
+        assert made is not None
+        if not isinstance(source, Slot) or not (is_inexact(source.dtype) or is_inexact(made.dtype)):
+            return step.op(*args, **kwargs)
+        is_view, is_float8 = step.op is table.aten.view.dtype, made.dtype.itemsize == 1
+        if is_view or not is_inexact(made.dtype) or (is_float8 and source.dtype != made.dtype):
+            # Its very rounding, or its bits, are what is meant.
+            (value,) = rounding.decide([args[place].numpy(force=True)], step.dtype)
+            tensor = self._tensor(value.copy())
+            cast = tensor.to(source.dtype).view(made.dtype) if is_view else tensor.to(made.dtype)
+            return args[0].copy_(_widened(cast)) if place else _widened(cast)
+        if is_inexact(source.dtype):
+            if roundoff(dtype_name(source.dtype)) >= roundoff(dtype_name(made.dtype)):
+                return step.op(*args, **kwargs)
+        return self._apply(step, args, kwargs, rounding, Kind.CAST)
+
+    def _pick(self, step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
+        key = self._tensor(rounding.order(args[0].numpy(force=True)))
+        places = list(leaves(step.op(key, *args[1:], **kwargs)))
+        return places if len(places) == 1 else [step.op(*args, **kwargs)[0], places[1]]
+
+    def _opened(self, step: Step, args: Any, kwargs: Any) -> Tape | None:
+        """The steps within a fused one, if torch has them and they give its result."""
+        if id(step) not in self._parts:
+            self._parts[id(step)] = None
+            if steps := table.decomposition(step.op, kwargs):
+                try:
+                    self._parts[id(step)] = _parts_of(step, steps, args, kwargs)
+                except Exception as error:
+                    stop_if_out_of_memory(error)
+            for part in parts.steps if (parts := self._parts[id(step)]) else ():
+                if part.op is step.op:
+                    self._parts[id(part)] = None
+        return self._parts[id(step)]
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(np.asarray(array)).to(self._device)
+
+
+_NOTHING = np.zeros(0, bool)
+
+
+def _parts_of(step: Step, steps: Callable[..., Any], args: Any, kwargs: Any) -> Tape | None:
+    inputs = [each.clone() for each in _tensors_in(args, kwargs)]
+    given = iter(inputs)
+    own_args, own_kwargs = mapped(
+        lambda e: next(given) if torch.is_tensor(e) else e, [args, kwargs]
+    )
+    made: list[Any] = []
+
+    def function(*_: Any) -> list[Any]:
+        results = leaves(steps(*own_args, **own_kwargs))
+        made.extend(r if slot else None for r, slot in zip(results, step.results, strict=True))
+        if table.is_resampling(step.op):  # a step, for the result's own rounding
+            return [None if each is None else each * 1 for each in made]
+        return made
+
+    tape = record(function, inputs)
+    for ours, theirs in zip(made, leaves(step.op(*mapped(_widened, args), **kwargs)), strict=True):
+        if ours is not None and ours.numel():
+            # On a kink the two may differ, and the ops that have coordinates have kinks everywhere.
+            size = float(theirs.nan_to_num(0, 0, 0).abs().max()) if theirs.numel() else 0
+            agree = (
+                ours.shape == theirs.shape
+                and torch.isclose(ours, theirs, 1e-6, 1e-6 * size, True).all()
+            )
+            if (
+                theirs.numel()
+                and not agree
+                and not (table.is_resampling(step.op) and ours.shape == theirs.shape)
+            ):
+                return None
+    results = {slot.number for slot in tape.results if slot}
+    for part in tape.steps:
+        is_inner = not any(slot and slot.number in results for slot in part.results)
+        inner = min(step.dtype, "float32", key=roundoff)
+        part.dtype = inner if is_inner and table.is_resampling(step.op) else step.dtype
+    return tape
+
+
+def _play(
+    tape: Tape,
+    inputs: Sequence[Any],
+    constant: Callable[[torch.Tensor], torch.Tensor],
+    run: Callable[[Step, Any, Any], Any],
+) -> list[Any]:
+    values = {**dict(enumerate(inputs)), **{n: constant(c) for n, c in tape.constants.items()}}
+
+    def value(each: Any) -> Any:
+        return values[each.number] if isinstance(each, Slot) else each
+
+    for step in tape.steps:
+        results = run(step, mapped(value, step.args), mapped(value, step.kwargs))
+        for slot, result in zip(step.results, leaves(results), strict=False):
+            if slot:
+                values[slot.number] = result
+        for number in step.done:
+            del values[number]
+    return [value(slot) for slot in tape.results]
+
+
+def _is_copy(name: str, args: Any, kwargs: Any) -> bool:
+    if "put" in name:
+        return not (args[3] if len(args) > 3 else kwargs.get("accumulate"))
+    is_moved = name in table.COPIES or name in table.PICKS or "max_pool" in name
+    return (is_moved or name.endswith("_copy")) and "reduce" not in kwargs
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and is_inexact(value.dtype)
+
+
+def _tensors_in(args: Any, kwargs: Any) -> list[torch.Tensor]:
+    return [each for each in leaves([args, list(kwargs.values())]) if torch.is_tensor(each)]
+
+
+def _widened(value: Any) -> Any:
+    if not torch.is_tensor(value):
+        return value
+    return value.to(_wide_dtype(value.dtype), copy=True)
+
+
+def _wide_dtype(value: Any) -> Any:
+    is_float = isinstance(value, torch.dtype) and is_inexact(value)
+    return _WIDE[value.is_complex] if is_float else value
+
+
+@contextlib.contextmanager
+def _plain_torch(default: torch.dtype) -> Iterator[None]:
+    """Without the caller's autograd and autocast, whose casts are on the tape."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(default)
+    try:
+        with torch.inference_mode(False), torch.no_grad(), torch._C._DisableAutocast():
+            yield
+    finally:
+        torch.set_default_dtype(before)

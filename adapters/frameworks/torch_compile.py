@@ -1,0 +1,37 @@
+"""Keeps a function under `torch.compile` from being judged in eager mode.
+
+After eight recompilations of one function, or an error that it was told to suppress, Dynamo runs
+that function eagerly from then on. A check's dtypes and layouts are enough to get there.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+import torch
+
+_NO_LIMIT = 2**30
+
+#: How often Dynamo had given up on a function when its caches were last cleared.
+_given_up = 0
+
+
+@contextlib.contextmanager
+def always_compiled() -> Iterator[None]:
+    global _given_up
+    if "torch._dynamo" not in sys.modules:
+        yield
+        return
+    reasons = torch._dynamo.utils.counters["unimplemented"]
+    if (count := sum(n for why, n in reasons.items() if "recompile" in why)) != _given_up:
+        torch.compiler.reset()
+        _given_up = count
+    limits = {"recompile_limit": _NO_LIMIT, "accumulated_recompile_limit": _NO_LIMIT}
+    with torch._dynamo.config.patch(suppress_errors=False, **limits):
+        if torch._dynamo.eval_frame._stance.stance == "default":
+            yield
+        else:
+            with torch.compiler.set_stance("default"):
+                yield

@@ -1,0 +1,238 @@
+"""The reference for any function: values, gradients and bounds from seeing its steps."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import Array
+from ..errors import stop_if_out_of_memory
+from ..spec.op import Lapse, Result
+from .base import Claim, Comparison, Expectation, Index
+from .differences import Differences
+from .programs import Code, is_random, widened
+from .rounding import Arithmetic, finite
+from .simulated import Simulated
+from .simulation import Simulation, nudged
+from .sums import Summed
+
+LIKE_REFERENCE = "like-reference"
+_LIKE_REFERENCE_CAUSE = (
+    "the reference itself is outside the bound in this dtype, and the function is no worse"
+)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """A function, and its backward pass as a function of the inputs and upstream gradients."""
+
+    forward: Code
+    backward: Code | None
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass of a function at one point."""
+
+    simulation: Simulation
+    expectations: Sequence[Simulated]
+    #: Its results in the dtypes under test, if it has those.
+    native: Sequence[Array] | None
+    again: Callable[[], Sequence[Array]]
+
+    @staticmethod
+    def of(
+        code: Code,
+        inputs: Sequence[Array],
+        results: Sequence[Result],
+        arithmetic: Arithmetic,
+        wrt: Sequence[int] = (),
+        movable: Sequence[int] = (),
+        is_repeat: bool = False,
+    ) -> Pass:
+        """`wrt` has the input of each result, if those are gradients."""
+        with np.errstate(all="ignore"):
+            working, native = code.first_working(inputs)
+            program, arithmetic = code.program(inputs, working, arithmetic)
+            simulation = Simulation(program, widened(inputs), arithmetic, movable, is_repeat)
+            of = [simulation.inputs[index] for index in wrt] or [None] * len(results)
+            expectations = [
+                Simulated(simulation, number, result.name, result.dtype, of[number])
+                for number, result in enumerate(results)
+            ]
+        return Pass(
+            simulation, expectations, native if working is inputs else None, lambda: code(working)
+        )
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        return is_random(self.native or self.again(), self.again())
+
+    def no_worse(self) -> Sequence[Expectation]:
+        if self.native is None or self.is_random:
+            return self.expectations
+        pairs = zip(self.expectations, self.native, strict=True)
+        return [each.no_worse_than(dtypes.exact(native)) for each, native in pairs]
+
+
+@dataclass
+class Oracle:
+    """Where the reference has no gradient, the function's `own` backward pass gives the bounds,
+    and differences of the reference judge that."""
+
+    reference: Passes
+    own: Passes
+    inputs: Sequence[Array]
+    wrt: Sequence[int]
+    outputs: Sequence[Result]
+    gradients: Sequence[Result]
+    arithmetic: Arithmetic
+
+    def __post_init__(self) -> None:
+        self._last: tuple[bytes, Pass, Sequence[Expectation], bool] | None = None
+        #: Whether differences have borne out the reference's gradient, for some upstream one.
+        self._is_borne_out = False
+
+    @functools.cached_property
+    def first(self) -> Pass:
+        return Pass.of(self.reference.forward, self.inputs, self.outputs, self.arithmetic)
+
+    def forward(self) -> Sequence[Expectation]:
+        """A function that is its own reference is right by definition."""
+        return self.first.no_worse() if self.reference is self.own else self.first.expectations
+
+    def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
+        return self._backward(grad_outputs)[2]
+
+    def lapses(self) -> Iterator[Lapse]:
+        yield Lapse(LIKE_REFERENCE, _LIKE_REFERENCE_CAUSE, _NoWorse(self), admits_nan=True)
+
+    def is_no_worse(self, results: Sequence[Array], grad_outputs: Sequence[Array] | None) -> bool:
+        """Than the reference's own, on contiguous inputs."""
+        lapse = _NoWorse(self)
+        expected = lapse.forward() if grad_outputs is None else lapse.backward(grad_outputs)
+        pairs = zip(expected, map(dtypes.exact, results), strict=True)
+        return all(e.value.shape == got.shape and e.compare(got).ok for e, got in pairs)
+
+    def own_pass(self, grad_outputs: Sequence[Array] | None) -> Pass:
+        """That of the function under test."""
+        if grad_outputs is None:
+            return Pass.of(self.own.forward, self.inputs, self.outputs, self.arithmetic)
+        return self._second(self.own.backward, grad_outputs)
+
+    def _backward(
+        self, grad_outputs: Sequence[Array]
+    ) -> tuple[bytes, Pass, Sequence[Expectation], bool]:
+        """With the pass that they rest on, and whether that is the reference's."""
+        key = b"".join(each.tobytes() for each in grad_outputs)
+        if self._last is None or self._last[0] != key:
+            self._last = None
+            with np.errstate(all="ignore"):
+                second = None
+                if self.reference.backward and self.reference is not self.own:
+                    try:
+                        second = self._second(self.reference.backward, grad_outputs)
+                    except Exception as error:
+                        stop_if_out_of_memory(error)
+                is_theirs, second = second is not None, second or self.own_pass(grad_outputs)
+                self._last = key, second, self._checked(second, grad_outputs, is_theirs), is_theirs
+        return self._last
+
+    def _second(self, code: Code | None, grad_outputs: Sequence[Array]) -> Pass:
+        assert code is not None
+        arrays = [*self.inputs, *(each.copy() for each in grad_outputs)]
+        how = self.wrt, self._movable, self._is_borne_out
+        return Pass.of(code, arrays, self.gradients, self.arithmetic, *how)
+
+    def _checked(
+        self, second: Pass, grad_outputs: Sequence[Array], is_theirs: bool
+    ) -> Sequence[Expectation]:
+        floats = [n for n, each in enumerate(self.outputs) if dtypes.is_float(each.dtype)]
+        upstream = dict(zip(floats, map(dtypes.widen, grad_outputs), strict=True))
+        differences = Differences(self.first.simulation, upstream)
+        pairs = list(zip(self.wrt, second.expectations, strict=True))
+        if is_theirs and (
+            self._is_borne_out or differences.bear_out({n: e.value for n, e in pairs})
+        ):
+            self._is_borne_out = True
+            return second.expectations
+        expectations: list[Expectation] = []
+        for index, each in pairs:
+            measured, fits = differences.against(each, index, thorough=not is_theirs)
+            if is_theirs and not fits:
+                each.warning = f"the reference's {each.name} is not the derivative of its output"
+            expectations.append(
+                each if is_theirs else _Measured(each, measured) if fits else measured
+            )
+        return expectations
+
+    @functools.cached_property
+    def _movable(self) -> Sequence[int]:
+        """The inputs whose kinks and ties count. At a jump, such as `mask == 0`, none do."""
+        simulation = self.first.simulation
+
+        def is_continuous(indices: Sequence[int]) -> bool:
+            for direction in (1, -1):
+                moved = enumerate(simulation.inputs)
+                results = simulation.exact(
+                    [nudged(x, direction) if n in indices else x for n, x in moved]
+                )
+                for result, value in zip(results or (), simulation.values, strict=False):
+                    scale = finite(np.abs(value)).max(initial=0) + finite(np.abs(result)).max(
+                        initial=0
+                    )
+                    if (
+                        value.dtype.kind == "f"
+                        and (np.abs(result - value) > 1e-4 * scale + 1e-8).any()
+                    ):
+                        return False
+            return True
+
+        if not simulation.decisions or is_continuous(self.wrt):
+            return self.wrt
+        return [index for index in self.wrt if is_continuous([index])]
+
+
+@dataclass(frozen=True)
+class _NoWorse:
+    oracle: Oracle
+
+    def forward(self) -> Sequence[Expectation]:
+        return self.oracle.first.no_worse()
+
+    def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
+        _, second, expectations, is_theirs = self.oracle._backward(grad_outputs)
+        return second.no_worse() if is_theirs else expectations
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """A function's own gradient, which differences bear out only as far as they can see."""
+
+    own: Simulated
+    measured: Summed
+
+    @property
+    def value(self) -> Array:
+        return self.own.value
+
+    @property
+    def empty(self) -> bool:
+        return self.own.empty
+
+    def compare(self, got: Array) -> Comparison:
+        comparison = self.own.compare(got)
+        seen = (2 * s.limit / abs(s.expected) for s in self.measured.sums if s.expected)
+        least = max(min(seen, default=np.inf), comparison.resolution or 0)
+        return dataclasses.replace(comparison, resolution=comparison.resolution and least)
+
+    def admits(self, got: Array) -> bool:
+        return self.own.admits(got) or self.measured.admits(got)
+
+    def claims(self, index: Index) -> Sequence[Claim]:
+        return self.own.claims(index)

@@ -1,0 +1,353 @@
+"""Simulated rounding: what right arithmetic may do to each kind of step.
+
+A framework runs a reference's steps in float64, and hands each one that is no plain copy to a
+`Rounding`, which adds an error of the size that the step's dtype allows. The error is a hash of the
+value, so that equal values are rounded alike, as they really are. docs/bounds.md has the rules.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import Array
+from ..precision import Precision
+
+Kind = enum.Enum(
+    "Kind",
+    "CAST ADD PRODUCT REMAINDER LIBRARY TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE OPAQUE",
+)
+TF32_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
+_SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
+_CORRECTLY_ROUNDED = (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER, Kind.SUM, *TF32_KINDS)
+
+#: Errors are made so many times too large, and what they cause is divided by it. That way a few
+#: runs cross each kink that real rounding crosses only rarely.
+GAIN = 3
+
+#: Roundoffs of the arithmetic by which a library function may miss its result, and its argument.
+_LIBRARY_RESULT, _LIBRARY_ARGUMENT = 4, 2
+
+#: So many values stay in the cache between the passes of a hash.
+_CHUNK = 2**14
+
+Step = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+class Program(Protocol):
+    """A function whose steps go through a `Rounding`."""
+
+    #: The coarsest dtype in which a step really ran, for want of a kernel in float64.
+    dtype: str
+    is_opaque: bool
+
+    def __call__(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
+        """Floating inputs and results are float64, and the inputs stay as they are."""
+
+
+def roundoff(dtype: str) -> float:
+    """In float64 the reference errs as much as the function, and its own grid is as coarse."""
+    return max(2.0 ** -Precision.of(dtype).stored_bits, 2.0**-51)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What counts as right."""
+
+    #: The dtype under test, and the finest that a step is held to.
+    dtype: str
+    finest: str
+    #: Whether steps that the reference keeps wider, and sums, may round to the dtype under test.
+    narrow_steps: bool = False
+    narrow_sums: bool = False
+    #: The kinds of step whose operands may be cut to TF32. With `tf32_as`, they are, in that way.
+    tf32: Collection[Kind] = ()
+    tf32_as: str = ""
+
+    def stored(self, dtype: str) -> str:
+        return max(dtype, self.dtype if self.narrow_steps else self.finest, key=roundoff)
+
+
+@dataclass
+class Notes:
+    """What the exact run learns for the others, by the number of the step."""
+
+    #: The error of each result of a sum, in roundoffs, and the norm of its terms.
+    sums: dict[int, list[tuple[Array, Array]]] = field(default_factory=dict)
+    #: Steps whose result is multiplied next, and those with a result that may underflow.
+    scaled: set[int] = field(default_factory=set)
+    small: set[int] = field(default_factory=set)
+    dtypes: set[str] = field(default_factory=set)
+    kinds: set[Kind] = field(default_factory=set)
+    has_free_signs: bool = False
+
+
+class Rounding:
+    """One run. Without `rng` it is exact, and fills in the `notes` if it is given any.
+
+    `decided` are the operands by which an earlier run made its discrete choices. Without them the
+    run makes its own, and keeps them in `decisions`.
+    """
+
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        notes: Notes | None = None,
+        rng: np.random.Generator | None = None,
+        decided: Sequence[Sequence[Array]] | None = None,
+    ) -> None:
+        self._arithmetic, self._rng, self._decided = arithmetic, rng, decided
+        self._notes, self._learns = notes or Notes(), notes is not None and rng is None
+        self._number = 0
+        self._results: dict[int, tuple[int, Array]] = {}
+        self.decisions: list[Sequence[Array]] = []
+        #: 1 if the last of tied values wins, -1 if the first does, and 0 for any.
+        self.ties = 0
+
+    def step(self, kind: Kind, run: Step, operands: Sequence[Array], dtype: str) -> Sequence[Array]:
+        """`run` makes new arrays of the floating `operands`. Its floating results have `dtype`."""
+        self._number += 1
+        dtype = self._arithmetic.stored(dtype)
+        if kind is Kind.REMAINDER:
+            run = self._in_one_period(run, operands, dtype)
+        if kind in self._arithmetic.tf32 and dtype == "float32":
+            operands = self._in_tf32(operands)
+        if self._rng is None:
+            results = run(operands)
+            if self._learns:
+                self._learn(kind, run, operands, results, dtype)
+            return results
+        stored = roundoff(dtype)
+        working = min(stored, roundoff("float32"))
+        # A half type's own error is in the operands of a sum of two already, or they are exact.
+        if kind in (Kind.CAST, Kind.PRODUCT, Kind.REMAINDER, *_SUMS) or (
+            kind is Kind.ADD and stored > working
+        ):
+            results = run(operands)
+        else:
+            results = self._nearby(kind, run, operands, stored, working)
+        # Where choices are made anew, what is exact stays so: floor(0.5 * 6) has one answer.
+        spares = kind is Kind.CAST or (
+            self._decided is None and kind in _CORRECTLY_ROUNDED and _are_held(operands, dtype)
+        )
+        for index, result in enumerate(results):
+            if _is_inexact(result):
+                exact = run(operands)[index] if spares else None
+                self._round(kind, result, index, operands, dtype)
+                if exact is not None:
+                    np.copyto(result, exact, where=is_held(exact, dtype))
+        return results
+
+    def decide(self, operands: Sequence[Array], dtype: str) -> Sequence[Array]:
+        """The operands for a comparison or another step that jumps."""
+        if self._decided is not None:
+            operands = self._decided[len(self.decisions)]
+        elif self._rng is not None:  # a constant such as 0.3 is rounded before it is compared
+            operands = [each if each.ndim else self._cast(each, dtype) for each in operands]
+        self.decisions.append(operands if self._decided else [each.copy() for each in operands])
+        return operands
+
+    def order(self, key: Array) -> Array:
+        """The operand for a step that gives the places of its largest or smallest values."""
+        if self._decided is None and self._rng is not None:
+            ranks = np.unique(key, return_inverse=True)[1].reshape(key.shape)
+            key = ranks + self.tie_breaks(key.shape) / 4
+        return self.decide([key], "float64")[0]
+
+    def choose_signs(self, columns: Array, rows: Array | None = None) -> None:
+        """Eigenvectors and the like have free signs. Each of the `rows` follows its column."""
+        self._notes.has_free_signs, chosen = True, columns
+        if self._decided is None and self._rng is not None:
+            chosen = columns * self._rng.choice([-1, 1], columns[..., :1, :].shape)
+        overlap = (self.decide([chosen], "float64")[0] * columns.conj()).sum(-2, keepdims=True)
+        signs = np.where(overlap == 0, 1, overlap / np.abs(overlap))
+        columns *= signs
+        if rows is not None:
+            shared = min(signs.shape[-1], rows.shape[-2])
+            rows[..., :shared, :] *= signs.conj().swapaxes(-1, -2)[..., :shared, :]
+
+    def tie_breaks(self, shape: tuple[int, ...]) -> Array:
+        """Numbers from -1 to 1, no two alike."""
+        assert self._rng is not None
+        if self.ties:
+            return self.ties * np.linspace(0.5, 1, math.prod(shape)).reshape(shape)
+        return np.asarray(self._rng.uniform(-1, 1, shape))
+
+    def _cast(self, array: Array, dtype: str) -> Array:
+        if not _is_inexact(array) or is_held(array, dtype):
+            return array
+        return self._shake(array.copy(), roundoff(dtype))
+
+    def _in_one_period(self, run: Step, operands: Sequence[Array], dtype: str) -> Step:
+        x, period = self.decide(operands, dtype)
+        (rest,) = run([x, period])
+        turns = np.rint((x - rest) / period)
+        return lambda new: [np.asarray(rest + finite(new[0] - x - turns * (new[1] - period)))]
+
+    def _in_tf32(self, operands: Sequence[Array]) -> Sequence[Array]:
+        """TF32 has ten bits after the point. Hardware rounds to them, or cuts the rest off."""
+        if way := self._arithmetic.tf32_as:
+            operands = self.decide(operands, "float32")
+        elif self._rng is None:
+            return operands
+        dropped = 52 - 10
+        half = 2 ** (dropped - 1) * (way == "round")
+        bits = (np.ascontiguousarray(each).view(np.int64) + half for each in operands)
+        cut = [(b >> dropped << dropped).view(o.dtype) for b, o in zip(bits, operands, strict=True)]
+        return (
+            cut if way else [o + GAIN * finite(c - o) for c, o in zip(cut, operands, strict=True)]
+        )
+
+    def _learn(
+        self, kind: Kind, run: Step, operands: Sequence[Array], results: Sequence[Array], dtype: str
+    ) -> None:
+        notes, number = self._notes, self._number
+        notes.dtypes.add(dtype)
+        notes.kinds.add(kind)
+        for address in (each.ctypes.data for each in operands if kind is Kind.PRODUCT):
+            if address in self._results:
+                notes.scaled.add(self._results[address][0])
+        floats = [each for each in results if _is_inexact(each)]
+        for result in floats:
+            size = np.abs(result)
+            if ((size < Precision.of(dtype).smallest_normal) & (size > 0)).any():
+                notes.small.add(number)
+            if kind in (*_SUMS, Kind.TAIL):
+                self._results[result.ctypes.data] = number, result
+        if kind in _SUMS:
+            unit = roundoff(dtype if self._arithmetic.narrow_sums else "float64")
+            notes.sums[number] = _sum_errors(kind, run, operands, results, unit)
+
+    def _nearby(
+        self, kind: Kind, run: Step, operands: Sequence[Array], stored: float, working: float
+    ) -> Sequence[Array]:
+        """The results for operands that are a little off, unless that leaves the domain."""
+        moved = [np.array(each) for each in operands]
+        for index, array in enumerate(moved):
+            if kind is Kind.NORMWISE:
+                size = working * _root_of_length(operands) * _mean_size(array)
+                self._shake(array, working, size * (array != 0))
+            elif kind is Kind.OPAQUE:
+                self._shake(array, math.hypot(stored, working * _root_of_length(operands)))
+                if index:  # a whole number there may be an index or a label
+                    whole = operands[index].real.round() == operands[index]
+                    np.copyto(array, operands[index], where=whole)
+            else:
+                self._shake(array, working * (1 if kind is Kind.ADD else _LIBRARY_ARGUMENT))
+        results = run(moved)
+        for index, result in enumerate(results):
+            if _is_inexact(result) and np.isnan(result.sum()):
+                np.copyto(result, run(operands)[index], where=np.isnan(result))
+        return results
+
+    def _round(
+        self, kind: Kind, result: Array, index: int, operands: Sequence[Array], dtype: str
+    ) -> None:
+        assert self._rng is not None
+        notes, number, stored = self._notes, self._number, roundoff(dtype)
+        working = min(stored, roundoff("float32"))
+        relative, absolute = stored, np.zeros(())
+        if kind in _SUMS:
+            error, terms = notes.sums[number][index]
+            absolute = error * (stored if self._arithmetic.narrow_sums else working)
+            if kind is Kind.SCAN:  # each partial sum hands its error on to the next
+                result += GAIN * self._rng.uniform(-1, 1) * absolute * np.sign(finite(result))
+            if kind is Kind.MEAN or number in notes.scaled:  # the terms may be scaled instead
+                absolute = absolute + stored * terms
+        elif kind not in (Kind.CAST, *_CORRECTLY_ROUNDED):
+            relative = math.hypot(stored, _LIBRARY_RESULT * working)
+            if kind is Kind.TAIL and number in notes.scaled:  # as 1 - erf(x), it would do as well
+                absolute = absolute + working
+            elif kind in (Kind.NORMWISE, Kind.OPAQUE):
+                usual = _mean_size(result) if kind is Kind.NORMWISE else _median_size(result)
+                absolute = absolute + working * _root_of_length(operands) * usual
+        if result.dtype.kind == "c" and kind not in (Kind.CAST, Kind.ADD):
+            absolute = absolute + relative * finite(np.abs(result))
+        if number in notes.small:  # float16 has denormals, and the others may flush theirs
+            least = Precision.of(dtype).smallest_normal * (stored if dtype == "float16" else 1)
+            absolute = absolute + np.minimum(finite(np.abs(result)), least)
+        self._shake(result, relative, absolute if absolute.any() else None)
+
+    def _shake(self, array: Array, relative: float, absolute: Array | None = None) -> Array:
+        """Moves each value, in place, by up to so much."""
+        assert self._rng is not None
+        if array.dtype.kind == "c":
+            self._shake(array.real, relative, absolute)
+            self._shake(array.imag, relative, absolute)
+            return array
+        multiplier, offset = self._rng.integers(-(2**63), 2**63, 2) | 1
+        unit, flat = GAIN * 2.0**-63, array.ravel("K")
+        parts = [array[None]]
+        if absolute is None and flat.size > _CHUNK and np.may_share_memory(flat, array):
+            parts = [flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK)]
+        for part in parts:
+            hashed = part.view(np.int64) * multiplier
+            factor = hashed * (unit * relative)
+            factor += 1
+            part *= factor
+            if absolute is not None:
+                part += (hashed * offset + multiplier) * unit * absolute
+        return array
+
+
+def _sum_errors(
+    kind: Kind, run: Step, operands: Sequence[Array], results: Sequence[Array], unit: float
+) -> list[tuple[Array, Array]]:
+    """A sum is linear in each operand, so squares give that of its squared terms, and ones their
+    number. The worst order is one by one, where each partial sum is rounded."""
+    errors = []
+    squares = run([np.asarray(finite(np.abs(each)) ** 2, each.dtype) for each in operands])
+    counts = run([np.asarray(each != 0, each.dtype) for each in operands])
+    for result, square, count in zip(results, squares, counts, strict=True):
+        total, square, count = finite(np.abs(result)) ** 2, np.abs(square), np.abs(count)
+        # Terms that the sum cannot tell apart are all rounded the same way.
+        alike = total > count * square * (1 - np.maximum(1e-3, (4 * count * unit) ** 2))
+        if kind is Kind.MEAN:  # whose weights add up to 1
+            length = max(operands[0].size / max(result.size, 1), 1)
+            square, count = square * count / length, count * max(length, 32)
+        variance = count * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
+        errors.append((finite(np.sqrt(variance)), finite(np.sqrt(square))))
+    return errors
+
+
+def finite(array: Array) -> Array:
+    """With 0 for each NaN and infinity."""
+    return array if (kept := np.isfinite(array)).all() else np.where(kept, array, 0)
+
+
+def is_held(array: Array, dtype: str) -> Array:
+    """Which values the dtype holds exactly."""
+    if array.dtype.kind == "c":
+        return is_held(array.real, dtype) & is_held(array.imag, dtype)
+    if dtype == "float64":  # as do all, but those that were rounded to it use its last bits
+        return np.asarray(array).view(np.int64) % 2**8 == 0
+    return array.astype(dtypes.by_name(dtype)).astype(np.float64) == array
+
+
+def _are_held(operands: Sequence[Array], dtype: str) -> bool:
+    """Of the constants among them, since 10 * 0.7 is 7 in float64 alone."""
+    return all(is_held(each, dtype) for each in operands if not each.ndim)
+
+
+def _is_inexact(array: Array) -> bool:
+    return array.dtype.kind in "fc"
+
+
+def _root_of_length(operands: Sequence[Array]) -> float:
+    """For a step whose sums are hidden: the root of the longest that is likely."""
+    return math.sqrt(max((side for each in operands for side in (*each.shape, 4)), default=4))
+
+
+def _mean_size(array: Array) -> float:
+    return float(np.linalg.norm(finite(array).ravel())) / math.sqrt(array.size or 1)
+
+
+def _median_size(array: Array) -> float:
+    sample = finite(array.ravel()[:: array.size // 1024 + 1])
+    return float(np.median(np.abs(sample))) if array.size else 0.0

@@ -1,0 +1,175 @@
+"""The expectation for one result of a simulation.
+
+A few runs give only a rough spread, so the test has stages. A result within the bound of one stage
+passes, one that no error of that spread could excuse fails, and any other gets more runs. What
+still fails is held against the other legal `choices`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import Array
+from ..precision import Precision
+from . import choices
+from .base import Claim, Comparison, Expectation, Index
+from .bounded import Bounded
+from .exact import Copied
+from .rounding import finite, roundoff
+from .simulation import Simulation, least_spread, spreads_allowed
+from .sums import Sum, Summed
+
+STEPS = "rounding of the steps"
+
+#: The spreads of error that all elements may share, as they do that of a rounded constant. It is
+#: one whole rounding of a step that makes all of the spread.
+SHARED = math.sqrt(3)
+
+#: A result is no worse than another whose errors are at least half as large.
+_NO_WORSE = 2
+
+
+class Simulated:
+    def __init__(
+        self, simulation: Simulation, number: int, name: str, dtype: str, of: Array | None = None
+    ) -> None:
+        """Result `number`, in `dtype`. If it is a gradient, it is that `of` this input."""
+        self._simulation, self._number, self._of = simulation, number, of
+        self.name, self.dtype, self.value = name, dtype, simulation.values[number]
+        self._is_float = dtypes.is_float(dtype)
+        #: A gradient that is not finite is none, and each framework has its own convention there.
+        self._free = (
+            None if of is None or np.isfinite(self.value).all() else ~np.isfinite(self.value)
+        )
+        self._last: tuple[Array, Comparison] | None = None
+        self._failed: Expectation | None = None
+        self._spreads: dict[int, Array] = {}
+        self.warning = ""
+
+    @functools.cached_property
+    def empty(self) -> bool:
+        if not self._is_float or not self.value.size:
+            return True
+        if self.value.any():
+            return False
+        others = self._simulation.elsewhere
+        return others is not None and not others[self._number].any()
+
+    def compare(self, got: Array) -> Comparison:
+        if self._last is None or not np.array_equal(got, self._last[0]):
+            with np.errstate(all="ignore"):
+                comparison = self._compare(got)
+                least = self._resolution(got) if comparison.ok else None
+            self._last = (
+                got,
+                dataclasses.replace(comparison, resolution=least, warning=self.warning),
+            )
+        return self._last[1]
+
+    def admits(self, got: Array) -> bool:
+        with np.errstate(all="ignore"):
+            return self._first.admits(got)
+
+    def claims(self, index: Index) -> Sequence[Claim]:
+        return (self._failed or self._first).claims(index)
+
+    def spread(self, stage: int = 0) -> Array:
+        if stage not in self._spreads:
+            each = self._simulation.spreads(stage)[self._number].each
+            self._spreads[stage] = least_spread(self.value, each, self.dtype)
+        return self._spreads[stage]
+
+    def no_worse_than(self, other: Array) -> Expectation:
+        """Admits errors like those of `other`, the reference's own result in the dtype."""
+        if other.shape != self.value.shape or self.compare(other).ok:
+            return self
+        if not self._is_float:
+            return Copied([self.value, other], "int64")
+        with np.errstate(all="ignore"):
+            error = np.abs(other - self.value)
+            free = ~np.isfinite(error) & (other != self.value)
+            error, spread = finite(error), self.spread(-1 + len(self._simulation.stages))
+            excess = math.sqrt(np.mean(finite(error / spread) ** 2))
+            bound = spreads_allowed(error.size) * spread * max(excess * _NO_WORSE, 1)
+            sums = [
+                dataclasses.replace(
+                    each,
+                    limit=each.limit
+                    + _NO_WORSE * abs(each.of(other) - each.expected)
+                    + spreads_allowed(1) * float(np.linalg.norm(each.weights * error)),
+                )
+                for each in self._first.sums
+            ]
+        return Summed(self.within(np.maximum(bound, _NO_WORSE * error)), sums, free)
+
+    def within(self, bound: Array) -> Bounded:
+        return Bounded(self.value, {STEPS: np.asarray(bound)}, Precision.of(self.dtype))
+
+    @functools.cached_property
+    def _first(self) -> Summed:
+        return self._at(0, False) if self._is_float else Summed(Copied([self.value], "int64"))
+
+    def _at(self, stage: int, surely: bool) -> Summed:
+        """`surely` allows for the error of the spreads themselves."""
+        found, spread = self._simulation.spreads(stage)[self._number], self.spread(stage)
+        runs, runs_of_sum = (found.runs, found.runs_of_sum) if surely else (math.inf, math.inf)
+        weighted = finite(np.abs(found.weights) * spread)
+        stored = roundoff(self.dtype) * np.linalg.norm(finite(found.weights * self.value))
+        limit = spreads_allowed(1, runs_of_sum) * max(found.of_sum, float(stored) / math.sqrt(3))
+        total = Sum(
+            found.weights,
+            float(np.vdot(found.weights, finite(self.value))),
+            limit + SHARED * float(weighted.sum()),
+            f"over all its elements, {self.name} is {{factor}} times the right result",
+        )
+        if surely and found.runs < self._simulation.stages[-1]:
+            spread = spread + finite(spread).mean()  # few runs may miss a kink nearby
+        bound = spreads_allowed(spread.size, runs) * spread
+        return Summed(self.within(bound), [total], self._free)
+
+    def _compare(self, got: Array) -> Comparison:
+        expectation, last = self._first, len(self._simulation.stages) - 1
+        comparison = expectation.compare(got)
+        for stage in range(last + 1) if self._is_float and not comparison.ok else ():
+            if 0 < stage < last and (comparison := self._at(stage, False).compare(got)).ok:
+                break
+            expectation = self._at(stage, True)
+            comparison = expectation.compare(got)
+            # More runs are also needed to say which elements are wrong, unless it is plain.
+            if stage < last and comparison.worst > _NO_WORSE:
+                break
+        if comparison.ok:
+            return comparison
+        self._failed = expectation
+        if not self._simulation.decisions and self._of is None:
+            return comparison
+        bound = self.spread(stage) * spreads_allowed(got.size, 96) if self._is_float else None
+        legal = choices.Search(self._simulation, self._number, expectation, bound, self._of)
+        comparison, self._failed = legal.compare(got)
+        return comparison
+
+    def _resolution(self, got: Array) -> float | None:
+        """The least constant factor that fails at once."""
+        if not self._is_float or self.empty:
+            return None
+        found = self._simulation.spreads(0)[self._number]
+        if not found.each.any() and np.isfinite(self.value).any() and finite(self.value).any():
+            least = 4 * roundoff(self.dtype)
+        else:
+            (total,) = self._first.sums
+            sure = spreads_allowed(1, found.runs_of_sum) / spreads_allowed(1)
+            rest = total.limit - (random := spreads_allowed(1) * found.of_sum)
+            limit = rest + sure * random + abs(total.of(got) - total.expected)
+            for run in range(4) if self._simulation.decisions else ():
+                if others := self._simulation.otherwise(run):
+                    limit = max(
+                        limit, rest + 6 * abs(total.of(others[self._number]) - total.expected)
+                    )
+            least = 1.25 * limit / total.expected if total.expected > 0 else math.inf
+        return least

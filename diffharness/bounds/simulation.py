@@ -1,0 +1,174 @@
+"""Runs of one program: exact, with simulated rounding, and with other legal choices."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import dtypes
+from ..dtypes import Array
+from ..errors import stop_if_out_of_memory
+from .rounding import GAIN, Arithmetic, Notes, Program, Rounding, finite, is_held, roundoff
+
+#: The chance that a right result fails one test, if every step rounds as much as it may.
+FALSE_ALARM = 1e-6
+
+#: How many runs there are in all, at each stage. Only a result that fails one needs the next.
+#: A small one skips the first two, since its runs cost little and its sum needs more of them.
+_STAGES, _LARGE = (3, 7, 20, 96), 2**16
+
+#: The runs that only choose the weights of a result's sum.
+_PILOT = 2
+
+#: What moves an input off a kink or a tie, over its size. No dtype but float64 would notice.
+_NUDGE = 2.0**-38
+
+
+def spreads_allowed(tests: int, runs: float = math.inf) -> float:
+    """How many spreads a right error stays within, in all of so many tests, if the spread is that
+    of so many runs. Student's t has at most (1 + t**2 / runs) ** (-runs / 2) beyond t."""
+    exponent = 2 * math.log(2 * max(tests, 1) / FALSE_ALARM)
+    return math.sqrt(exponent if math.isinf(runs) else runs * math.expm1(exponent / runs))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The root mean square error of each element of a result, and of their weighted sum."""
+
+    each: Array
+    runs: int
+    weights: Array
+    of_sum: float
+    runs_of_sum: int
+
+
+class Simulation:
+    def __init__(
+        self,
+        program: Program,
+        inputs: Sequence[Array],
+        arithmetic: Arithmetic,
+        movable: Sequence[int] = (),
+        is_repeat: bool = False,
+    ) -> None:
+        """The inputs at `movable` may be on a kink or a tie that matters. A repeat of a check, with
+        another upstream gradient, need not state its sensitivity, and so starts with fewer runs."""
+        self.program, self.inputs, self.arithmetic = program, inputs, arithmetic
+        self.movable, self.notes = movable, Notes()
+        exact = Rounding(arithmetic, self.notes)
+        self.values = [dtypes.exact(each) for each in program(inputs, exact)]
+        self.decisions = exact.decisions
+        self._is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
+        self.stages = _STAGES[1 - is_repeat if self._is_large else 2 - is_repeat :]
+        self._tallies = [_Tally(value) for value in self.values]
+        self._spreads: list[list[Spread]] = []
+        self._others: dict[int, Sequence[Array] | None] = {}
+
+    def exact(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """The results at other inputs. Here and below, None for a run that fails."""
+        return self._run(inputs, Rounding(self.arithmetic))
+
+    def spreads(self, stage: int) -> Sequence[Spread]:
+        while len(self._spreads) <= stage:
+            done = len(self._spreads)
+            for run in range(self.stages[done - 1] if done else 0, self.stages[done]):
+                rng = np.random.default_rng([run, 1])
+                results = self._run(
+                    self.inputs, Rounding(self.arithmetic, self.notes, rng, self.decisions)
+                )
+                for number, tally in enumerate(self._tallies):
+                    tally.add(results[number] if results else np.full(tally.shape, np.nan))
+            self._spreads.append([tally.spread() for tally in self._tallies])
+        return self._spreads[stage]
+
+    def otherwise(self, run: int) -> Sequence[Array] | None:
+        """The exact results under the discrete choices that one rounded run makes."""
+        if run in self._others:
+            return self._others[run]
+        chooser = Rounding(self.arithmetic, self.notes, np.random.default_rng([run, 2]))
+        chooser.ties = {0: 1, 1: -1}.get(run, 0)
+        inputs = [
+            nudged(each, chooser.tie_breaks(each.shape)) if index in self.movable else each
+            for index, each in enumerate(self.inputs)
+        ]
+        results = self._run(inputs, chooser)
+        if results and not self.program.is_opaque:
+            results = self._run(inputs, Rounding(self.arithmetic, decided=chooser.decisions))
+        elif results:  # its floating results have their jumps in their spread
+            pairs = zip(self.exact(inputs) or self.values, results, strict=True)
+            results = [exact if exact.dtype.kind == "f" else index for exact, index in pairs]
+        if not self._is_large:
+            self._others[run] = results
+        return results
+
+    @functools.cached_property
+    def elsewhere(self) -> Sequence[Array] | None:
+        """The results at quite other inputs, which tell a constant from a coincidence."""
+        return self.exact([x * 0.63 + 0.29 if x.dtype.kind == "f" else x for x in self.inputs])
+
+    def _run(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array] | None:
+        try:
+            results = self.program(inputs, rounding)
+        except Exception as error:
+            stop_if_out_of_memory(error)
+            return None
+        fits = [each.shape for each in results] == [each.shape for each in self.values]
+        return results if fits else None
+
+
+def nudged(array: Array, directions: Array | float) -> Array:
+    size = finite(np.abs(array))
+    return np.asarray(array + _NUDGE * directions * np.where(size, size, size.mean() or 1))
+
+
+def least_spread(value: Array, spread: Array, dtype: str) -> Array:
+    """At least that of storing the value, unless it is a copy that the dtype holds."""
+    least = finite(np.abs(value)) * (roundoff(dtype) / math.sqrt(3))
+    if not spread.all():
+        least = least * ((spread > 0) | ~is_held(value, dtype))
+    return np.asarray(np.maximum(spread, least))
+
+
+class _Tally:
+    """Sums of squares of one result's errors, in a unit that keeps them in range."""
+
+    def __init__(self, value: Array) -> None:
+        self._value, self.shape = value, value.shape
+        sizes = finite(np.abs(value, dtype=np.float64))
+        is_extreme = ((sizes > 1e100) | ((sizes < 1e-100) & (sizes > 0))).any()
+        self._unit = np.where((sizes > 1e100) | (sizes < 1e-100), sizes, 1) if is_extreme else None
+        self._squares, self._weights = np.zeros(value.shape), np.zeros(value.shape)
+        self._runs, self._sums = 0, list[float]()
+        self._lost: Array | int = 0
+
+    def add(self, result: Array) -> None:
+        error = np.asarray(np.subtract(result, self._value, dtype=np.float64))
+        if not math.isfinite(error.sum()):
+            self._lost = self._lost + (~np.isfinite(error) & np.isfinite(self._value))
+            error = finite(error)
+        self._runs += 1
+        if self._runs > _PILOT:
+            self._sums.append(float(np.vdot(self._weights, error)) / GAIN)
+        if self._unit is not None:
+            np.divide(error, self._unit, out=error, where=self._unit > 0)
+        self._squares += np.square(error, out=error)
+        if self._runs == _PILOT:
+            # Each element counts by how far it stands above its error, up to the usual height.
+            spread = self._each()
+            height = finite(np.abs(self._value) / spread)
+            sample = height.ravel()[:: height.size // 4096 + 1]
+            usual = np.median(sample[sample > 0]) if sample.any() else 0
+            self._weights = finite(np.minimum(height, usual) ** 2 / self._value / (usual or 1) ** 2)
+
+    def spread(self) -> Spread:
+        of_sum = float(np.linalg.norm(self._sums)) / math.sqrt(len(self._sums))
+        return Spread(self._each(), self._runs, np.asarray(self._weights), of_sum, len(self._sums))
+
+    def _each(self) -> Array:
+        kept = self._runs - self._lost
+        spread = np.where(kept * 4 > self._runs, np.sqrt(self._squares / kept) / GAIN, np.inf)
+        return spread if self._unit is None else spread * np.where(self._unit, self._unit, 1)
