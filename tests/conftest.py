@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import diffharness
 from diffharness import listeners
 from diffharness.cuda import Unavailable
 from diffharness.cuda.gpu import Driver
@@ -72,3 +73,14 @@ def _no_report_of_planted_faults():
 @pytest.fixture
 def shell(tmp_path):
     return Shell(tmp_path)
+
+
+@pytest.fixture
+def compare():
+    """Of two torch functions, unless it is told otherwise, and with no time spent on shrinking."""
+
+    def run(fn, reference, *inputs, against="torch", **options):
+        options = {"framework": "torch", "shrink": 0, **options}
+        return diffharness.compare(fn, reference, inputs, reference_framework=against, **options)
+
+    return run

@@ -29,7 +29,7 @@ def always_compiled() -> Iterator[None]:
         torch.compiler.reset()
         _given_up = count
     limits = {"recompile_limit": _NO_LIMIT, "accumulated_recompile_limit": _NO_LIMIT}
-    with torch._dynamo.config.patch(suppress_errors=False, **limits):
+    with torch._dynamo.config.patch({**limits, "suppress_errors": False}):
         if torch._dynamo.eval_frame._stance.stance == "default":
             yield
         else:

@@ -75,7 +75,7 @@ class Torch(Framework):
     def tf32(self, device: str) -> Collection[Kind]:
         settings = {
             Kind.MATMUL: torch.backends.cuda.matmul,
-            Kind.CONVOLUTION: torch.backends.cudnn.conv,
+            Kind.CONVOLUTION: torch.backends.cudnn.conv,  # type: ignore[attr-defined]
         }
         return [
             k for k, each in settings.items() if device == "cuda" and each.fp32_precision == "tf32"

@@ -58,7 +58,7 @@ class FunctionOp(Form):
         framework = registry.framework(own.framework)
         self._tf32 = TF32_KINDS if "tf32" in allow else tuple(framework.tf32(own.device))
         self._shapes: dict[bytes, list[tuple[int, ...]]] = {}
-        self._oracles: dict[tuple[bytes, bool], Oracle] = {}
+        self.oracles: dict[tuple[bytes, bool], Oracle] = {}
         self.steps = [Step(self._fewer_rows)]
 
     def flat(self, side: Side) -> tuple[Function, Function | None]:
@@ -110,12 +110,13 @@ class FunctionOp(Form):
         dtype = self.dtype_of(call)
         dtype = dtype if dtype in dtypes.FLOATS else "float32"
         key = _digest(call), (in_half := Precision.of(dtype).is_half)
-        if key not in self._oracles:
+        if key not in self.oracles:
             names = [dtypes.name_of(each.dtype) for each in call.inputs.values()]
             finest = "float64" if "float64" in [dtype, *names] else "float32"
             own = self.passes(self.own, call.arguments)
-            self._oracles = dict(list(self._oracles.items())[-1:])
-            self._oracles[key] = Oracle(
+            for old in list(self.oracles)[:-1]:
+                del self.oracles[old]
+            self.oracles[key] = Oracle(
                 self.passes(self._reference, call.arguments) if self._reference else own,
                 own,
                 [each.copy() for each in call.inputs.values()],
@@ -124,7 +125,7 @@ class FunctionOp(Form):
                 self.gradients(call),
                 Arithmetic(dtype, finest, in_half, in_half, self._tf32),
             )
-        return self._oracles[key]
+        return self.oracles[key]
 
     def dtype_of(self, call: Call) -> str:
         """The coarsest of the inputs, or else of the outputs."""

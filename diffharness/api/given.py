@@ -209,7 +209,7 @@ def _outputs(
     values: Mapping[str, Any],
     is_reference: bool,
 ) -> tuple[list[str], list[Array], bool]:
-    """Their names and values, and whether those are from the inputs' own dtypes. Completes `form`."""
+    """Their names and values, and whether it took the inputs' own dtypes. Completes `form`."""
     framework, names = registry.framework(side.framework), list[str]()
     # What the reference writes to, the function may write to as well.
     written = [name for name in arrays if name in form.overwrites or is_reference]

@@ -72,7 +72,7 @@ def adding(
         with contextlib.suppress(DamagedFile):
             header = read_header(out)
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
-        call = f"{test or scope.get('__file__')} {op}/{backend.adapter}/{device}/{dtype}"
+        call = f"{test} {scope.get('__file__')} {op}/{backend.adapter}/{device}/{dtype}"
         _made[out.resolve(), call] += 1
         owner = hashlib.sha256(os.fsencode(f"{call} {_made[out.resolve(), call]}")).hexdigest()[:16]
         owners = header.get(CALLS, {})

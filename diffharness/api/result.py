@@ -95,7 +95,7 @@ class Result:
         word = "PASSED" if self.ok else "FAILED" if self._showed_something else "INCONCLUSIVE"
         word += " (forward only)" if self.forward_only else ""
         counts = Counter(self.counts)
-        yield f"{self.subject}: {word}. {counts.total():,} checks: {tally(counts) or 'none'}"
+        yield f"{self.subject}: {word}. {count(counts.total(), 'check')}: {tally(counts) or 'none'}"
         groups: dict[object, list[Finding]] = {}
         for finding in sorted(self.findings, key=lambda finding: not finding.fails):
             groups.setdefault(finding.cause or (finding.check, finding.symptom), []).append(finding)

@@ -54,7 +54,7 @@ class Differences:
         self._rng = np.random.default_rng(3)
 
     def bear_out(self, gradients: Mapping[int, Array]) -> bool:
-        """A quick test of the gradients of all these inputs at once. One that fails may be right."""
+        """A quick test of all these inputs' gradients at once. One that fails may be right."""
         forward, moves = self._forward, {}
         for index, gradient in gradients.items():
             # By a factor, so that zeros and ties stay, and equal inputs move together.
@@ -199,13 +199,14 @@ class Differences:
         if not doubted or claimed.size <= _ALL:
             return np.zeros(0, int)
         step = doubted[0].step
-        cells, miss = np.flatnonzero(step), np.vdot(step, finite(claimed)) - doubted[0].central
+        cells = np.flatnonzero(step)
+        miss = float(np.vdot(step, finite(claimed))) - doubted[0].central
         while cells.size > 1:
             first, second = np.array_split(cells, 2)
             part = np.zeros(step.shape)
             part.flat[first] = step.flat[first]
             slope = self._along(index, part)
-            own = np.vdot(part, finite(claimed)) - slope.central if slope else 0
+            own = float(np.vdot(part, finite(claimed))) - slope.central if slope else 0
             cells, miss = (first, own) if abs(own) > abs(miss - own) else (second, miss - own)
         return cells
 

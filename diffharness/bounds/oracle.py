@@ -58,11 +58,15 @@ class Pass:
         """`wrt` has the input of each result, if those are gradients."""
         with np.errstate(all="ignore"):
             working, native = code.first_working(inputs)
-            program, arithmetic = code.program(inputs, working, arithmetic)
-            simulation = Simulation(program, widened(inputs), arithmetic, movable, is_repeat)
-            of = [simulation.inputs[index] for index in wrt] or [None] * len(results)
+            if working is not inputs:  # then its own dtypes say nothing
+                arithmetic = dataclasses.replace(arithmetic, narrow_steps=True)
+            how = widened(inputs), arithmetic, movable, is_repeat
+            simulation = code.simulate(
+                working, lambda program: Simulation(program, *how), arithmetic
+            )
+            of = dict(enumerate(simulation.inputs[index] for index in wrt))
             expectations = [
-                Simulated(simulation, number, result.name, result.dtype, of[number])
+                Simulated(simulation, number, result.name, result.dtype, of.get(number))
                 for number, result in enumerate(results)
             ]
         return Pass(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
 from ..framework import Framework, Function
 from .rounding import Arithmetic, Kind, Program, Rounding, finite, is_held, roundoff
+from .simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,20 @@ class Code:
                 errors.append(error)
         raise errors[0]
 
-    def program(
-        self, inputs: Sequence[Array], working: Sequence[Array], arithmetic: Arithmetic
-    ) -> tuple[Program, Arithmetic]:
-        """`working` are the inputs as `first_working` gives them."""
-        if working is not inputs:  # then its own dtypes say nothing
-            arithmetic = dataclasses.replace(arithmetic, narrow_steps=True)
+    def simulate(
+        self,
+        inputs: Sequence[Array],
+        simulate: Callable[[Program], Simulation],
+        arithmetic: Arithmetic,
+    ) -> Simulation:
+        """Step by step if it can be. `inputs` are as `first_working` gives them."""
         try:
-            copies = codec.copy(list(working))
-            program = self.framework.trace(self.function, copies, self.device, arithmetic)
+            copies = codec.copy(list(inputs))
+            if program := self.framework.trace(self.function, copies, self.device, arithmetic):
+                return simulate(program)
         except Exception as error:
             stop_if_out_of_memory(error)
-            program = None
-        return program or _Opaque(self, working, arithmetic.dtype), arithmetic
+        return simulate(_Opaque(self, inputs, arithmetic.dtype))
 
 
 class _Opaque:

@@ -8,6 +8,7 @@ value, so that equal values are rounded alike, as they really are. docs/bounds.m
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,8 @@ from ..precision import Precision
 
 Kind = enum.Enum(
     "Kind",
-    "CAST ADD PRODUCT REMAINDER LIBRARY TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE OPAQUE",
+    "CAST ADD PRODUCT REMAINDER LIBRARY TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE RESAMPLING "
+    "OPAQUE",
 )
 TF32_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
@@ -51,6 +53,7 @@ class Program(Protocol):
         """Floating inputs and results are float64, and the inputs stay as they are."""
 
 
+@functools.cache
 def roundoff(dtype: str) -> float:
     """In float64 the reference errs as much as the function, and its own grid is as coarse."""
     return max(2.0 ** -Precision.of(dtype).stored_bits, 2.0**-51)
@@ -114,7 +117,7 @@ class Rounding:
         """`run` makes new arrays of the floating `operands`. Its floating results have `dtype`."""
         self._number += 1
         dtype = self._arithmetic.stored(dtype)
-        if kind is Kind.REMAINDER:
+        if kind is Kind.REMAINDER and len(operands) == 2:
             run = self._in_one_period(run, operands, dtype)
         if kind in self._arithmetic.tf32 and dtype == "float32":
             operands = self._in_tf32(operands)
@@ -200,9 +203,10 @@ class Rounding:
         half = 2 ** (dropped - 1) * (way == "round")
         bits = (np.ascontiguousarray(each).view(np.int64) + half for each in operands)
         cut = [(b >> dropped << dropped).view(o.dtype) for b, o in zip(bits, operands, strict=True)]
-        return (
-            cut if way else [o + GAIN * finite(c - o) for c, o in zip(cut, operands, strict=True)]
-        )
+        if way:
+            return cut
+        biased = (o + GAIN * finite(c - o) for c, o in zip(cut, operands, strict=True))
+        return [self._shake(np.asarray(each), 2.0**-11) for each in biased]
 
     def _learn(
         self, kind: Kind, run: Step, operands: Sequence[Array], results: Sequence[Array], dtype: str
@@ -213,15 +217,18 @@ class Rounding:
         for address in (each.ctypes.data for each in operands if kind is Kind.PRODUCT):
             if address in self._results:
                 notes.scaled.add(self._results[address][0])
-        floats = [each for each in results if _is_inexact(each)]
-        for result in floats:
-            size = np.abs(result)
-            if ((size < Precision.of(dtype).smallest_normal) & (size > 0)).any():
-                notes.small.add(number)
+        least = Precision.of(dtype).smallest_normal
+        for result in filter(_is_inexact, results):
+            for size in map(np.abs, _chunks(result)):
+                if size.min(initial=least) < least and size[size < least].any():
+                    notes.small.add(number)
             if kind in (*_SUMS, Kind.TAIL):
                 self._results[result.ctypes.data] = number, result
         if kind in _SUMS:
             unit = roundoff(dtype if self._arithmetic.narrow_sums else "float64")
+            # Which of two operands has been scaled, and so rounded, is not fixed either.
+            if len(operands) > 1 and not all(is_held(_sample(o), dtype).all() for o in operands):
+                notes.scaled.add(number)
             notes.sums[number] = _sum_errors(kind, run, operands, results, unit)
 
     def _nearby(
@@ -252,7 +259,8 @@ class Rounding:
         assert self._rng is not None
         notes, number, stored = self._notes, self._number, roundoff(dtype)
         working = min(stored, roundoff("float32"))
-        relative, absolute = stored, np.zeros(())
+        relative = stored
+        absolute: Array | float = 0.0
         if kind in _SUMS:
             error, terms = notes.sums[number][index]
             absolute = error * (stored if self._arithmetic.narrow_sums else working)
@@ -267,26 +275,26 @@ class Rounding:
             elif kind in (Kind.NORMWISE, Kind.OPAQUE):
                 usual = _mean_size(result) if kind is Kind.NORMWISE else _median_size(result)
                 absolute = absolute + working * _root_of_length(operands) * usual
+            elif kind is Kind.RESAMPLING:  # a coordinate is as large as its axis is long
+                length = _root_of_length([*operands, result]) ** 2
+                absolute = absolute + 2 * working * length * _mean_size(result)
         if result.dtype.kind == "c" and kind not in (Kind.CAST, Kind.ADD):
             absolute = absolute + relative * finite(np.abs(result))
         if number in notes.small:  # float16 has denormals, and the others may flush theirs
             least = Precision.of(dtype).smallest_normal * (stored if dtype == "float16" else 1)
             absolute = absolute + np.minimum(finite(np.abs(result)), least)
-        self._shake(result, relative, absolute if absolute.any() else None)
+        self._shake(result, relative, absolute if np.any(absolute) else None)
 
-    def _shake(self, array: Array, relative: float, absolute: Array | None = None) -> Array:
+    def _shake(self, array: Array, relative: float, absolute: Array | float | None = None) -> Array:
         """Moves each value, in place, by up to so much."""
         assert self._rng is not None
         if array.dtype.kind == "c":
             self._shake(array.real, relative, absolute)
             self._shake(array.imag, relative, absolute)
             return array
-        multiplier, offset = self._rng.integers(-(2**63), 2**63, 2) | 1
-        unit, flat = GAIN * 2.0**-63, array.ravel("K")
-        parts = [array[None]]
-        if absolute is None and flat.size > _CHUNK and np.may_share_memory(flat, array):
-            parts = [flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK)]
-        for part in parts:
+        multiplier, offset = self._rng.bit_generator.random_raw(2).view(np.int64) | 1
+        unit = GAIN * 2.0**-63
+        for part in _chunks(array) if absolute is None else [array[None]]:
             hashed = part.view(np.int64) * multiplier
             factor = hashed * (unit * relative)
             factor += 1
@@ -335,6 +343,17 @@ def _are_held(operands: Sequence[Array], dtype: str) -> bool:
     return all(is_held(each, dtype) for each in operands if not each.ndim)
 
 
+def _chunks(array: Array) -> list[Array]:
+    """Views that make up the array, none of them a scalar."""
+    if array.size <= _CHUNK or not np.may_share_memory(flat := array.ravel("K"), array):
+        return [array[None]]
+    return [flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK)]
+
+
+def _sample(array: Array) -> Array:
+    return array.flat[:: array.size // 1021 + 1]
+
+
 def _is_inexact(array: Array) -> bool:
     return array.dtype.kind in "fc"
 
@@ -349,5 +368,4 @@ def _mean_size(array: Array) -> float:
 
 
 def _median_size(array: Array) -> float:
-    sample = finite(array.ravel()[:: array.size // 1024 + 1])
-    return float(np.median(np.abs(sample))) if array.size else 0.0
+    return float(np.median(np.abs(finite(_sample(array))))) if array.size else 0.0

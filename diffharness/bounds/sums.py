@@ -30,7 +30,7 @@ class Sum:
 
 @dataclass(frozen=True)
 class Summed:
-    """Each element as `each` has it, but for those that are `free`, and each sum within its limit."""
+    """Each element that is not `free` as `each` has it, and each sum within its limit."""
 
     each: Expectation
     sums: Sequence[Sum] = ()

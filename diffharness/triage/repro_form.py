@@ -17,7 +17,7 @@ _SOURCES = {
 _FLATTEN = """\
 def flat(tree):
     if isinstance(tree, (dict, list, tuple)):
-        return [x for each in (tree.values() if isinstance(tree, dict) else tree) for x in flat(each)]
+        return sum(map(flat, tree.values() if isinstance(tree, dict) else tree), [])
     return [tree]
 """
 
@@ -55,7 +55,8 @@ def wrappers(form: Form, framework: str, floats: list[str], has_backward: bool) 
         yield f"    out = yours({', '.join(filter(None, [*args, keywords]))})"
     if any(isinstance(key, str) for path in form.paths for key in path):
         paths = ", ".join("out" + "".join(f"[{key!r}]" for key in path) for path in form.paths)
-        yield f"    out = [{paths}] if isinstance(out, {'dict' if isinstance(form.paths[0][0], str) else 'object'}) else out"
+        is_keyed = isinstance(form.paths[0][0], str)
+        yield f"    out = [{paths}]" + " if isinstance(out, dict) else out" * is_keyed
     yield "    out = [each for each in flat(out) if each is not None]"
     sources = [*(f"out[{n}]" for n in range(len(form.paths))), *form.written]
     yield f"    assert len(out) == {len(form.paths)}, len(out)"

@@ -29,7 +29,6 @@ LAYERS = [
     ["plan"],
     ["results"],
     ["run", "api"],
-    ["anyop"],
     ["cli", "pytest_plugin"],
     ["facade"],
 ]

@@ -125,11 +125,7 @@ class JaxProgram:
         )
 
         def read(var: Any) -> Any:
-            return (
-                _wide(np.asarray(var.val, var.aval.dtype))
-                if isinstance(var, Literal)
-                else values[var]
-            )
+            return _wide(np.asarray(var.val)) if isinstance(var, Literal) else values[var]
 
         last = {v: eqn for eqn in jaxpr.eqns for v in eqn.invars if not isinstance(v, Literal)}
         kept = {v for v in jaxpr.outvars if not isinstance(v, Literal)}

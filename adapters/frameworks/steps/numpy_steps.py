@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -93,10 +94,6 @@ class NumpyProgram:
             _RUN.reset(token)
 
 
-def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
-
-
 class Traced(np.ndarray[Any, Any]):
     """Float64 values that stand for those of the dtype `nominal`, if that is not empty."""
 
@@ -143,10 +140,10 @@ class Traced(np.ndarray[Any, Any]):
             return _step("rint", Kind.CAST, lambda x: dtypes.widen(x.astype(dtype)), [self], {})
         return _step("astype", Kind.CAST, np.ndarray.astype, [self, dtype], {})
 
-    # These methods reach neither hook, or hide their kind from it.
-    argmax, argmin, argsort, dot, mean, round, std, var = map(  # type: ignore[assignment]
-        _as_method, [np.argmax, np.argmin, np.argsort, np.dot, np.mean, np.round, np.std, np.var]
-    )
+
+# These methods reach neither hook, or hide their kind from it.
+for _name in ("argmax", "argmin", "argsort", "dot", "mean", "round", "std", "var"):
+    setattr(Traced, _name, functools.partialmethod(getattr(np, _name)))
 
 
 def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -168,7 +165,9 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
     def is_operand(value: Any) -> bool:
         if isinstance(value, np.ndarray):
             return value.dtype.kind in "fc"
-        return takes_scalars and isinstance(value, (float, np.floating))
+        return takes_scalars and isinstance(
+            value, (float, np.floating, int) if kind is Kind.REMAINDER else (float, np.floating)
+        )
 
     returned: list[Any] = []
 
@@ -178,8 +177,8 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
             lambda e: next(given) if is_operand(e) else _plain(e), [args, kwargs]
         )
         returned[:] = [function(*new_args, **new_kwargs)]
-        _mapped(lambda e: _is_array(e) and arrays.append(_numbers(e)), returned)
-        return arrays
+        _mapped(arrays.append, returned)
+        return [_numbers(each) for each in arrays if _is_array(each)]
 
     operands = [
         np.asarray(e, np.result_type(np.asarray(e), np.float64)) for e in found if is_operand(e)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from diffharness.errors import stop_if_out_of_memory
 
 from . import torch_table as table
 from .torch_tape import Slot, Step, Tape, dtype_name, is_inexact, leaves, mapped, may_write, record
+
+_Way = Callable[[Step, Any, Any, Rounding], Any]
 
 _WIDE = {False: torch.float64, True: torch.complex128}
 
@@ -51,10 +54,12 @@ class TorchProgram:
     is_opaque = False
 
     def __init__(self, tape: Tape, device: torch.device) -> None:
-        self._tape, self._device = tape, device
+        self._tape, self._device = tape, None if device.type == "cpu" else device
         self._mutates = any(map(may_write, tape.steps))
-        #: By the step's `id`: the tape of what it is made of, and those that lack float64.
-        self._parts: dict[int, Tape | None] = {}
+        #: By the step's `id`: how it is played, and whether it lacks float64. The tapes within
+        #: fused steps are kept, so that no `id` is used twice.
+        self._ways: dict[int, _Way] = {}
+        self._parts: list[Tape | None] = []
         self._narrow: set[int] = set()
         self.dtype = "float64"
 
@@ -64,34 +69,36 @@ class TorchProgram:
             return [each.numpy(force=True) for each in self._play(self._tape, tensors, rounding)]
 
     def _play(self, tape: Tape, inputs: Sequence[Any], rounding: Rounding) -> list[Any]:
-        return _play(tape, inputs, _widened, lambda *step: self._step(*step, rounding))
+        return _play(tape, inputs, _widened, functools.partial(self._step, rounding=rounding))
 
     def _step(self, step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
+        if kwargs or torch.dtype in map(type, args):
+            args, kwargs = mapped(_wide_dtype, [args, kwargs])
+        if id(step) not in self._ways:
+            self._ways[id(step)] = self._way(step, args, kwargs)
+        return self._ways[id(step)](step, args, kwargs, rounding)
+
+    def _way(self, step: Step, args: Any, kwargs: Any) -> _Way:
         op, name = step.op, table.name_of(step.op)
-        args, kwargs = mapped(_wide_dtype, [args, kwargs])
-        floats = [e for e in leaves([args, list(kwargs.values())]) if _is_float(e)]
-        made = [slot for slot in step.results if slot]
-        makes_floats = any(is_inexact(slot.dtype) for slot in made)
+        made = [is_inexact(slot.dtype) for slot in step.results if slot]
+        takes_floats = any(map(_is_float, _tensors_in(args, kwargs)))
         if name in ("_to_copy", "copy", "convert_element_type") or op is table.aten.view.dtype:
-            return self._cast(step, args, kwargs, rounding)
-        if name in table.PICKS and not all(is_inexact(slot.dtype) for slot in made):
-            if len(made) > 1 or name.startswith("arg"):
-                return self._pick(step, args, kwargs, rounding)
-        if op.is_view or not made or not (floats or makes_floats) or _is_copy(name, args, kwargs):
+            return self._cast
+        if name in table.PICKS and (len(made) > 1 or name.startswith("arg")):
+            return self._pick
+        is_copy = _is_copy(name, args) and "reduce" not in kwargs
+        if op.is_view or not made or not (takes_floats or any(made)) or is_copy:
             has_constant = any(isinstance(each, float) for each in [*args, *kwargs.values()])
-            if not makes_floats or not (has_constant or name == "arange"):
-                return op(*args, **kwargs)
-            return self._apply(step, args, kwargs, rounding, Kind.CAST)
-        if name in table.JUMPS or not makes_floats:
-            return self._apply(step, args, kwargs, rounding, None)
+            is_rounded = any(made) and (has_constant or name == "arange")
+            return functools.partial(self._apply, kind=Kind.CAST) if is_rounded else _as_it_is
+        if name in table.JUMPS or not any(made):
+            return functools.partial(self._apply, kind=None)
         if parts := self._opened(step, args, kwargs):
-            return self._play(parts, _tensors_in(args, kwargs), rounding)
-        kind = table.kind_of(op)
+            return lambda _, a, k, rounding: self._play(parts, _tensors_in(a, k), rounding)
         if name == "pow" and isinstance(args[1], (int, float)) and args[1] in (1, 2):
-            if args[1] == 1:
-                return op(*args, **kwargs)
-            return self._apply(step, args, kwargs, rounding, Kind.PRODUCT, scalars=False)
-        return self._apply(step, args, kwargs, rounding, kind)
+            square = functools.partial(self._apply, kind=Kind.PRODUCT, scalars=False)
+            return square if args[1] == 2 else _as_it_is
+        return functools.partial(self._apply, kind=table.kind_of(op))
 
     def _apply(
         self,
@@ -105,8 +112,10 @@ class TorchProgram:
         """Hands the step to `rounding`. Without a kind, it is one that jumps."""
         scalars = scalars and (kind is None or kind in _WITH_SCALARS)
 
+        numbers = (float, int) if kind is Kind.REMAINDER else (float,)
+
         def is_operand(value: Any) -> bool:
-            return _is_float(value) or (scalars and type(value) is float)
+            return _is_float(value) or (scalars and type(value) in numbers)
 
         def run(operands: Sequence[Array]) -> list[Any]:
             given = iter(operands)
@@ -123,7 +132,7 @@ class TorchProgram:
             return [_NOTHING if each is None else each.numpy(force=True) for each in results]
 
         operands = [
-            each.numpy(force=True) if torch.is_tensor(each) else np.array(each)
+            each.numpy(force=True) if torch.is_tensor(each) else np.array(each, float)
             for each in leaves(args)
             if is_operand(each)
         ]
@@ -131,15 +140,17 @@ class TorchProgram:
             arrays = run(rounding.decide(operands, step.dtype))
         else:
             arrays = list(rounding.step(kind, run, operands, step.dtype))
-        if vectors := [arrays[n] for n in table.FREE_SIGNS.get(table.name_of(step.op), ())]:
+        if kind is Kind.NORMWISE and (
+            vectors := [arrays[n] for n in table.FREE_SIGNS.get(table.name_of(step.op), ())]
+        ):
             if vectors[0].size:
                 rounding.choose_signs(*vectors)
-        results = [None if each is _NOTHING else self._tensor(each) for each in arrays]
+        results: list[Any] = [None if each is _NOTHING else self._tensor(each) for each in arrays]
         if step.op._schema.is_mutable:
             outs = [kwargs[a.name] for a in step.op._schema.arguments if a.is_out] or args[:1]
             if step.op._schema.returns[0].alias_info:
                 return [
-                    out.resize_as_(r).copy_(r) if out.shape != r.shape else out.copy_(r)
+                    out.resize_(r.shape).copy_(r) if out.shape != r.shape else out.copy_(r)
                     for out, r in zip(outs, results, strict=False)
                 ]
         return results
@@ -192,20 +203,21 @@ class TorchProgram:
 
     def _opened(self, step: Step, args: Any, kwargs: Any) -> Tape | None:
         """The steps within a fused one, if torch has them and they give its result."""
-        if id(step) not in self._parts:
-            self._parts[id(step)] = None
-            if steps := table.decomposition(step.op, kwargs):
-                try:
-                    self._parts[id(step)] = _parts_of(step, steps, args, kwargs)
-                except Exception as error:
-                    stop_if_out_of_memory(error)
-            for part in parts.steps if (parts := self._parts[id(step)]) else ():
-                if part.op is step.op:
-                    self._parts[id(part)] = None
-        return self._parts[id(step)]
+        steps = table.decomposition(step.op, kwargs, step.dtype)
+        try:
+            parts = steps and _parts_of(step, steps, args, kwargs)
+        except Exception as error:
+            stop_if_out_of_memory(error)
+            return None
+        for part in parts.steps if parts else ():
+            if part.op is step.op:
+                self._ways[id(part)] = functools.partial(self._apply, kind=table.kind_of(part.op))
+        self._parts.append(parts)
+        return parts
 
     def _tensor(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(np.asarray(array)).to(self._device)
+        tensor = torch.from_numpy(np.asarray(array))
+        return tensor if self._device is None else tensor.to(self._device)
 
 
 _NOTHING = np.zeros(0, bool)
@@ -270,11 +282,15 @@ def _play(
     return [value(slot) for slot in tape.results]
 
 
-def _is_copy(name: str, args: Any, kwargs: Any) -> bool:
-    if "put" in name:
-        return not (args[3] if len(args) > 3 else kwargs.get("accumulate"))
+def _as_it_is(step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
+    return step.op(*args, **kwargs)
+
+
+def _is_copy(name: str, args: Any) -> bool:
+    if name.removeprefix("_unsafe_") in ("put", "index_put", "_index_put_impl"):
+        return not args[3:4] or not args[3]  # unless it accumulates
     is_moved = name in table.COPIES or name in table.PICKS or "max_pool" in name
-    return (is_moved or name.endswith("_copy")) and "reduce" not in kwargs
+    return is_moved or name.endswith("_copy")
 
 
 def _is_float(value: Any) -> bool:

@@ -29,13 +29,13 @@ COPIES = set(
     unique_dim unique_consecutive unsafe_split unsafe_split_with_sizes
     _local_scalar_dense _linalg_check_errors isnan isinf isposinf isneginf isfinite set
     _unsafe_masked_index squeeze unsqueeze t transpose as_strided detach full full_like
-    new_full fill scalar_tensor arange threshold""".split()
+    new_full fill scalar_tensor mode arange threshold""".split()
 )
 #: These are constant between their jumps. So is any op whose results are all whole.
 JUMPS = set("floor ceil round trunc sign sgn heaviside histc".split())
 #: These give the places of extreme values, and perhaps those values.
 PICKS = set(
-    """argmax argmin max min sort topk kthvalue median nanmedian mode cummax cummin
+    """argmax argmin max min sort topk kthvalue median nanmedian cummax cummin
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d
     adaptive_max_pool3d fractional_max_pool2d fractional_max_pool3d""".split()
 )
@@ -46,8 +46,8 @@ KINDS = {
         Kind.PRODUCT: "mul div reciprocal",
         Kind.REMAINDER: "remainder fmod",
         Kind.TAIL: "erfc special_ndtr",
-        Kind.SUM: """sum nansum trace dot vdot mv index_add scatter_add index_put _index_put_impl put
-            _unsafe_index_put embedding_dense_backward col2im unfold_backward _trilinear linalg_cross
+        Kind.SUM: """sum nansum trace dot vdot mv index_add scatter_add index_put _index_put_impl
+            put _unsafe_index_put embedding_dense_backward col2im unfold_backward _trilinear
             reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
             replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward""",
         Kind.MEAN: """mean avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
@@ -70,10 +70,10 @@ FREE_SIGNS = {"_linalg_eigh": [1], "_linalg_svd": [0, 2], "linalg_qr": [0, 1]}
 _FUSED = set(
     """_softmax _safe_softmax _log_softmax _softmax_backward_data
     _log_softmax_backward_data native_layer_norm native_group_norm native_batch_norm
-    _native_batch_norm_legit _fused_rms_norm _native_batch_norm_legit_no_training _batch_norm_with_update
-
+    _native_batch_norm_legit _fused_rms_norm _native_batch_norm_legit_no_training
+    _batch_norm_with_update
     logsumexp gelu silu mish glu elu celu softplus hardswish hardsigmoid hardshrink
-    softshrink leaky_relu _prelu_kernel log_sigmoid_forward lerp addcmul addcdiv addr
+    softshrink leaky_relu _prelu_kernel log_sigmoid_forward lerp linalg_cross addcmul addcdiv addr
     frac mse_loss smooth_l1_loss huber_loss soft_margin_loss nll_loss_forward
     nll_loss2d_forward binary_cross_entropy binary_cross_entropy_with_logits
     _euclidean_dist renorm _weight_norm_interface affine_grid_generator""".split()
@@ -89,6 +89,8 @@ def name_of(op: Any) -> str:
 def kind_of(op: Any) -> Kind:
     name = name_of(op)
     other = Kind.LIBRARY if torch.Tag.pointwise in op.tags else Kind.OPAQUE
+    if is_resampling(op):
+        return Kind.RESAMPLING
     is_normwise = name.startswith(_NORMWISE) and "norm" not in name
     return KINDS.get(name, Kind.NORMWISE if is_normwise else other)
 
@@ -98,8 +100,10 @@ def is_resampling(op: Any) -> bool:
     return name_of(op).lstrip("_").startswith(("upsample", "grid_sampler"))
 
 
-def decomposition(op: Any, kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+def decomposition(op: Any, kwargs: dict[str, Any], dtype: str) -> Callable[..., Any] | None:
     name = name_of(op)
+    if name in ("_softmax", "_safe_softmax") and dtype in ("float32", "float64"):
+        return functools.partial(_softmax, decomposition_table[op])
     if op._schema.is_mutable and "batch_norm" not in name:
         return None
     if name == "floor_divide" or kwargs.get("rounding_mode"):
@@ -113,6 +117,12 @@ def decomposition(op: Any, kwargs: dict[str, Any]) -> Callable[..., Any] | None:
     if name in _FUSED or is_resampling(op) or (is_backward and "pool" not in name):
         return decomposition_table.get(op)
     return _OURS.get(op)
+
+
+def _softmax(steps: Callable[..., Any], x: Any, dim: int, *rest: Any) -> Any:
+    """Flash attention has it as exp(x - logsumexp), whose rounding no division takes out again."""
+    top = x.detach().amax(dim, keepdim=True).nan_to_num(0, 0, 0)
+    return steps(x, dim, *rest) * (top - top).exp()
 
 
 def _whole_quotient(a: Any, b: Any, rounding_mode: str = "floor") -> Any:

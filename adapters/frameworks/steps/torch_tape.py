@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from diffharness.bounds.rounding import roundoff
+
+_NESTED = (list, tuple, dict)
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,18 @@ def may_write(step: Step) -> bool:
     return step.op._schema.is_mutable or "batch_norm" in step.op._schema.name
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, (list, tuple)):
-        for each in value:
-            yield from leaves(each)
-    else:
-        yield value
+def leaves(value: Any) -> list[Any]:
+    if not isinstance(value, (list, tuple)):
+        return [value]
+    found = []
+    for each in value:
+        found += leaves(each) if isinstance(each, (list, tuple)) else [each]
+    return found
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, (list, tuple)):
-        return [mapped(change, each) for each in value]
+        return [mapped(change, e) if isinstance(e, _NESTED) else change(e) for e in value]
     if isinstance(value, dict):
         return {name: mapped(change, each) for name, each in value.items()}
     return change(value)
@@ -125,8 +128,10 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             given = mapped(self.slot, [args, kwargs or {}])
+            may_draw = torch.Tag.nondeterministic_seeded in op.tags
+            before = may_draw and _generators()
             returned = op(*args, **(kwargs or {}))
-            if torch.Tag.nondeterministic_seeded in op.tags:  # its draws are constants
+            if may_draw and before != _generators():  # its draws are constants
                 if op._schema.is_mutable:
                     drawn = self.slot(args[0].clone())
                     op, given = torch.ops.aten.copy_.default, [[given[0][0], drawn], {}]
@@ -136,7 +141,7 @@ class _Recorder(TorchDispatchMode):
             names = [*_float_names(returned), *_float_names(args), "float64"][:1]
         if node := torch._C._current_autograd_node():
             names += filter(None, [self.nodes.get(node._sequence_nr())])
-        self.tape.steps.append(Step(op, *given, results, max(names, key=roundoff)))
+        self.tape.steps.append(Step(op, given[0], given[1], results, max(names, key=roundoff)))
         return returned
 
 
@@ -149,7 +154,7 @@ class _Calls(TorchFunctionMode):
         self._recorder = recorder
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        steps, node = self._recorder.tape.steps, torch.autograd._get_sequence_nr()
+        steps, node = self._recorder.tape.steps, torch._C._autograd._get_sequence_nr()
         first, returned = len(steps), call(*args, **(kwargs or {}))
         names = _float_names(returned)
         is_backward = call in (torch.autograd.grad, torch.autograd.backward)
@@ -157,9 +162,14 @@ class _Calls(TorchFunctionMode):
             for step in steps[first:]:
                 step.dtype = max(step.dtype, name, key=roundoff)
             if len(steps) > first + 1:
-                nodes = range(node, torch.autograd._get_sequence_nr())
+                nodes = range(node, torch._C._autograd._get_sequence_nr())
                 self._recorder.nodes |= dict.fromkeys(nodes, name)
         return returned
+
+
+def _generators() -> list[bytes]:
+    on_gpu = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    return [state.numpy().tobytes() for state in [torch.get_rng_state(), *on_gpu]]
 
 
 def _key(tensor: torch.Tensor) -> Any:

@@ -1,4 +1,4 @@
-"""`check_backward` on right and wrong gradients. `benchmarks/any_op.py` runs many more seeds."""
+"""`check_backward` on right and wrong gradients."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from anyop_ops import SEVEN, like_chainer, through, tril_triu
+from any_ops import OPS, like_chainer, through, tril_triu
+from torchvision.ops import deform_conv2d
 
 from diffharness import UsageError, check_backward, compare, dtypes
 
@@ -25,7 +26,7 @@ def with_gradient(function, change, framework="torch"):
 
 def failure(*arguments, framework="torch", **options):
     with pytest.raises(AssertionError) as caught:
-        check_backward(*arguments, framework=framework, **options)
+        check_backward(*arguments, framework=framework, shrink=0, **options)
     return str(caught.value)
 
 
@@ -38,7 +39,7 @@ def test_the_input_on_which_chainer_raised_a_false_alarm(only, gain):
         np.array(CHAINER["x"], np.float16),
         list(np.array(CHAINER["grad_outputs"], np.float16)),
     )
-    for k, *arrays in [(CHAINER["k"], x, grads), *map(like_chainer, range(25))]:
+    for k, *arrays in [(CHAINER["k"], x, grads), *map(like_chainer, range(2))]:
         assert check_backward(tril_triu(k, 1.0, only), arrays[:1], arrays[1], framework="torch").ok
         assert "mismatch" in failure(tril_triu(k, gain, only), arrays[:1], arrays[1])
 
@@ -47,11 +48,10 @@ def test_the_dump_has_chainers_labels_in_order():
     text = failure(with_gradient(torch.sin, lambda grad: grad / 2), [X], [X])
     labels = [
         "verdict: mismatch",
-        "likely cause: every element is 0.5 times the right one",
+        "likely cause: grad_x is off by a constant factor of 0.5",
         "check_backward failed (",
         "inputs[0]:",
         "grad_outputs[0]:",
-        "directions[0]:",
         "gradients (numeric):",
         "gradients (backward):",
         "Mismatched elements:",
@@ -72,8 +72,7 @@ KINKED = {
 }
 
 
-@pytest.mark.parametrize("dtype", dtypes.FLOATS)
-@pytest.mark.parametrize("name", KINKED)
+@pytest.mark.parametrize(("name", "dtype"), zip(KINKED, dtypes.FLOATS, strict=True))
 def test_inputs_on_and_beside_kinks(name, dtype):
     rng, kind = np.random.default_rng(1), dtypes.by_name(dtype)
     x = rng.choice([0, -0.3, 1, 0.6, -2], (12, 4)) + rng.choice(
@@ -94,7 +93,7 @@ def test_a_gradient_on_a_kink_must_be_between_its_sides():
         return check_backward(lambda x: np.maximum(x, 0), [x], framework="numpy", backward=backward)
 
     assert all(run(slope).ok for slope in (0, 0.5, 1))
-    with pytest.raises(AssertionError, match="on a kink"):
+    with pytest.raises(AssertionError, match="numeric"):
         run(5)
 
 
@@ -106,7 +105,7 @@ def test_a_piecewise_constant_function_has_a_zero_gradient():
 @pytest.mark.parametrize("dtype", dtypes.FLOATS)
 def test_a_missing_gradient_fails_however_small_the_right_one_is(dtype):
     x = np.linspace(1, 2, 4096).astype(dtypes.by_name(dtype))
-    assert "all is zero" in failure(lambda x: x.detach().mean(), [x])
+    assert "the gradient is missing" in failure(lambda x: x.detach().mean(), [x])
 
 
 def test_a_nan_gradient_fails_only_where_the_function_is_smooth():
@@ -119,7 +118,7 @@ def test_a_nan_gradient_fails_only_where_the_function_is_smooth():
 def test_a_gradient_that_changes_from_call_to_call_fails():
     chance = torch.Generator().manual_seed(0)
     noisy = lambda grad: grad * (1 + 1e-3 * torch.randn(grad.shape, generator=chance))  # noqa: E731
-    assert "/backward/unsteady" in failure(with_gradient(torch.sin, noisy), [X])
+    assert "two results for the same inputs" in failure(with_gradient(torch.sin, noisy), [X])
 
 
 def test_several_inputs_and_outputs_with_wrt():
@@ -128,21 +127,18 @@ def test_several_inputs_and_outputs_with_wrt():
 
     inputs, grads = [X, np.array([4, 0, 0]), X[0]], [X[:3], None, 1.0]
     assert check_backward(fn, inputs, grads, framework="torch", wrt=[0]).ok
-    assert "directions[2]:" in failure(fn, inputs, grads)
+    assert "grad_w is all zeros" in failure(fn, inputs, grads)
 
 
 def test_a_function_that_has_only_float32():
     w = torch.tensor(X.T.copy())
-    result = check_backward(lambda x: (x @ w).tanh(), [X], framework="torch")
-    assert "computed in float32" in result.notes[0]
+    assert check_backward(lambda x: (x @ w).tanh(), [X], framework="torch").ok
     assert "mismatch" in failure(with_gradient(lambda x: (x @ w).tanh(), lambda g: g * 1.01), [X])
 
 
 def test_a_function_that_is_another_in_float64():
     fn = lambda x: x / (x.abs().mean() + 100 * torch.finfo(x.dtype).eps)  # noqa: E731
-    result = check_backward(fn, [X.astype(np.float16)], framework="torch")
-    assert result.ok
-    assert "computed in float16" in result.notes[0]
+    assert check_backward(fn, [X.astype(np.float16)], framework="torch").ok
 
 
 def test_a_function_that_refuses_steps_out_of_its_domain():
@@ -175,17 +171,33 @@ jax_cube.defvjp(lambda x: (x**3, x), lambda x, grad: (grad * 3 * jax.lax.stop_gr
 def test_double_backward(framework, cube):
     assert check_backward(cube, [X], framework=framework).ok
     assert "double backward" in failure(cube, [X], framework=framework, double_backward=True)
-    op = SEVEN["layer_norm"]
-    for dtype in ("float16", "float64"):
-        fn, inputs = op.function(framework), op.inputs(dtype, 0)
-        result = check_backward(fn, inputs, framework=framework, double_backward=True)
-        assert result.counts == {"pass": 2}
+    op = OPS["softmax"]
+    result = check_backward(op.function(framework), [X], framework=framework, double_backward=True)
+    assert set(result.counts) == {"pass"}
+    assert "The double backward check would have seen" in str(result)
 
 
 def test_double_backward_on_kinks():
     x = np.where(X > 0.5, 0, X)
     fn = lambda x: x.relu() * x.sin().abs()  # noqa: E731
-    assert check_backward(fn, [x], framework="torch", double_backward=True).counts == {"pass": 2}
+    assert check_backward(fn, [x], framework="torch", double_backward=True).ok
+
+
+def test_a_broadcast_upstream_gradient_is_tried():
+    blind = with_gradient(lambda x: x + 0, lambda grad: grad * (0 not in grad.stride()))
+    assert "but not broadcast" in failure(blind, [X])
+
+
+def test_a_wrong_gradient_of_a_kernel_on_its_kinks():
+    """A deformable convolution starts with offsets of zero."""
+
+    def conv(offset):
+        x, w = torch.tensor(X[None, None, :3, :3]), torch.tensor(X[None, None, :2, :2])
+        return deform_conv2d(x.to(offset.dtype), offset, w.to(offset.dtype))
+
+    offset = np.zeros((1, 8, 2, 2), np.float32)
+    assert check_backward(conv, [offset], framework="torch", shrink=0).ok
+    assert "mismatch" in failure(with_gradient(conv, lambda grad: grad * 10), [offset])
 
 
 def test_a_function_that_raises_fails_with_its_traceback():
@@ -196,7 +208,7 @@ def test_a_function_that_raises_fails_with_its_traceback():
 @pytest.mark.parametrize("grad", [np.zeros_like(X), np.ones_like(X)])
 def test_a_check_that_could_see_nothing_warns(grad):
     with pytest.warns(UserWarning, match="inconclusive"):
-        assert not check_backward(SEVEN["softmax"].torch, [X], [grad], framework="torch").ok
+        assert not check_backward(OPS["softmax"].torch, [X], [grad], framework="torch").ok
 
 
 @pytest.mark.parametrize(

@@ -105,8 +105,7 @@ def gelu(x):
     return 0.5 * x * (1 + erf(x / math.sqrt(2)))
 
 
-#: The ops that the estimator was developed on.
-SEVEN = {
+OPS = {
     "softmax": Op(((8, 100),), softmax, lambda x: torch.softmax(x, -1), jax.nn.softmax),
     "layer_norm": Op(
         ((32, 64), (64,), (64,)),
@@ -146,8 +145,7 @@ def jax_attention(q, k, v):
     return jax.nn.softmax(q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])) @ v
 
 
-#: Ops that were chosen after it was written.
-TEN = {
+OPS |= {
     "attention": Op(((2, 12, 16),) * 3, attention, F.scaled_dot_product_attention, jax_attention),
     "rms_norm": Op(
         ((16, 48), (48,)),
@@ -187,14 +185,6 @@ TEN = {
 }
 
 
-OPS = SEVEN | TEN
-
-
-def planted_gain(dtype, seed):
-    """10% off in the half types and 0.1% in the others, too large and too small in turn."""
-    return 1 + (-1) ** seed * (0.1 if dtype in dtypes.HALVES else 0.001)
-
-
 @functools.cache
 def tril_triu(k, gain=1.0, only=None):
     """Both triangles, with a gradient times `gain`. With `only`, it has no other dtype."""
@@ -226,4 +216,4 @@ def symptoms(result):
 
 
 def passes(result):
-    assert set(result.counts) == {"pass"}, result
+    assert set(result.counts) == {"pass"}, str(result)
