@@ -15,6 +15,7 @@ from ..errors import stop_if_out_of_memory
 from ..spec.op import Lapse, Result
 from .base import Claim, Comparison, Expectation, Index
 from .differences import Differences
+from .exact import Copied
 from .programs import Code, is_random, widened
 from .rounding import Arithmetic, finite
 from .simulated import Simulated
@@ -53,14 +54,15 @@ class Pass:
         arithmetic: Arithmetic,
         wrt: Sequence[int] = (),
         movable: Sequence[int] = (),
-        is_repeat: bool = False,
     ) -> Pass:
         """`wrt` has the input of each result, if those are gradients."""
         with np.errstate(all="ignore"):
             working, native = code.first_working(inputs)
+            if [each.shape for each in native] != [each.shape for each in results]:
+                raise ValueError("its results have other shapes")
             if working is not inputs:  # then its own dtypes say nothing
                 arithmetic = dataclasses.replace(arithmetic, narrow_steps=True)
-            how = widened(inputs), arithmetic, movable, is_repeat
+            how = widened(inputs), arithmetic, movable
             simulation = code.simulate(
                 working, lambda program: Simulation(program, *how), arithmetic
             )
@@ -84,6 +86,14 @@ class Pass:
         return [each.no_worse_than(dtypes.exact(native)) for each, native in pairs]
 
 
+@dataclass(frozen=True)
+class _Gradients:
+    upstream: Sequence[Array]
+    expectations: Sequence[Expectation]
+    #: The reference's own backward pass, if they are from that.
+    theirs: Pass | None = None
+
+
 @dataclass
 class Oracle:
     """Where the reference has no gradient, the function's `own` backward pass gives the bounds,
@@ -98,7 +108,9 @@ class Oracle:
     arithmetic: Arithmetic
 
     def __post_init__(self) -> None:
-        self._last: tuple[bytes, Pass, Sequence[Expectation], bool] | None = None
+        self._last: _Gradients | None = None
+        #: The spreads of the first gradients, over the size of their upstream ones.
+        self._spreads: list[Array] = []
         #: Whether differences have borne out the reference's gradient, for some upstream one.
         self._is_borne_out = False
 
@@ -111,7 +123,7 @@ class Oracle:
         return self.first.no_worse() if self.reference is self.own else self.first.expectations
 
     def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
-        return self._backward(grad_outputs)[2]
+        return self._backward(grad_outputs).expectations
 
     def lapses(self) -> Iterator[Lapse]:
         yield Lapse(LIKE_REFERENCE, _LIKE_REFERENCE_CAUSE, _NoWorse(self), admits_nan=True)
@@ -129,29 +141,36 @@ class Oracle:
             return Pass.of(self.own.forward, self.inputs, self.outputs, self.arithmetic)
         return self._second(self.own.backward, grad_outputs)
 
-    def _backward(
-        self, grad_outputs: Sequence[Array]
-    ) -> tuple[bytes, Pass, Sequence[Expectation], bool]:
-        """With the pass that they rest on, and whether that is the reference's."""
-        key = b"".join(each.tobytes() for each in grad_outputs)
-        if self._last is None or self._last[0] != key:
+    def _backward(self, upstream: Sequence[Array]) -> _Gradients:
+        if self._last is None or not all(map(np.array_equal, upstream, self._last.upstream)):
             self._last = None
             with np.errstate(all="ignore"):
-                second = None
-                if self.reference.backward and self.reference is not self.own:
-                    try:
-                        second = self._second(self.reference.backward, grad_outputs)
-                    except Exception as error:
-                        stop_if_out_of_memory(error)
-                is_theirs, second = second is not None, second or self.own_pass(grad_outputs)
-                self._last = key, second, self._checked(second, grad_outputs, is_theirs), is_theirs
+                self._last = self._gradients(upstream)
         return self._last
 
+    def _gradients(self, upstream: Sequence[Array]) -> _Gradients:
+        for side in (self.reference, self.own):
+            try:
+                second = self._second(side.backward, upstream)
+            except Exception as error:
+                stop_if_out_of_memory(error)
+                continue
+            size = max(float(np.abs(each).max(initial=0)) for each in upstream)
+            for each, spread in zip(second.expectations, self._spreads, strict=False):
+                each.earlier = spread * size
+            if size and not self._spreads:
+                self._spreads = [finite(each.spread()) / size for each in second.expectations]
+            theirs = None if side is self.own else second
+            return _Gradients(upstream, self._checked(second, upstream, bool(theirs)), theirs)
+        # The function's own is malformed, which is its finding.
+        zeros = (np.zeros(each.shape) for each in self.gradients)
+        return _Gradients(upstream, [Summed(Copied([z], "float64"), free=z == 0) for z in zeros])
+
     def _second(self, code: Code | None, grad_outputs: Sequence[Array]) -> Pass:
-        assert code is not None
+        if code is None:
+            raise TypeError("it has no backward pass")
         arrays = [*self.inputs, *(each.copy() for each in grad_outputs)]
-        how = self.wrt, self._movable, self._is_borne_out
-        return Pass.of(code, arrays, self.gradients, self.arithmetic, *how)
+        return Pass.of(code, arrays, self.gradients, self.arithmetic, self.wrt, self._movable)
 
     def _checked(
         self, second: Pass, grad_outputs: Sequence[Array], is_theirs: bool
@@ -210,8 +229,8 @@ class _NoWorse:
         return self.oracle.first.no_worse()
 
     def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
-        _, second, expectations, is_theirs = self.oracle._backward(grad_outputs)
-        return second.no_worse() if is_theirs else expectations
+        found = self.oracle._backward(grad_outputs)
+        return found.theirs.no_worse() if found.theirs else found.expectations
 
 
 @dataclass(frozen=True)
@@ -236,7 +255,9 @@ class _Measured:
         return dataclasses.replace(comparison, resolution=comparison.resolution and least)
 
     def admits(self, got: Array) -> bool:
-        return self.own.admits(got) or self.measured.admits(got)
+        """On a kink, less than its gradient may well be right. Then more must not be."""
+        mirrored = (got, 2 * finite(self.value) - got)
+        return self.own.admits(got) or all(map(self.measured.admits, mirrored))
 
     def claims(self, index: Index) -> Sequence[Claim]:
         return self.own.claims(index)

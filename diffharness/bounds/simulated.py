@@ -51,6 +51,8 @@ class Simulated:
         self._failed: Expectation | None = None
         self._spreads: dict[int, Array] = {}
         self.warning = ""
+        #: The spread under an earlier upstream gradient. What is within that needs no runs.
+        self.earlier: Array | None = None
 
     @functools.cached_property
     def empty(self) -> bool:
@@ -82,6 +84,7 @@ class Simulated:
     def spread(self, stage: int = 0) -> Array:
         if stage not in self._spreads:
             each = self._simulation.spreads(stage)[self._number].each
+            each = each if self.earlier is None else np.maximum(each, self.earlier)
             self._spreads[stage] = least_spread(self.value, each, self.dtype)
         return self._spreads[stage]
 
@@ -113,6 +116,9 @@ class Simulated:
 
     @functools.cached_property
     def _first(self) -> Summed:
+        if self.earlier is not None:
+            spread = least_spread(self.value, self.earlier, self.dtype)
+            return Summed(self.within(spreads_allowed(spread.size) * spread), (), self._free)
         return self._at(0, False) if self._is_float else Summed(Copied([self.value], "int64"))
 
     def _at(self, stage: int, surely: bool) -> Summed:
@@ -137,7 +143,8 @@ class Simulated:
         expectation, last = self._first, len(self._simulation.stages) - 1
         comparison = expectation.compare(got)
         for stage in range(last + 1) if self._is_float and not comparison.ok else ():
-            if 0 < stage < last and (comparison := self._at(stage, False).compare(got)).ok:
+            is_new = stage > 0 or self.earlier is not None
+            if is_new and stage < last and (comparison := self._at(stage, False).compare(got)).ok:
                 break
             expectation = self._at(stage, True)
             comparison = expectation.compare(got)
@@ -156,7 +163,7 @@ class Simulated:
 
     def _resolution(self, got: Array) -> float | None:
         """The least constant factor that fails at once."""
-        if not self._is_float or self.empty:
+        if not self._is_float or self.earlier is not None or self.empty:
             return None
         found = self._simulation.spreads(0)[self._number]
         if not found.each.any() and np.isfinite(self.value).any() and finite(self.value).any():

@@ -18,8 +18,8 @@ from .rounding import GAIN, Arithmetic, Notes, Program, Rounding, finite, is_hel
 FALSE_ALARM = 1e-6
 
 #: How many runs there are in all, at each stage. Only a result that fails one needs the next.
-#: A small one skips the first two, since its runs cost little and its sum needs more of them.
-_STAGES, _LARGE = (3, 7, 20, 96), 2**16
+#: A small one skips the first, since its runs cost little and its sum needs more of them.
+_STAGES, _LARGE = (6, 20, 96), 2**16
 
 #: The runs that only choose the weights of a result's sum.
 _PILOT = 2
@@ -53,17 +53,15 @@ class Simulation:
         inputs: Sequence[Array],
         arithmetic: Arithmetic,
         movable: Sequence[int] = (),
-        is_repeat: bool = False,
     ) -> None:
-        """The inputs at `movable` may be on a kink or a tie that matters. A repeat of a check, with
-        another upstream gradient, need not state its sensitivity, and so starts with fewer runs."""
+        """The inputs at `movable` may be on a kink or a tie that matters."""
         self.program, self.inputs, self.arithmetic = program, inputs, arithmetic
         self.movable, self.notes = movable, Notes()
         exact = Rounding(arithmetic, self.notes)
         self.values = [dtypes.exact(each) for each in program(inputs, exact)]
         self.decisions = exact.decisions
         self._is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
-        self.stages = _STAGES[1 - is_repeat if self._is_large else 2 - is_repeat :]
+        self.stages = _STAGES[0 if self._is_large else 1 :]
         self._tallies = [_Tally(value) for value in self.values]
         self._spreads: list[list[Spread]] = []
         self._others: dict[int, Sequence[Array] | None] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+import re
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -100,7 +100,9 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "dot_general": _dot,
 }
-_JAX = os.path.dirname(jax.__file__)
+
+#: Where JAX itself widens a half type to float32.
+_LIBRARY = re.compile(r"jax/_src/(numpy/(reductions|linalg)|nn|scipy|image|ops)")
 
 
 class JaxProgram:
@@ -109,20 +111,18 @@ class JaxProgram:
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any]) -> None:
         self._closed = jax.make_jaxpr(function)(*inputs)
         self._narrow: set[int] = set()
+        self._dtypes: dict[int, str] = {}
+        _note_widened(self._closed.jaxpr, {}, self._dtypes)
         self.dtype = "float64"
 
     def __call__(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-            return [
-                np.asarray(each) for each in self._run(self._closed, inputs, rounding, "float64")
-            ]
+            return [np.asarray(each) for each in self._run(self._closed, inputs, rounding)]
 
-    def _run(self, closed: Any, inputs: Sequence[Any], rounding: Rounding, least: str) -> list[Any]:
-        """Any step may round to `least`."""
+    def _run(self, closed: Any, inputs: Sequence[Any], rounding: Rounding) -> list[Any]:
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
-        values = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*map(_wide, constants), *inputs], strict=True)
-        )
+        given = [*map(_wide, constants), *inputs]
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
         def read(var: Any) -> Any:
             return _wide(np.asarray(var.val)) if isinstance(var, Literal) else values[var]
@@ -130,27 +130,22 @@ class JaxProgram:
         last = {v: eqn for eqn in jaxpr.eqns for v in eqn.invars if not isinstance(v, Literal)}
         kept = {v for v in jaxpr.outvars if not isinstance(v, Literal)}
         for eqn in jaxpr.eqns:
-            results = self._step(eqn, [read(var) for var in eqn.invars], rounding, least)
+            results = self._step(eqn, [read(var) for var in eqn.invars], rounding)
             values.update(zip(eqn.outvars, results, strict=True))
             for var in eqn.invars:
                 if not isinstance(var, Literal) and last[var] is eqn and var not in kept:
                     values.pop(var, None)
         return [read(var) for var in jaxpr.outvars]
 
-    def _step(self, eqn: Any, args: list[Any], rounding: Rounding, least: str) -> Sequence[Any]:
+    def _step(self, eqn: Any, args: list[Any], rounding: Rounding) -> Sequence[Any]:
         name, params = eqn.primitive.name, eqn.params
         made, taken = _float_names(eqn.outvars), _float_names(eqn.invars)
-        run = functools.partial(self._run, rounding=rounding, least=least)
+        run = functools.partial(self._run, rounding=rounding)
         if name in ("scan", "while", "cond", "custom_linear_solve"):
-            return _control(name, params, args, run, eqn)
-        if inner := params.get("call_jaxpr") or (name != "pallas_call" and params.get("jaxpr")):
-            if name != "reduce":
-                # Within one of JAX's own functions, float32 is not the author's wish.
-                source = getattr(inner, "jaxpr", inner).debug_info.func_src_info or ""
-                if _JAX in source and made:
-                    least = max(least, *made, key=roundoff)
-                return self._run(inner, args, rounding, least)
-        dtype = max(least, *(made or taken)[:1], "float64", key=roundoff)
+            return _control(name, params, args, run)
+        if inner := _called(eqn):
+            return run(inner, args)
+        dtype = self._dtypes.get(id(eqn)) or [*made, *taken, "float64"][0]
         floats = [index for index, each in enumerate(args) if _is_inexact(each)]
 
         def on(operands: Sequence[Array]) -> list[Any]:
@@ -229,6 +224,37 @@ class JaxProgram:
         return results
 
 
+def _called(eqn: Any) -> Any:
+    """The jaxpr of a plain call, such as that of `jit`."""
+    if eqn.primitive.name in ("scan", "reduce", "pallas_call", "shard_map", "reduce_window"):
+        return None
+    return eqn.params.get("call_jaxpr") or eqn.params.get("jaxpr")
+
+
+def _note_widened(jaxpr: Any, halves: dict[Any, str], steps: dict[int, str]) -> None:
+    """A step is held to float32 only where the author asks for that. One on values that a function
+    of JAX's own has widened may still round to their type. `halves` has that for each variable."""
+    for eqn in jaxpr.eqns:
+        variables = [var for var in eqn.invars if not isinstance(var, Literal)]
+        if inner := _called(eqn):
+            inner = getattr(inner, "jaxpr", inner)
+            pairs = zip(inner.invars, eqn.invars, strict=True)
+            own = {new: halves[old] for new, old in pairs if old in variables and old in halves}
+            _note_widened(inner, own, steps)
+            for old, new in zip(inner.outvars, eqn.outvars, strict=True):
+                if not isinstance(old, Literal) and old in own:
+                    halves[new] = own[old]
+            continue
+        found = [halves[var] for var in variables if var in halves]
+        if eqn.primitive.name == "convert_element_type" and eqn.source_info.traceback:
+            frames = eqn.source_info.traceback.frames
+            if any(_LIBRARY.search(frame.file_name) for frame in frames):
+                found += [name for name in _float_names(eqn.invars) if name in dtypes.HALVES]
+        if found and _float_names(eqn.outvars)[:1] == ["float32"]:
+            steps[id(eqn)] = found[0]
+            halves |= dict.fromkeys(eqn.outvars, found[0])
+
+
 def _bound(eqn: Any, args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
     name = eqn.primitive.name
     if name.startswith("scatter-"):  # its own way to combine two values is of its own dtype
@@ -239,9 +265,7 @@ def _bound(eqn: Any, args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
     return [_wide(each) for each in (results if eqn.primitive.multiple_results else [results])]
 
 
-def _control(
-    name: str, params: Any, args: list[Any], run: Callable[..., list[Any]], eqn: Any
-) -> list[Any]:
+def _control(name: str, params: Any, args: list[Any], run: Callable[..., list[Any]]) -> list[Any]:
     if name == "cond":
         return run(params["branches"][int(args[0])], args[1:])
     if name == "custom_linear_solve":
@@ -278,10 +302,12 @@ def _own(result: Array, operands: Sequence[Array]) -> Array:
 
 
 def _float_names(variables: Sequence[Any]) -> list[str]:
-    kinds = (getattr(var.aval, "dtype", None) for var in variables)
-    return [
-        jnp.finfo(k).dtype.name for k in kinds if k is not None and jnp.issubdtype(k, jnp.inexact)
-    ]
+    return [name for var in variables if (name := _float_name(getattr(var.aval, "dtype", int)))]
+
+
+@functools.cache
+def _float_name(kind: Any) -> str:
+    return jnp.finfo(kind).dtype.name if jnp.issubdtype(kind, jnp.inexact) else ""
 
 
 def _wide(value: Any) -> Any:
@@ -293,6 +319,6 @@ def _wide(value: Any) -> Any:
 
 def _wide_dtype(key: str, value: Any) -> Any:
     is_dtype = value is not None and key.endswith(("dtype", "element_type"))
-    if not is_dtype or not jnp.issubdtype(value, jnp.inexact):
+    if not is_dtype or not _float_name(value):
         return value
     return np.dtype(complex if jnp.issubdtype(value, jnp.complexfloating) else float)
