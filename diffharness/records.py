@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -56,6 +56,8 @@ class Record:
     error: float | None = None
     #: For one that is not known: the fields of its `Footprint`.
     footprint: Mapping[str, Any] | None = None
+    #: Its share of the time of the case's calls and of judging them.
+    seconds: float | None = field(default=None, compare=False)
 
     @property
     def place(self) -> str:
@@ -83,4 +85,7 @@ class Record:
 
 
 _TEXT, _NUMBER, _TABLE = ((kind, type(None)) for kind in (str, (int, float), dict))
-_KINDS: tuple[Any, ...] = (*[str] * 7, _TEXT, _TEXT, dict, _NUMBER, str, _TEXT, _NUMBER, _TABLE)
+_KINDS: tuple[Any, ...] = (
+    *(*[str] * 7, _TEXT, _TEXT, dict, _NUMBER, str, _TEXT),
+    *(_NUMBER, _TABLE, _NUMBER),
+)

@@ -22,4 +22,6 @@ def versions(packages: Mapping[str, str]) -> str:
 
 def printable(line: str) -> str:
     """Keeps an exception's control characters from acting on the terminal."""
+    if line.isprintable():
+        return line
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)

@@ -77,7 +77,8 @@ def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[
         entry = engine.match(case, started, stored.device, stored.check, shown)
         found = Dump.of(Judged(case, started, stored.device, stored.check, shown, entry))
     found = replace(found, case=stored.case, shrunk=stored.shrunk)
-    if (found.symptom, found.detail) == (stored.symptom, stored.detail):
+    # An older release's detail lacks the pattern at its end.
+    if found.symptom == stored.symptom and found.detail.startswith(stored.detail):
         found = replace(found, cause=found.cause or stored.cause, clues=stored.clues)
     as_found = judged if judged.symptom else None
     return True, dump_text.render(found, as_found, small, folder, entry, history)

@@ -11,6 +11,7 @@ import numpy as np
 from ..bounds import Comparison, Expectation
 from ..dtypes import Array
 from ..records import Verdict
+from . import pattern
 
 #: The most legal values that a summary names.
 _NAMED_VALUES = 4
@@ -24,6 +25,7 @@ class Evidence:
     got: Array
     comparison: Comparison
     expectation: Expectation | None = None
+    axes: Sequence[str] = ()
 
     @functools.cached_property
     def wrong(self) -> Array:
@@ -124,4 +126,10 @@ def summary(evidence: Evidence) -> str:
         comparison.note
         or f"{evidence.name}{list(index) or ''} is {text(got.item())}, expected {wanted}"
     )
-    return f"{worst}; {evidence.wrong.sum():,} of {evidence.wrong.size:,} elements are wrong"
+    return f"{worst}; {spread(evidence)}"
+
+
+def spread(evidence: Evidence) -> str:
+    wrong = evidence.wrong
+    where = pattern.describe(wrong, evidence.axes)
+    return f"{wrong.sum():,} of {wrong.size:,} elements are wrong{where and f', {where}'}"

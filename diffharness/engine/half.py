@@ -111,7 +111,7 @@ class HalfJudge(Judge):
             parts={"a factor that rounding could give": limit * size},
             note=f"{evidence.name} is {factor:.3g} times the right result",
         )
-        return Evidence(evidence.name, got, comparison)
+        return Evidence(evidence.name, got, comparison, axes=evidence.axes)
 
 
 def _is_varied(values: Array) -> bool:

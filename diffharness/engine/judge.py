@@ -122,7 +122,7 @@ class Judge:
         Lapses are costly to try. They are, if at most that share of the elements is wrong.
         """
         evidence = [
-            Evidence(result.name, got, expectation.compare(got), expectation)
+            Evidence(result.name, got, expectation.compare(got), expectation, result.axes)
             for result, got, expectation in zip(
                 self.results(check), arrays, self._expectations(check), strict=True
             )
@@ -187,7 +187,7 @@ class Judge:
         if follower is self._reference:
             return None
         evidence = [
-            Evidence(each.name, each.got, expectation.compare(each.got), expectation)
+            Evidence(each.name, each.got, expectation.compare(each.got), expectation, each.axes)
             for each, expectation in zip(
                 judgement.evidence, self._expect(follower, "backward"), strict=True
             )
@@ -221,7 +221,7 @@ class Judge:
             direct: Expectation = Bounded(published, parts, Precision.of(stored))
             if published.dtype.kind != "f":
                 direct = Copied([published], published.dtype.name)
-            against = Evidence(each.name, each.got, direct.compare(each.got), direct)
+            against = Evidence(each.name, each.got, direct.compare(each.got), direct, each.axes)
             if not against.comparison.ok:
                 cause = "the published figures: the reference agrees with the backend"
                 return Judgement(Verdict.MISMATCH, summary(against), "figures", cause, [against])

@@ -7,6 +7,7 @@ and `check` are fronts.
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -51,7 +52,7 @@ class Judged:
     def footprint(self) -> Footprint:
         return Footprint.of(self.case, self.check, self.judgement)
 
-    def record(self, dump: str | None) -> Record:
+    def record(self, dump: str | None, seconds: float | None = None) -> Record:
         judgement = self.judgement
         return Record(
             case=self.case.id,
@@ -69,6 +70,7 @@ class Judged:
             dump=dump,
             error=capped(judgement.relative_error) if self.finding else None,
             footprint=vars(self.footprint) if self.finding and not self.known else None,
+            seconds=seconds,
         )
 
 
@@ -88,11 +90,14 @@ class Engine:
         checks: Collection[str] = CHECKS,
     ) -> list[Record]:
         """One record for each check. `keep` is given each, and says where a finding's dump is."""
+        began = time.perf_counter()
         answer, records = _ask(case, backend, device, checks), []
-        for check, judgement in self._judgements(case, backend, device, answer, checks).items():
+        judgements = self._judgements(case, backend, device, answer, checks)
+        seconds = round((time.perf_counter() - began) / max(1, len(judgements)), 6)
+        for check, judgement in judgements.items():
             entry = self.match(case, backend, device, check, judgement)
             judged = Judged(case, backend, device, check, judgement, entry, answer.earlier)
-            records.append(judged.record(keep(judged) if keep else None))
+            records.append(judged.record(keep(judged) if keep else None, seconds))
         return records
 
     def judge(

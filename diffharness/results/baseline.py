@@ -39,6 +39,7 @@ class Baseline:
         self._path, runs = path, [SavedRun.read(each) for each in (previous(path), path) if each]
         run = runs[0]
         self._header = run.header
+        self._known = [key for key, each in run.findings.items() if None not in each.known]
         places = {*_places(run.header), *run.header.get("baseline", {}).get("missing", [])}
         check_names("backend of the baseline", retired, sorted({*map(_backend, places)}))
         self._places = {place for place in places if _backend(place) not in retired}
@@ -69,6 +70,7 @@ class Baseline:
             "versions": list(_changes(self._header, header)),
             "missing": sorted(self._places - _places(header)),
             "open": handed_on,
+            "known": sorted(self._known),
         }
         label(out, header, final=False)
         out.write_run(header)

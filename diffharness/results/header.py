@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__
+from .. import __version__, registry
 from ..plan.settings import MAX_SHARDS, Settings
 from ..store import documents
 from ..store.outdir import RUN
@@ -51,6 +51,7 @@ def new_header(settings: Settings) -> dict[str, Any]:
             "architecture": platform.machine(),
             "cpus": os.cpu_count(),
         },
+        "categories": {name: getattr(op, "category", "") for name, op in registry.ops().items()},
         "backends": {},
         "causes": {},
         "known": [],
@@ -73,7 +74,7 @@ def read_header(path: Path) -> dict[str, Any]:
         for label, each in header["backends"].items():
             if not isinstance(each["versions"], dict) or not isinstance(each["devices"], list):
                 raise ValueError(f"the backend {label} is damaged")
-        for name in ("baseline", "coverage", "diagnoses", CALLS):
+        for name in ("baseline", "categories", "coverage", "diagnoses", CALLS):
             documents.table_at(header, name)
         index, count = header.get("shard", (1, 1))
         if not 1 <= operator.index(index) <= operator.index(count) <= MAX_SHARDS:

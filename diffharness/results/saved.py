@@ -50,11 +50,16 @@ def read_records(path: Path, op: str | None = None, *, without: str = "") -> Ite
 class Finding:
     """The records that share a key."""
 
-    #: The first that fails the run, or else the first.
-    example: Record
-    fails: bool
-    #: How many there are of each known divergence, and of none.
+    #: The first of each known divergence, and of none.
+    firsts: dict[str | None, Record] = field(default_factory=dict)
+    #: How many there are of each.
     known: Counter[str | None] = field(default_factory=Counter)
+    fails: bool = False
+
+    @property
+    def example(self) -> Record:
+        """The first that is not known, or else the first."""
+        return self.firsts.get(None) or next(iter(self.firsts.values()))
 
 
 @dataclass
@@ -68,8 +73,10 @@ class SavedRun:
         default_factory=lambda: defaultdict(Counter)
     )
     findings: dict[str, Finding] = field(default_factory=dict)
-    #: For each verdict that showed nothing: how often for each reason.
-    reasons: dict[Verdict, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    #: For each cell whose records state their time.
+    seconds: dict[tuple[str, str, str], float] = field(default_factory=lambda: defaultdict(float))
+    #: How many checks showed nothing, for each (verdict, reason, place, op).
+    reasons: Counter[tuple[Verdict, str, str, str]] = field(default_factory=Counter)
     cases: int = 0
     #: For each (place, check): whether any of its kind was supported.
     checks: dict[tuple[str, str], bool] = field(default_factory=lambda: defaultdict(bool))
@@ -126,14 +133,16 @@ class SavedRun:
 
     def _count(self, record: Record) -> None:
         verdict = "known" if record.known else record.verdict
-        self.cells[record.op, record.place, record.dtype][verdict] += 1
+        cell = record.op, record.place, record.dtype
+        self.cells[cell][verdict] += 1
+        if record.seconds is not None:
+            self.seconds[cell] += record.seconds
         self.checks[record.place, record.check] |= record.verdict != Verdict.UNSUPPORTED
         if record.verdict in SHOWED_NOTHING:
-            self.reasons[record.verdict][record.detail] += 1
+            self.reasons[record.verdict, record.detail, record.place, record.op] += 1
         if record.finding is not None:
             own = self.header["backends"].get(record.backend, {})
-            fails = record.fails(self.header["strict"] or own.get("strict", False))
-            finding = self.findings.setdefault(record.finding, Finding(record, fails))
-            if record.known is None and None not in finding.known:
-                finding.example, finding.fails = record, fails
+            finding = self.findings.setdefault(record.finding, Finding())
+            finding.fails |= record.fails(self.header["strict"] or own.get("strict", False))
+            finding.firsts.setdefault(record.known, record)
             finding.known[record.known] += 1

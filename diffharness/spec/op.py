@@ -28,6 +28,8 @@ class Result:
     name: str
     shape: tuple[int, ...]
     dtype: str
+    #: A name for each axis, by which a failure says where the wrong elements lie.
+    axes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Hypothesis:
 class Op(Protocol):
     """An op may also have any of these:
 
+    - `category`: the heading under which reports list it;
     - `index_names`: the outputs that are indices, and take no upstream gradient;
     - `defaults`: the value of each argument that a case in a file may leave out;
     - `omissible`: the arguments that a function may lack, each with the kind of call that needs it;

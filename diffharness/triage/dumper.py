@@ -78,7 +78,7 @@ class Dumper:
         others = exhibit.others(self._engine, shown, self._peers)
         files |= {
             **dump.files(stored),
-            dump.EXHIBIT: dump.json_bytes(exhibit.document(shown, reduced, others)),
+            dump.EXHIBIT: dump.json_bytes(exhibit.document(found, shown, reduced, others)),
             dump.REPRO: repro.script(shown, reduced.earlier).encode(errors="backslashreplace"),
             dump.TEXT: text.encode(errors="backslashreplace"),
         }

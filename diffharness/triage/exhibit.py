@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import registry, strides
 from ..dtypes import Array
+from ..engine import pattern
 from ..engine.backend import Backend
-from ..engine.evidence import Evidence, Judgement, worst_index
+from ..engine.evidence import Evidence, Judgement, spread, worst_index
 from ..engine.loop import Engine, Judged
 from ..records import Verdict
 from ..spec.case import Case
@@ -26,8 +30,14 @@ FORMAT_VERSION = 1
 #: The most elements of an array that is spelled out in a summary.
 _SPELLED_OUT = 48
 
+#: A line of a kernel's fault that names a place in its source, and the lines shown around that.
+_PLACE, _AROUND = re.compile(r"^ *(.*), at (.+):(\d{1,9})$", re.MULTILINE), 3
 
-def document(shown: Judged, reduced: Reduced, peers: Sequence[Any]) -> dict[str, Any]:
+
+def document(
+    found: Judged, shown: Judged, reduced: Reduced, peers: Sequence[Any]
+) -> dict[str, Any]:
+    """`shown` is the failure as shrunk, or else as found."""
     case, small = shown.case.up_to(shown.check), reduced.smallest
     worst, op = _worst(shown.judgement), registry.op_of(case)
     picture = None
@@ -35,7 +45,13 @@ def document(shown: Judged, reduced: Reduced, peers: Sequence[Any]) -> dict[str,
         conventions = shown.backend.conventions(op, shown.device)
         conventions |= case.call.conventions
         picture = op.picture(case.call, conventions, shown.check, worst and worst_index(worst))
+    detail, before = shown.judgement.detail, _worst(found.judgement)
+    # A shrunk result is too small to have a pattern.
+    if before and pattern.describe(before.wrong) and spread(before) not in detail:
+        detail += f"\nIn {before.name} before shrinking, {spread(before)}"
     return plain(f"{shown.finding}", case, shown.judgement) | {
+        "detail": detail,
+        "layout_as_found": _layout(found.judgement),
         "shrunk": small is not None,
         "out_of_time": small is not None and not small.finished,
         "clues": list(small.clues) if small else [],
@@ -59,7 +75,8 @@ def plain(finding: str, case: Case, judgement: Judgement) -> dict[str, Any]:
         "detail": judgement.detail,
         "log": judgement.log,
         "arrays": dump.ARRAYS,
-        "results": [each.name for each in judgement.evidence],
+        "layout": _layout(judgement),
+        "sources": list(_sources(judgement)),
         "worst": worst and _element(worst),
         **{"shrunk": False, "out_of_time": False, "unsteady": False, "fresh_worker": ""},
         **{"clues": [], "picture": None, "others": []},
@@ -115,6 +132,27 @@ def _array(array: Array) -> str:
     else:
         text = f"<{shape}>"
     return f"{text} ({kind})" if (kind := strides.describe(array)) else text
+
+
+def _layout(judgement: Judgement) -> dict[str, Any]:
+    return {
+        each.name: {
+            "axes": pattern.axis_names(each.got.ndim, each.axes),
+            "pattern": pattern.describe(each.wrong, each.axes),
+        }
+        for each in judgement.evidence
+    }
+
+
+def _sources(judgement: Judgement) -> Iterator[dict[str, Any]]:
+    """Read now, since a report opens no file outside its run."""
+    places = _PLACE.findall(judgement.detail) if judgement.verdict == Verdict.CRASH else []
+    for who, file, line in places:
+        with contextlib.suppress(OSError, ValueError):
+            first = max(1, int(line) - _AROUND)
+            lines = Path(file).read_text("utf-8", "replace").rstrip().split("\n")
+            around = lines[first - 1 : int(line) + _AROUND]
+            yield {"who": who, "file": file, "line": int(line), "first": first, "lines": around}
 
 
 def _worst(judgement: Judgement) -> Evidence | None:

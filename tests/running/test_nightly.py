@@ -98,7 +98,11 @@ def test_three_shards_merged_equal_the_whole_run(shell):
         shell("run", *selection, f"--shard={index}/3", f"--out={index}", "-n1", status=1)
     shell("report", 3, 1, 2, status=1)
     whole = shell.folder / "whole"
-    assert sorted(map(json.dumps, saved(shell.out))) == sorted(map(json.dumps, saved(whole)))
+    merged, alone = (
+        sorted(json.dumps(each | {"seconds": 0}) for each in saved(run))
+        for run in (shell.out, whole)
+    )
+    assert merged == alone
     for name in ("complete", "coverage", "diagnoses", "planned", "records", "backends"):
         assert header(shell.out)[name] == header(whole)[name]
     folder = next(record["dump"] for record in saved(shell.out) if record["dump"])

@@ -18,6 +18,9 @@ Traits = Mapping[str, Callable[[Call], bool]]
 
 
 class IndexOp:
+    category = "Index ops"
+    #: Of `x` and of the results, where they have a meaning.
+    axes: tuple[str, ...] = ()
     layouts: Mapping[str, Sequence[str]] = {"plain": ("x",)}
     output_names: Sequence[str] = ("y",)
     gradient_names: Sequence[str] = ("grad_x",)
@@ -28,7 +31,8 @@ class IndexOp:
 
     def gradients(self, call: Call) -> Sequence[Result]:
         x = call.inputs["x"]
-        return [Result(name, x.shape, dtypes.name_of(x.dtype)) for name in self.gradient_names]
+        dtype = dtypes.name_of(x.dtype)
+        return [Result(name, x.shape, dtype, self.axes) for name in self.gradient_names]
 
     def sibling(self, case: Case) -> Case:
         x = case.call.inputs["x"]

@@ -34,6 +34,7 @@ class MaxPool(IndexOp):
     omissible: ClassVar = {"padding": "padded", "dilation": "dilated", "ceil_mode": "ceil_mode"}
     output_names = ("y", "indices")
     index_names = ("indices",)
+    axes = ("image", "channel", "row", "column")
     conventions: Mapping[str, Sequence[str]] = {
         "index_base": ("plane", "tensor", "window", "tensor_columns", "none"),
         "last_window": ("dropped", "kept"),
@@ -78,7 +79,8 @@ class MaxPool(IndexOp):
     def outputs_under(self, call: Call, conventions: Mapping[str, str]) -> Sequence[Result]:
         x = call.inputs["x"]
         shape = (*x.shape[:2], *(line.count for line in Line.both(call, conventions)))
-        y, indices = Result("y", shape, dtypes.name_of(x.dtype)), Result("indices", shape, INDEX)
+        y = Result("y", shape, dtypes.name_of(x.dtype), self.axes)
+        indices = Result("indices", shape, INDEX, self.axes)
         return [y] if conventions.get("index_base") == "none" else [y, indices]
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> Pooled:

@@ -23,6 +23,8 @@ from .sketch import enlarge, sibling
 from .steps import STEPS
 from .unscaled import UnscaledPoolAxis
 
+_MAP_AXES = ("channel", "row", "column")
+
 
 @dataclass(frozen=True)
 class RoiOp:
@@ -31,6 +33,7 @@ class RoiOp:
     takes_maximum: bool = False
     position_sensitive: bool = False
 
+    category = "RoI ops"
     output_names = ("y",)
     gradient_names = ("grad_x",)
 
@@ -79,11 +82,12 @@ class RoiOp:
         height, width = bins_of(call.arguments)
         count = sum(map(len, rois)) if isinstance(rois, list) else len(rois)
         channels = x.shape[1] // (height * width if self.position_sensitive else 1)
-        return [Result("y", (count, channels, height, width), dtypes.name_of(x.dtype))]
+        shape = count, channels, height, width
+        return [Result("y", shape, dtypes.name_of(x.dtype), ("box", *_MAP_AXES))]
 
     def gradients(self, call: Call) -> Sequence[Result]:
         x = call.inputs["x"]
-        return [Result("grad_x", x.shape, dtypes.name_of(x.dtype))]
+        return [Result("grad_x", x.shape, dtypes.name_of(x.dtype), ("image", *_MAP_AXES))]
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> RoiReference:
         x, rois = call.inputs["x"], read_rois(call)
