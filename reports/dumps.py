@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,16 @@ _LINE = 2000
 _LOG = 8000
 _MOST_LINES = 40
 _MOST_MARKS = 1024
+_MOST_SOURCES = 8
+_SOURCE_LINE = 300
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Of one result: the names of its axes, and where its wrong elements lie."""
+
+    axes: Sequence[str] = ()
+    pattern: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,11 @@ class Exhibit:
     figures: dict[str, str] = field(default_factory=dict)
     picture: dict[str, Any] | None = None
     others: list[dict[str, str]] = field(default_factory=list)
+    #: By the result's name. These two and `sources` are empty in older dumps.
+    layout: dict[str, Layout] = field(default_factory=dict)
+    layout_as_found: dict[str, Layout] = field(default_factory=dict)
+    #: The places in a kernel that its fault names: the faulting one, then the other of a race.
+    sources: list[dict[str, Any]] = field(default_factory=list)
 
 
 @contextlib.contextmanager
@@ -68,13 +83,14 @@ def file_of(run: SavedRun, folder: str, name: str) -> Path:
     return path
 
 
-def replay(run: SavedRun, folder: str | None) -> str | None:
+def replay(run: SavedRun, folder: str | None, *, from_its_folder: bool = False) -> str | None:
     """The command, if there is anything for it to read."""
     if folder is None:
         return None
+    path = Path(folder) if from_its_folder else run.path / folder
     for name, command in (
-        (dump.CASE, f"diffharness replay {quoted(run.path / folder)}"),
-        (dump.REPRO, f"python {quoted(run.path / folder / dump.REPRO)}"),  # all that `compare` has
+        (dump.CASE, f"diffharness replay {quoted(path)}"),
+        (dump.REPRO, f"python {quoted(path / dump.REPRO)}"),  # all that `compare` has
     ):
         with contextlib.suppress(DamagedFile), reading(folder):
             file_of(run, folder, name)
@@ -108,6 +124,9 @@ def exhibit(run: SavedRun, folder: str) -> Exhibit | None:
                 {name: _line(row[name]) for name in ("place", "verdict", "value", "detail")}
                 for row in stored["others"][:_MOST_LINES]
             ],
+            layout=_layouts(stored.get("layout", {})),
+            layout_as_found=_layouts(stored.get("layout_as_found", {})),
+            sources=[_source(each) for each in stored.get("sources", [])[:_MOST_SOURCES]],
         )
 
 
@@ -118,7 +137,8 @@ def example_lines(run: SavedRun, entry: Entry) -> list[str]:
         with contextlib.suppress(DamagedFile):
             shown = exhibit(run, entry.dump)
     if shown and shown.shrunk:
-        return [*shown.call, shown.detail, *(f"It fails {clue}." for clue in shown.clues)]
+        clues = (f"It fails {clue}." for clue in shown.clues)
+        return [*shown.call, *shown.detail.split("\n")[:_MOST_LINES], *clues]
     return [entry.example.case, _line(entry.example.detail)] if entry.example else []
 
 
@@ -128,6 +148,21 @@ def frequency(entry: Entry) -> str:
 
 def _line(value: object) -> str:
     return "" if value is None else cut(str(value), _LINE)
+
+
+def _layouts(stored: Mapping[str, Any]) -> dict[str, Layout]:
+    return {
+        name: Layout([cut(str(axis), 40) for axis in each["axes"]], _line(each["pattern"]))
+        for name, each in stored.items()
+    }
+
+
+def _source(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **{name: _line(stored[name]) for name in ("who", "file")},
+        **{name: int(stored[name]) for name in ("line", "first")},
+        "lines": [cut(str(line), _SOURCE_LINE) for line in stored["lines"][:_MOST_LINES]],
+    }
 
 
 def _picture(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from diffharness.results.saved import Finding, SavedRun
 #: What a finding is in this run. One that only the baseline has is absent.
 FAILING, IMPRECISE, KNOWN, ABSENT = "failing", "imprecise", "known", "absent"
 
+WAS_KNOWN = "was known last night"
+
 _URGENCY = (NEW, STILL_FAILING, FAILING, NOT_RERUN, IMPRECISE, FIXED, NOW_KNOWN, KNOWN)
 
 
@@ -42,6 +44,8 @@ class Entry:
     cause: Cause | None = None
     #: How many of its checks each known divergence explains.
     known: Mapping[str, int] = field(default_factory=dict)
+    #: Whether it is new only in that the baseline had a known divergence for it.
+    was_known: bool = False
 
     @property
     def place(self) -> str:
@@ -52,11 +56,20 @@ class Entry:
         """One label. Only what fails the run is called new or still failing."""
         return self.change if self.change and self.kind != IMPRECISE else self.kind
 
+    @property
+    def hint(self) -> str:
+        """To follow its status."""
+        return f", {WAS_KNOWN}" if self.was_known else ""
+
 
 def entries(run: SavedRun) -> list[Entry]:
     baseline = run.header.get("baseline") or {}
     changes, dumps = baseline.get("findings", {}), baseline.get("dumps", {})
-    found = [_entry(run, key, each, changes.get(key)) for key, each in run.findings.items()]
+    were_known = {key for key in baseline.get("known", []) if changes.get(key) == NEW}
+    found = [
+        _entry(run, key, each, changes.get(key), key in were_known)
+        for key, each in run.findings.items()
+    ]
     for key, change in changes.items():
         if key not in run.findings:
             # An op's name is the only part of a key that can hold a slash.
@@ -80,6 +93,10 @@ def by_cause(chosen: Iterable[Entry]) -> list[list[Entry]]:
     return list(groups.values())
 
 
+def known_cause(run: SavedRun, name: str) -> Cause:
+    return Cause(name, run.header["causes"].get(name, name))
+
+
 def owner(header: Mapping[str, Any], entry: Entry) -> str:
     """The backend and device, and the versions behind them."""
     versions = packages(header, entry.backend)
@@ -95,7 +112,7 @@ def _half(entry: Entry) -> bool:
     return entry.dtype.endswith("float16")
 
 
-def _entry(run: SavedRun, key: str, finding: Finding, change: str | None) -> Entry:
+def _entry(run: SavedRun, key: str, finding: Finding, change: str | None, was_known: bool) -> Entry:
     example, cause = finding.example, None
     known = {name: number for name, number in finding.known.items() if name}
     if None in finding.known:
@@ -103,9 +120,8 @@ def _entry(run: SavedRun, key: str, finding: Finding, change: str | None) -> Ent
         if named := run.header.get("diagnoses", {}).get(key):
             cause = Cause(named["name"], named["cause"], named.get("remedy", ""))
     else:
-        kind, checks = KNOWN, sum(known.values())
-        name = max(sorted(known), key=known.__getitem__)
-        cause = Cause(name, run.header.get("causes", {}).get(name, name))
+        # Several divergences may share the key. This is that of the example, and so of the dump.
+        kind, checks, cause = KNOWN, sum(known.values()), known_cause(run, example.known or "")
     return Entry(
         key=key,
         op=example.op,
@@ -121,4 +137,5 @@ def _entry(run: SavedRun, key: str, finding: Finding, change: str | None) -> Ent
         checks=checks,
         cause=cause,
         known=known,
+        was_known=was_known,
     )

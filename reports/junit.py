@@ -41,9 +41,12 @@ def render(run: SavedRun) -> str:
         if place not in suites:
             suites[place] = SubElement(root, "testsuite", name=printable(place))
         names = {"classname": printable(place), "name": printable(f"{op}[{dtype}]")}
-        _describe(
-            run, SubElement(suites[place], "testcase", names), counts, of_cell[op, place, dtype]
-        )
+        test = SubElement(suites[place], "testcase", names)
+        if (op, place, dtype) in run.seconds:  # older results have no times
+            test.set("time", f"{run.seconds[op, place, dtype]:.6f}")
+        _describe(run, test, counts, of_cell[op, place, dtype])
+    for suite in root if run.seconds else ():
+        suite.set("time", f"{sum(float(test.get('time', 0)) for test in suite):.6f}")
     for element in [*root, root]:
         element.set("tests", str(len(element.findall(".//testcase"))))
         for attribute, tag in _COUNTED.items():
@@ -60,7 +63,7 @@ def _run_suite(run: SavedRun, verdict: Outcome) -> Element:
     facts = {name: run.header[name] for name in ("started", "seed", "tier")}
     for name, value in {**facts, **run.header["versions"], "verdict": verdict.sentence}.items():
         SubElement(properties, "property", name=printable(name), value=printable(str(value)))
-    test = SubElement(suite, "testcase", classname="diffharness", name="run completed")
+    test = SubElement(suite, "testcase", classname="diffharness", name="run completed", time="0")
     if verdict.problems:
         kind = "missing backend" if verdict.state == outcome.FAILED else verdict.state
         error = SubElement(test, "error", type=kind, message=printable(verdict.sentence))
@@ -77,7 +80,7 @@ def _describe(run: SavedRun, test: Element, counts: Counter[str], found: Sequenc
         assert first.example is not None
         more = f" (and {count(len(failing) - 1, 'more finding')})" if failing[1:] else ""
         summary = cut(first.cause.text if first.cause else first.example.detail, _MESSAGE)
-        message = printable(f"{first.status}: {first.check}: {summary}{more}")
+        message = printable(f"{first.status}{first.hint}: {first.check}: {summary}{more}")
         failure = SubElement(test, "failure", type=str(first.example.verdict), message=message)
         failure.text = visible("\n".join(_accounts(run, failing)))
     elif not counts[Verdict.PASS]:
@@ -90,7 +93,7 @@ def _describe(run: SavedRun, test: Element, counts: Counter[str], found: Sequenc
 
 def _accounts(run: SavedRun, chosen: Sequence[Entry]) -> Iterator[str]:
     for entry in chosen[:_MOST_FINDINGS_OF_A_TEST]:
-        yield f"{entry.key} ({entry.status}): {dumps.frequency(entry)}"
+        yield f"{entry.key} ({entry.status}{entry.hint}): {dumps.frequency(entry)}"
         yield f"  cause: {entry.cause.text if entry.cause else 'unknown'}"
         if entry.cause and entry.cause.remedy:
             yield f"  remedy: {entry.cause.remedy}"

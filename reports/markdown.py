@@ -93,7 +93,7 @@ def _causes(run: SavedRun, title: str, chosen: Sequence[Entry]) -> Iterator[str]
         yield f"**{_code(findings.owner(run.header, first))}{others}.** {cause}."
         if first.cause and first.cause.remedy:
             yield f"Remedy: {_prose(first.cause.remedy)}."
-        yield _list(f"{_code(entry.key)}: {dumps.frequency(entry)}" for entry in group)
+        yield _list(f"{_code(entry.key)}: {dumps.frequency(entry)}{entry.hint}" for entry in group)
         lines = dumps.example_lines(run, first)[:_MOST_EXAMPLE_LINES]
         yield _fenced("text", [cut(line, _LINE) for line in lines])
         if command := dumps.replay(run, first.dump):
@@ -105,7 +105,10 @@ def _causes(run: SavedRun, title: str, chosen: Sequence[Entry]) -> Iterator[str]
 def _keys(title: str, chosen: Sequence[Entry]) -> Iterator[str]:
     if chosen:
         yield f"### {title} ({len(chosen):,})"
-        yield _list(_code(each.key) + (" (new)" if each.change == NEW else "") for each in chosen)
+        yield _list(
+            _code(each.key) + (f" (new{each.hint})" if each.change == NEW else "")
+            for each in chosen
+        )
 
 
 def _versions(run: SavedRun) -> Iterator[str]:

@@ -17,6 +17,8 @@ from .text import some
 
 PASSED, FAILED, INCOMPLETE, NOTHING_SHOWN = "passed", "failed", "incomplete", "nothing shown"
 
+_NOT_A_GPU = "cuda-host is not a GPU: it runs the kernels on the CPU, with every access checked."
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -35,6 +37,8 @@ class Outcome:
     @staticmethod
     def of(run: SavedRun, entries: Sequence[Entry]) -> Outcome:
         notes = [f"Not checked: {what}." for what in run.header.get("not_checked", [])]
+        if any(place.endswith("/cuda-host") for _, place, _ in run.cells):
+            notes.insert(0, _NOT_A_GPU)
         return replace(Outcome._verdict(run, entries), notes=notes)
 
     @staticmethod
@@ -130,7 +134,9 @@ def _failing(entries: Sequence[Entry]) -> str:
     if not new:
         return f"{count(len(old), 'finding')} still failing {where(old)}, and none new"
     besides = f", and {len(old):,} still failing" if old else ""
-    return f"{count(len(new), 'new finding')} {where(new)}{besides}"
+    known = sum(entry.was_known for entry in new)
+    hint = f" ({known:,} {'was' if known == 1 else 'were'} known last night)" if known else ""
+    return f"{count(len(new), 'new finding')} {where(new)}{hint}{besides}"
 
 
 def _forward_only(run: SavedRun) -> str:

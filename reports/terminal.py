@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from diffharness.records import FAILURES
@@ -99,7 +99,7 @@ def _findings(run: SavedRun, title: str, chosen: Sequence[Entry]) -> Iterator[st
     for group in findings.by_cause(chosen):
         yield f"  Cause: {group[0].cause.text}" if group[0].cause else "  Cause unknown"
         for entry in group:
-            change = f" ({entry.change})" if entry.change else ""
+            change = f" ({entry.change}{entry.hint})" if entry.change else ""
             besides = f"; known: {_divergences(entry)}" if entry.known else ""
             yield f"    {entry.key}  {dumps.frequency(entry)}{change}{besides}"
             yield from (f"      {line}" for line in dumps.example_lines(run, entry))
@@ -133,7 +133,7 @@ def _baseline(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
     yield f"Since {outcome.baseline_of(run.header)}: {summary or 'nothing new, nothing fixed'}"
     width = max(map(len, counts), default=0)
     for label, entry in changed:
-        yield f"  {label:{width}}  {entry.key}"
+        yield f"  {label:{width}}  {entry.key}{entry.hint}"
         if entry.kind == findings.ABSENT and (command := dumps.replay(run, entry.dump)):
             yield f"  {'':{width}}  {command}"
     for owner, package, before, after in outcome.version_changes(run.header):
@@ -143,7 +143,10 @@ def _baseline(run: SavedRun, entries: Sequence[Entry]) -> Iterator[str]:
 def _totals(run: SavedRun, verdict: Outcome) -> Iterator[str]:
     totals = outcome.totals(run)
     yield f"{outcome.extent(run)}, {count(totals.total(), 'check')}: {tally(totals) or 'none'}"
-    for name, reasons in sorted(run.reasons.items()):
+    of_verdict: dict[str, Counter[str]] = defaultdict(Counter)
+    for (kind, reason, _, _), number in run.reasons.items():
+        of_verdict[kind][reason] += number
+    for name, reasons in sorted(of_verdict.items()):
         ranked = sorted(reasons.items(), key=lambda item: (-item[1], item[0]))
         text = f"{name}: " + ", ".join(f"{reason} ({number:,})" for reason, number in ranked)
         yield from textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")

@@ -23,7 +23,10 @@ from .content import Content
 _NAME = "report.html"
 
 _STYLES = ("base.css", "overview.css", "finding.css")
-_SCRIPTS = ("dom.js", "plots.js", "list.js", "overview.js", "maps.js", "finding.js", "main.js")
+_SCRIPTS = (
+    *("dom.js", "list.js", "grid.js", "skipped.js", "margins.js", "overview.js"),
+    *("maps.js", "inputs.js", "results.js", "finding.js", "main.js"),
+)
 
 
 def render(run: SavedRun) -> str:

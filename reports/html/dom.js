@@ -60,6 +60,9 @@ const upgradesOf = (label) => (run.baseline?.versions ?? []).filter(([owner]) =>
 const capital = (text) =>
   text.replace(/^[a-z](?=[a-z-]*(?:[ ,:]|$))/, (letter) => letter.toUpperCase());
 
+/** A name that wraps between its words, and not within one. */
+const breakable = (name) => name.split(/(?<=[_./@])/).map((word, i) => [i && h("wbr"), word]);
+
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
@@ -144,6 +147,7 @@ function copyButton(text, what, label = "Copy") {
   return button;
 }
 
+const REPLAY_FROM = "Run it in the run’s output folder, which holds this report.";
 const command = (text) => h("div.command", h("code", text), copyButton(text, "the replay command"));
 const notice = (tone, ...children) => h(`p.notice.${tone}`, icon(tone), h("span", children));
 
@@ -177,9 +181,17 @@ function table(heads, rows) {
   );
 }
 
-/** The first few items, and a button for more: a long list costs nothing until it is asked for.
- * The items go in `holder`, which is `container` or within it. */
-function paged(container, items, first, step, draw, noun, holder = container) {
+/** A `details` element whose content is built when it is first opened. */
+function folded(selector, summary, content, open = false) {
+  const details = h(selector, { open }, summary);
+  const build = () => details.append(...present([content()]));
+  if (open) build();
+  else details.addEventListener("toggle", build, { once: true });
+  return details;
+}
+
+/** The first few items, and a button for more: a long list costs nothing until it is asked for. */
+function paged(container, items, first, step, draw, noun) {
   let shown = 0;
   const more = h("button.more", {
     type: "button",
@@ -188,7 +200,7 @@ function paged(container, items, first, step, draw, noun, holder = container) {
   function add(number) {
     const added = items.slice(shown, (shown += number)).map((item) => draw(item));
     more.remove();
-    holder.append(...added);
+    container.append(...added);
     const left = items.length - shown;
     if (left > 0) {
       more.textContent =

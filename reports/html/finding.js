@@ -1,18 +1,30 @@
 // A finding's page: whose fault, why, how to see it again, and then the evidence.
 
-function findingPage(finding, chosen, neighbours, back) {
-  const page = block(`page-${finding.number}`);
-  const index = page?.dumps[chosen] ? chosen : 0;
+/** What an address asks for: one of a finding's dumps, and the part whose cause that dump has. */
+function choose(whole, { dump, known }) {
+  const page = block(`page-${whole.number}`);
+  const tabs = page?.dumps ?? [];
+  const partOf = (name) => whole.parts.find((part) => part.divergence === (name ?? undefined));
+  const asked = partOf(known) ?? whole.parts[0];
+  const index = tabs[Number(dump)]
+    ? Number(dump)
+    : tabs.findIndex((tab) => partOf(tab.known) === asked);
+  return { whole, page, index, finding: index < 0 ? asked : partOf(tabs[index].known) };
+}
+
+function findingPage({ whole, page, index, finding }, neighbours, filters) {
   const tab = page?.dumps[index];
   const dump = tab && block(`dump-${finding.number}-${index}`);
   const replay = tab ? tab.replay : finding.replay;
-  const step = (to, rel, text) => to && h("a.button", { href: linkTo(to), rel }, text);
+  const step = (to, rel, text) => to && h("a.button", { href: linkTo(to, filters), rel }, text);
+  const isSmall = (result) => (result.shape.at(-1) ?? 1) <= 5;
+  const isPaired = dump?.picture && (dump.results.length ? dump.results.every(isSmall) : dump.log);
   return h(
     "main.finding",
     h(
       "nav.steps",
       { "aria-label": "Findings" },
-      h("a.back", { href: back }, "← All findings"),
+      h("a.back", { href: address(filters) }, "← All findings"),
       step(neighbours[0], "prev", "Previous"),
       step(neighbours[1], "next", "Next"),
       copyButton(location.href, "the link to this finding", "Copy link"),
@@ -26,7 +38,7 @@ function findingPage(finding, chosen, neighbours, back) {
     h(
       "p.tags",
       badge(finding.status),
-      newTag(finding),
+      changeTag(finding),
       finding.verdict &&
         h(
           "span",
@@ -54,20 +66,22 @@ function findingPage(finding, chosen, neighbours, back) {
         "nav.tabs",
         { "aria-label": "Dumps" },
         h("span.muted", "Dump from"),
-        page.dumps.map(({ label }, i) =>
+        page.dumps.map(({ label, known }, i) =>
           h(
             "a",
             {
-              href: address({ finding: finding.key, dump: i }),
+              href: address({ finding: finding.key, dump: i, ...filters }),
               "aria-current": i === index && "true",
             },
             label,
+            known && whole.parts.length > 1 && ` · ${known}`,
           ),
         ),
       ),
+    dump && sourceSection(dump.sources),
     dump &&
       h(
-        `div.evidence${dump.picture && (dump.results.length || dump.log) ? ".paired" : ""}`,
+        `div.evidence${isPaired ? ".paired" : ""}`,
         inputSection(dump),
         h("div", resultSection(finding, dump), othersSection(finding, dump)),
       ),
@@ -78,13 +92,16 @@ function findingPage(finding, chosen, neighbours, back) {
         ["The whole case, ", h("code", dump.case)],
         dump.found.map(resultCard),
       ),
-    page && [axesSection(page.axes), filesSection(tab, dump), casesSection(finding, page.cases)],
-    relatedSection(finding),
+    // The cases and their axes are those of the finding's own kind.
+    page && finding.kind === whole.kind && axesSection(page.axes),
+    filesSection(tab, dump),
+    page && finding.kind === whole.kind && casesSection(whole, page.cases),
+    relatedSection(finding, filters),
   );
 }
 
 function summary(finding, dump, replay) {
-  const known = Object.entries(finding.known ?? {});
+  const known = (finding.known ?? []).filter(({ name }) => name !== finding.divergence);
   const versions = packages(versionsOf(finding.backend));
   const rows = [
     [
@@ -115,16 +132,71 @@ function summary(finding, dump, replay) {
         dump.fresh_worker !== "fails the same way" &&
         `${capital(dump.fresh_worker)}.`,
     ],
+    ["Known as", finding.divergence && h("code", finding.divergence)],
     [
-      finding.kind === "known" ? "Known as" : "Also known",
-      known.length && known.map(([name, n]) => `${name} (${count(n, "case")})`).join(", "),
+      "Also known",
+      known.length &&
+        known.map(({ name, checks }) => `${name} (${count(checks, "case")})`).join(", "),
     ],
-    ["Replay", replay && command(replay)],
+    [
+      "Replay",
+      replay && [command(replay), h("p.muted.small", REPLAY_FROM), blanksNotice(dump, replay)],
+    ],
   ];
   return h(
     "dl.card.summary",
     rows.map(([name, value]) => value && [h("dt", name), h("dd", value)]),
   );
+}
+
+/** A local function, or one in a script without a main guard, has no name to be imported by. */
+function blanksNotice(dump, replay) {
+  if (!dump?.blanks?.length) return null;
+  const lines = dump.blanks.map((name, i) => [i && " and ", h("code", `${name} = ...`)]);
+  const options = dump.blanks.map(
+    (name) => `--${name === "backward" ? name : "function"} FILE.py:NAME`,
+  );
+  return notice(
+    "halt",
+    [
+      "Your code could not be imported by name. In repro.py, fill in ",
+      lines,
+      " before you run it.",
+    ],
+    replay?.startsWith("diffharness") && [
+      " To the replay command, add ",
+      h("code", unique(options).join(" ")),
+      ".",
+    ],
+  );
+}
+
+function sourceSection(sources) {
+  const titles = ["The faulting thread", "The other thread"];
+  const card = ({ who, file, line, first, lines }, i) =>
+    h(
+      "div.card.file",
+      h(
+        "header",
+        h(
+          "h3",
+          titles[Math.min(i, 1)],
+          h("span.muted", ` ${who.replace(/^(in|the other thread:) /, "")}`),
+        ),
+        h("code.muted", breakable(`${file}:${line}`)),
+      ),
+      h(
+        "div.source",
+        lines.map((text, offset) =>
+          h(
+            first + offset === line ? "mark" : "div",
+            h("span", String(first + offset)),
+            h("code", text),
+          ),
+        ),
+      ),
+    );
+  return sources.length && section("source", "In the kernel", null, sources.map(card));
 }
 
 function peerSentence(others) {
@@ -182,12 +254,12 @@ function resultSection(finding, dump) {
 function othersSection(finding, dump) {
   if (!dump.others.length) return null;
   const [result] = dump.results;
-  const plane = dump.worst && result?.planes[0];
-  const bound = plane?.bound.split(",")[plane.worst[0] * plane.columns + plane.worst[1]];
+  const window = dump.worst && result?.windows[0];
+  const bound = window?.bound.split(",")[window.worst];
   const row = (name, verdict, value, detail) => [
     name,
     verdict && badge(verdict),
-    ...(plane ? [h("code", spelled(value))] : []),
+    ...(window ? [h("code", spelled(value))] : []),
     h("span.muted", detail),
   ];
   return section(
@@ -195,16 +267,16 @@ function othersSection(finding, dump) {
     "Other backends on this input",
     null,
     h(
-      "div.card",
+      "div.card.stacked",
       table(
         [
           "Backend",
           "Verdict",
-          ...(plane ? [h("code", indexOf(result, plane, ...plane.worst))] : []),
+          ...(window ? [h("code", elementName(result, window, window.worst))] : []),
           "Note",
         ],
         [
-          ...(plane
+          ...(window
             ? [row("expected", null, dump.figures.expected, `within ${spelled(bound)}`)]
             : []),
           row(h("b", finding.place), finding.verdict, dump.figures.got, "this finding"),
@@ -258,6 +330,7 @@ function filesSection(tab, dump) {
       "files",
       "Script and dump",
       ["In ", h("code", tab.folder), ", beside the whole arrays."],
+      blanksNotice(dump),
       file("repro.py", dump.repro),
       file("dump.txt", dump.text),
     )
@@ -278,9 +351,9 @@ function casesSection(finding, cases) {
   );
 }
 
-function relatedSection(finding) {
+function relatedSection(finding, filters) {
   const key = finding.cause && causeKey(finding);
-  const related = run.findings.filter(
+  const related = PARTS.filter(
     (other) =>
       other !== finding &&
       ((key && causeKey(other) === key) ||
@@ -292,7 +365,7 @@ function relatedSection(finding) {
       "related",
       "Related findings",
       "With the same cause, or of the same op, backend and dtype.",
-      paged(h("div.card.rows"), related, 6, 100, findingRow, "finding"),
+      paged(h("div.card.rows"), related, 6, 100, (each) => findingRow(each, filters), "finding"),
     )
   );
 }

@@ -8,7 +8,32 @@ const FILTERS = {
   check: (finding) => finding.check,
 };
 
-const linkTo = (finding) => address({ finding: finding.key });
+const KNOWN_CAUSES = new Map(run.causes);
+
+/** One key can have several causes: each known divergence, and what none of them explains. The
+ * list has a row for each, which is the finding with that cause's checks and example. */
+function partsOf(finding) {
+  const isKnown = finding.kind === "known";
+  const known = (finding.known ?? []).map(({ name, ...example }) => ({
+    ...finding,
+    ...(!isKnown && { kind: "known", status: "known", change: null, hint: null }),
+    ...example,
+    cause: { name, text: KNOWN_CAUSES.get(name) ?? name },
+    divergence: name,
+  }));
+  return isKnown ? known : [finding, ...known];
+}
+
+for (const finding of run.findings) finding.parts = partsOf(finding);
+const PARTS = run.findings
+  .flatMap((finding) => finding.parts)
+  .sort((a, b) => (a.status === "known") - (b.status === "known"));
+
+function linkTo(part, filters = {}) {
+  const [first] = run.findings[part.number].parts;
+  const known = part.divergence !== first.divergence && part.divergence;
+  return address({ finding: part.key, known, ...filters });
+}
 
 /** Findings of unknown cause are together only if they share a backend and a symptom. */
 function causeKey(finding) {
@@ -31,52 +56,60 @@ function causeText(finding) {
   return finding.cause ? capital(finding.cause.text) : "Cause unknown";
 }
 
-function matching(filters) {
-  const words = (filters.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  return run.findings.filter((finding) => {
-    if (
-      Object.entries(FILTERS).some(([name, of]) => filters[name] && of(finding) !== filters[name])
-    )
-      return false;
-    finding.words ??= [
-      finding.key,
-      finding.status,
-      finding.verdict,
-      finding.case,
-      finding.detail,
-      causeText(finding),
-      finding.cause?.name,
-      ...Object.keys(finding.known ?? {}),
-    ]
-      .join(" ")
-      .toLowerCase();
-    return words.every((word) => finding.words.includes(word));
-  });
+/** All that a search looks in. The blocks of the pages are parsed at the first search. */
+function wordsOf(part) {
+  const page = block(`page-${part.number}`);
+  const own = (tab, index) =>
+    (tab.known ?? undefined) === part.divergence && block(`dump-${part.number}-${index}`)?.case;
+  return present([
+    [part.key, part.status, part.hint, part.verdict, part.case, part.detail],
+    [causeText(part), part.cause?.name],
+    page?.dumps.map(own),
+    part.kind === run.findings[part.number].kind && page?.cases.map(([id]) => id),
+  ])
+    .join(" ")
+    .toLowerCase();
 }
 
-/** One that is new and does not fail the run says so beside its status. */
-const newTag = (finding) =>
-  finding.change === "new" && finding.status !== "new" && h("em", " (new)");
+function matching(filters) {
+  const words = (filters.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  return PARTS.filter(
+    (part) =>
+      Object.entries(FILTERS).every(([name, of]) => !filters[name] || of(part) === filters[name]) &&
+      words.every((word) => (part.words ??= wordsOf(part)).includes(word)),
+  );
+}
 
-function findingRow(finding) {
+/** What its status does not say: that it is new though it does not fail, or was known before. */
+function changeTag(finding) {
+  const words = present([
+    finding.change === "new" && finding.status !== "new" && "new",
+    finding.hint,
+  ]);
+  return words.length && h("em", ` (${words.join(", ")})`);
+}
+
+function findingRow(finding, filters) {
   return h(
     "a.row",
-    { href: linkTo(finding), "data-number": finding.number },
+    { href: linkTo(finding, filters) },
     h("span.state", badge(finding.status)),
     h(
       "span.what",
-      h("b", finding.op),
+      h("b", breakable(finding.op)),
       ` ${finding.check} · ${finding.dtype} · ${finding.symptom}`,
-      newTag(finding),
+      changeTag(finding),
       h("span.detail", finding.detail),
     ),
-    h("span.where", finding.place),
+    h("span.where", breakable(finding.place)),
     h("span.number", finding.checks && count(finding.checks, "case")),
   );
 }
 
-function causeCard(findings) {
+/** `kept` is a finding that must not be behind the button for more. */
+function causeCard(findings, filters, kept) {
   const [first] = findings;
+  const rows = Math.max(6, findings.indexOf(kept) + 1);
   return h(
     "div.card.cause",
     h(
@@ -91,7 +124,7 @@ function causeCard(findings) {
       first.kind === "known" && h("p.muted", "Known divergence ", h("code", first.cause.name)),
       first.cause?.remedy && h("p.muted", `Remedy: ${first.cause.remedy}`),
     ),
-    paged(h("div.rows"), findings, 6, 100, findingRow, "finding"),
+    paged(h("div.rows"), findings, rows, 100, (each) => findingRow(each, filters), "finding"),
   );
 }
 
@@ -110,7 +143,7 @@ class FindingList {
       }),
     };
     for (const [name, of] of Object.entries(FILTERS)) {
-      const values = unique(run.findings.map(of));
+      const values = unique(PARTS.map(of));
       this.fields[name] = h(
         "select",
         { "aria-label": `Filter by ${name}`, onchange: changed },
@@ -151,23 +184,38 @@ class FindingList {
     if (address(this.filters) !== before) this.draw();
   }
 
-  draw() {
-    this.shown = byCause(matching(this.filters)).flat();
+  /** The row of a finding, which is drawn if it was behind a button for more. */
+  rowOf(part) {
+    const link = linkTo(part, this.filters);
+    const find = () =>
+      [...this.list.querySelectorAll("a.row")].find((row) => row.getAttribute("href") === link);
+    if (!find()) this.draw(part);
+    return find();
+  }
+
+  draw(kept) {
+    const { filters } = this;
+    const groups = byCause(matching(filters));
+    this.shown = groups.flat();
     const total = sum(Object.values(run.counts));
-    const filtered = Object.values(this.filters).some(Boolean);
+    const filtered = Object.values(filters).some(Boolean);
+    const distinct = (of) => unique(this.shown.map(of).filter(Boolean)).length;
+    const known = distinct((part) => part.divergence);
     replace(
       this.tally,
-      filtered
-        ? `${figure(this.shown.length)} of ${count(total, "finding")}. `
-        : `${count(total, "finding")}. `,
+      filtered && `${figure(distinct((part) => part.key))} of `,
+      count(total, "finding"),
+      known ? `, with ${count(known, "known divergence")}. ` : ". ",
       total > run.findings.length &&
         `Only the ${figure(run.findings.length)} most urgent are in this file. `,
       filtered && h("a", { href: address({ at: "findings" }) }, "Clear the filters"),
     );
+    const cards = Math.max(30, groups.findIndex((group) => group.includes(kept)) + 1);
+    const card = (group) => causeCard(group, filters, kept);
     replace(
       this.list,
-      this.shown.length
-        ? paged(h("div"), byCause(this.shown), 30, 60, causeCard, "cause")
+      groups.length
+        ? paged(h("div"), groups, cards, 60, card, "cause")
         : h("p.card.empty", "No finding matches."),
     );
   }

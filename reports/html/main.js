@@ -3,7 +3,11 @@
 const list = new FindingList();
 const home = overview(list);
 const reportTitle = document.title;
-const view = { page: null, finding: null, scroll: 0 };
+/** `origin` is the link by which the overview was left, and `scroll` where that stood. */
+const view = { page: null, finding: null, origin: null, scroll: 0 };
+home.addEventListener("click", (event) => (view.origin = event.target.closest("a")));
+
+const THEME = "diffharness-theme";
 
 const KEYS = [
   ["/", "Search the findings"],
@@ -32,6 +36,16 @@ function switchTheme() {
     ? root.dataset.theme === "dark"
     : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = dark ? "light" : "dark";
+  withStorage((storage) => storage.setItem(THEME, root.dataset.theme));
+}
+
+/** A CI server may serve the page in a sandbox, which has no storage. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
 }
 
 function bar() {
@@ -47,7 +61,7 @@ function bar() {
       h(
         "nav",
         { "aria-label": "Sections" },
-        jump("grid", "Grid"),
+        jump("grid", "Ops"),
         jump("findings", "Findings"),
         jump("about", "Coverage"),
       ),
@@ -58,15 +72,16 @@ function bar() {
 }
 
 function show(page) {
-  if (view.page === home) view.scroll = scrollY;
   if (view.page !== page) view.page ? view.page.replaceWith(page) : document.body.append(page);
   view.page = page;
 }
 
 function route() {
   const fields = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  if (view.page === home) view.scroll = scrollY;
+  list.filters = fields;
   if (fields.finding === undefined) showOverview(fields);
-  else showFinding(fields.finding, Number(fields.dump ?? 0));
+  else showFinding(fields);
 }
 
 function showOverview(fields) {
@@ -74,31 +89,40 @@ function showOverview(fields) {
   show(home);
   view.finding = null;
   document.title = reportTitle;
-  list.filters = fields;
   if (fields.at) {
     // Taken out of the address, so that the same link works twice and Back keeps the place.
     history.replaceState(null, "", address(list.filters));
     if (fields.at === "verdict") scrollTo(0, 0);
     else document.getElementById(fields.at)?.scrollIntoView();
-  } else if (left) {
-    list.element.querySelector(`[data-number="${left.number}"]`)?.focus({ preventScroll: true });
-    scrollTo(0, view.scroll);
-  }
+  } else if (left) returnFrom(left);
+  else if (Object.values(list.filters).some(Boolean)) list.element.scrollIntoView();
 }
 
-function showFinding(key, dump) {
-  const finding = run.findings.find((each) => each.key === key);
-  const back = address(list.filters);
-  const order = list.shown.includes(finding) ? list.shown : run.findings;
+/** To the link that led to the finding, or else to its row. */
+function returnFrom(finding) {
+  const links = [linkTo(finding), linkTo(finding, list.filters)];
+  const isOrigin = view.origin?.isConnected && links.includes(view.origin.getAttribute("href"));
+  const link = isOrigin ? view.origin : list.rowOf(finding);
+  scrollTo(0, view.scroll);
+  link?.focus({ preventScroll: true });
+  (link ?? list.element).scrollIntoView({ block: "nearest" });
+}
+
+function showFinding(fields) {
+  const whole = run.findings.find((each) => each.key === fields.finding);
+  const chosen = whole && choose(whole, fields);
+  const finding = chosen?.finding;
+  const order = list.shown.includes(finding) ? list.shown : PARTS;
   const place = order.indexOf(finding);
-  const scroll = finding && finding === view.finding ? scrollY : 0;
+  // Another dump of the same finding keeps the place.
+  const scroll = finding && fields.dump && finding.key === view.finding?.key ? scrollY : 0;
   show(
     finding
-      ? findingPage(finding, dump, [order[place - 1], order[place + 1]], back)
-      : unknownPage(key, back),
+      ? findingPage(chosen, [order[place - 1], order[place + 1]], list.filters)
+      : unknownPage(fields.finding, address(list.filters)),
   );
   view.finding = finding;
-  document.title = key;
+  document.title = fields.finding;
   view.page.querySelector("h1").focus({ preventScroll: true });
   scrollTo(0, scroll);
 }
@@ -142,6 +166,7 @@ document.addEventListener("keydown", (event) => {
   action();
 });
 
+fill(document.documentElement, { "data-theme": withStorage((each) => each.getItem(THEME)) }, []);
 history.scrollRestoration = "manual";
 addEventListener("hashchange", route);
 document.body.append(bar(), help);

@@ -1,108 +1,4 @@
-// The two pictures of a whole run: the grid of what ran, and how close the passes come.
-
-const MOST_ROWS = 16;
-
-function gridSection() {
-  const ofPlace = groupBy(run.cells, (cell) => cell.place);
-  const missing = run.baseline?.missing ?? [];
-  const started = run.backends.flatMap((each) =>
-    each.devices.map((device) => `${each.label}/${device}`),
-  );
-  const idle = unique([...missing, ...(run.wholeGrid ? started : [])]).filter(
-    (place) => !ofPlace.has(place),
-  );
-  const ops = unique([...run.cells.map((cell) => cell.op), ...(run.filters.ops ?? [])]).sort();
-  const gone = idle.filter((place) => missing.includes(place));
-  const places = unique([...gone, ...ofPlace.keys(), ...idle]);
-  const card = (place) =>
-    h(
-      "div.card.place",
-      h("h3", place),
-      ofPlace.has(place)
-        ? placeTable(ofPlace.get(place), ops)
-        : gone.includes(place)
-          ? notice("fail", "Not run, though it ran in the baseline.")
-          : h("p.absent", "Not run"),
-    );
-  const key = [
-    ["pass", "passed"],
-    ["fail", "failed"],
-    ["warn", "imprecise"],
-    ["known", "known"],
-    ["idle", "nothing shown"],
-  ];
-  const limits = Object.entries(run.filters).filter(([, values]) => values.length);
-  const lead = [
-    "A cell counts the checks with its worst verdict, and leads to their findings. ",
-    limits.length &&
-      `The run was limited to ${limits.map(([name, values]) => `the ${name} ${few(values, 6)}`).join("; ")}.`,
-  ];
-  return section(
-    "grid",
-    "What ran",
-    lead,
-    paged(h("div.places"), places, 12, 24, card, "backend"),
-    h(
-      "p.legend",
-      key.map(([tone, word]) => h("span", h(`span.swatch.${tone}`, icon(tone)), word)),
-      h("span", h("span.swatch.unrun"), "not run"),
-    ),
-  );
-}
-
-function placeTable(cells, ops) {
-  const ofOp = groupBy(cells, (cell) => cell.op);
-  const absent = run.wholeGrid ? ops.filter((op) => !ofOp.has(op)) : [];
-  const row = (op) =>
-    h(
-      "tr",
-      h("th", { scope: "row" }, op),
-      run.dtypes.map((dtype) => h("td", tile(ofOp.get(op).find((cell) => cell.dtype === dtype)))),
-    );
-  const body = h("tbody");
-  const grid = h(
-    "div.scroll",
-    h(
-      "table.grid",
-      h(
-        "thead",
-        h(
-          "tr",
-          h("td"),
-          run.dtypes.map((dtype) => h("th", { scope: "col" }, dtype)),
-        ),
-      ),
-      body,
-    ),
-  );
-  // The cells come failing first, and a table too long to show whole keeps that order.
-  const order = ofOp.size > MOST_ROWS ? [...ofOp.keys()] : [...ofOp.keys()].sort();
-  return [
-    paged(grid, order, MOST_ROWS, 100, row, "op", body),
-    absent.length && h("p.absent", `Not run: ${few(absent, 8)}`),
-  ];
-}
-
-function tile(cell) {
-  if (!cell) return h("span.tile.unrun", run.wholeGrid ? "not run" : "no data");
-  const { counts } = cell;
-  const title = Object.entries(counts)
-    .map(([verdict, number]) => `${figure(number)} ${verdict}`)
-    .join(", ");
-  const ranked = [
-    ["fail", cell.failing],
-    ["warn", counts.imprecise],
-    ["known", counts.known],
-    ["pass", counts.pass],
-  ];
-  const [tone, number] = ranked.find((pair) => pair[1]) ?? ["idle"];
-  const inside = [icon(tone), number ? figure(number) : "n/a"];
-  const label = { title, "aria-label": `${cell.op} in ${cell.dtype} on ${cell.place}: ${title}` };
-  if (tone === "pass" || tone === "idle")
-    return h(`span.tile.${tone}`, { ...label, role: "img" }, inside);
-  const href = address({ op: cell.op, backend: cell.place, dtype: cell.dtype, at: "findings" });
-  return h(`a.tile.${tone}`, { ...label, href }, inside);
-}
+// How close the passes come to their bounds: a row for each backend, which opens to its dtypes.
 
 function marginSection() {
   if (!run.margins.length) return null;
@@ -122,16 +18,13 @@ function marginSection() {
     h("div.side", tick(0.5, power(beyond / 2)), tick(1, power(beyond, "≥"))),
     h("span.closest", "closest"),
   );
-  const backend = ([place, rows]) => h("div.margins", h("h3", place), rows.map(marginRow));
+  const places = [...groupBy(run.margins, (row) => row.place)];
+  const backend = ([place, rows]) => marginsOf(place, rows, places.length === 1);
   return section(
     "margins",
     "How close the passes come",
     "Each check’s worst error over its bound: up to 1 passes. In half precision a right result can use nearly all of its bound.",
-    h(
-      "div.card",
-      paged(h("div"), [...groupBy(run.margins, (row) => row.place)], 12, 24, backend, "backend"),
-      axis,
-    ),
+    h("div.card", paged(h("div"), places, 16, 100, backend, "backend"), axis),
     h(
       "p.legend",
       h("span", h("span.swatch.bar.pass"), "passes"),
@@ -142,7 +35,24 @@ function marginSection() {
   );
 }
 
-function marginRow(row) {
+/** A dtype whose passes are all exact has nothing to draw. */
+function marginsOf(place, rows, open) {
+  const exact = rows.filter((row) => row.closest === "0").map((row) => row.dtype);
+  const drawn = rows.filter((row) => row.closest !== "0");
+  const note = exact.length && `Every pass is exact in ${exact.join(", ")}.`;
+  if (!drawn.length) return h("p.margins.muted", `${place}: every pass is exact.`);
+  const added = (side) => drawn[0][side].map((_, i) => sum(drawn.map((row) => row[side][i])));
+  const closest = drawn.reduce((a, b) => (Number(b.closest) > Number(a.closest) ? b : a));
+  const whole = { ...closest, passes: added("passes"), findings: added("findings") };
+  return folded(
+    "details.margins",
+    h("summary", marginRow(h("b", breakable(place)), whole)),
+    () => [drawn.map((row) => marginRow(h("code", row.dtype), row)), h("p.muted.small", note)],
+    open,
+  );
+}
+
+function marginRow(label, row) {
   const tallest = Math.log1p(Math.max(...row.passes, ...row.findings));
   const bars = (bins, from, perDecade) =>
     bins.map((number, i) => {
@@ -163,11 +73,11 @@ function marginRow(row) {
     });
   const [decades, perDecade] = run.scale.within;
   const passed = row.closest !== null;
-  const share = passed && Math.min(1, Math.max(0, 1 + Math.log10(row.closest) / decades));
+  const share = Math.min(1, Math.max(0, 1 + Math.log10(Number(row.closest)) / decades));
   const title = passed ? `${row.closest} in ${row.closest_case}` : null;
   return h(
     "div.margin",
-    h("span.mono", row.dtype),
+    label,
     h(
       "div.side.pass",
       { role: "img", "aria-label": `${figure(sum(row.passes))} passes` },
@@ -179,6 +89,6 @@ function marginRow(row) {
       { role: "img", "aria-label": `${count(sum(row.findings), "check")} over the bound` },
       bars(row.findings, 0, run.scale.beyond[1]),
     ),
-    h("span.closest.mono", { title }, passed ? row.closest.toPrecision(3) : "none"),
+    h("span.closest.mono", { title }, passed ? row.closest : "none"),
   );
 }

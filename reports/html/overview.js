@@ -1,10 +1,12 @@
-// The first page, in the order in which it is read: verdict, changes, grid, findings, the rest.
+// The first page, in the order in which it is read: the verdict, what fails, what did not run,
+// the changes, the ops, the findings, the rest.
 
 function overview(list) {
   return h(
     "main",
     verdict(),
     attention(),
+    skippedSection(),
     releases(),
     changes(),
     gridSection(),
@@ -16,7 +18,7 @@ function overview(list) {
 }
 
 function verdict() {
-  const { state, reason, problems, notes } = run.verdict;
+  const { state, reason, problems } = run.verdict;
   const checks = sum(Object.values(run.totals));
   const always = run.baseline ? ["new", "still failing", "fixed"] : ["failing"];
   const order = unique([...always, "failing", "not re-run", "now known", "imprecise", "known"]);
@@ -44,11 +46,18 @@ function verdict() {
       ),
     ),
     problems.map((text) => notice(toneOf(state), text)),
-    [...notes, ...run.stale].map((text) => notice("known", text)),
+    run.stale.map((text) => notice("known", text)),
     h(
       "div.stats",
       order.map(stat),
       h("div.stat.total", h("b", figure(run.totals.pass ?? 0)), h("span", "checks passed")),
+      SKIPPED &&
+        h(
+          "a.stat.idle",
+          { href: address({ at: "skipped" }) },
+          h("b", figure(SKIPPED)),
+          h("span", "did not run"),
+        ),
     ),
   );
 }
@@ -64,7 +73,8 @@ function attention() {
       section(
         status.replace(" ", "-"),
         title,
-        null,
+        groups.some(([first]) => first.replay) &&
+          `To see one again, copy its replay command. ${REPLAY_FROM}`,
         h(
           "div.card.briefs",
           groups.slice(0, 4).map(brief),
@@ -81,6 +91,7 @@ function brief(findings) {
   const listed = (of) => few(unique(findings.map(of)), 4);
   const alone = findings.every((finding) => finding.backend === first.backend);
   const checks = sum(findings.map((finding) => finding.checks));
+  const hinted = findings.filter((finding) => finding.hint);
   const version = ([name, now]) => {
     const upgrade = upgradesOf(first.backend).find((each) => each[1] === name);
     return h("span.muted", `${name} `, upgrade ? h("b.changed", `${upgrade[2]} → ${now}`) : now);
@@ -106,6 +117,8 @@ function brief(findings) {
         "span.muted",
         `${listed((f) => f.op)} · ${listed((f) => f.check)} · ${listed((f) => f.dtype)} · `,
         `${count(findings.length, "finding")}, ${count(checks, "check")}`,
+        hinted.length &&
+          h("em", ` · ${hinted.length < findings.length ? "in part, " : ""}${hinted[0].hint}`),
       ),
     ),
     first.replay &&
@@ -120,7 +133,7 @@ function brief(findings) {
 /** What fails under one label of a backend and passes under another. */
 function releases() {
   if (!run.releases) return null;
-  const byKey = new Map(run.findings.map((finding) => [finding.key, finding]));
+  const byKey = new Map(run.findings.map((finding) => [finding.key, finding.parts[0]]));
   const row = ({ key, text }) => {
     const finding = byKey.get(key);
     return finding ? findingRow({ ...finding, detail: text, checks: null }) : h("p", key);
@@ -143,7 +156,7 @@ function changes() {
   if (!run.baseline) return null;
   const titles = { fixed: "Fixed", "not re-run": "Not re-run", "now known": "Now known" };
   const lists = Object.entries(titles).map(([status, title]) => {
-    const findings = run.findings.filter((finding) => finding.status === status);
+    const findings = PARTS.filter((finding) => finding.status === status);
     return (
       findings.length &&
       section(
@@ -163,7 +176,7 @@ function changes() {
       !versions.length && "None since the baseline.",
       versions.length &&
         h(
-          "div.card",
+          "div.card.stacked",
           table(
             ["Of", "Package", "Before", "Now"],
             versions.map(([owner, name, before, after]) => [
@@ -195,17 +208,6 @@ function coverageCard() {
     meter(reach.values),
     reach.pairs[1] ? meter(reach.pairs) : "none to reach",
   ];
-  const reasons = Object.entries(run.reasons).map(([name, { top, more }]) =>
-    h(
-      "details",
-      h("summary", `${figure(run.totals[name])} ${name}: why`),
-      table(
-        null,
-        top.map(([reason, number]) => [reason, figure(number)]),
-      ),
-      more && h("p.muted", `And ${count(more, "other reason")}.`),
-    ),
-  );
   return h(
     "div.card",
     h("h3", "Coverage"),
@@ -220,7 +222,6 @@ function coverageCard() {
               ...Object.entries(coverage.backends).map(([place, reach]) => row(place, reach)),
             ],
           ),
-    reasons,
   );
 }
 

@@ -22,6 +22,10 @@ class Room:
     def is_full(self) -> bool:
         return self._left < 0
 
+    @property
+    def left(self) -> int:
+        return max(0, self._left)
+
     def take(self, value: Any) -> str | None:
         text = encode(value)
         self._left -= len(text.encode())

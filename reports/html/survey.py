@@ -52,17 +52,19 @@ class Trail:
     entry: Entry
     values: _Values = field(default_factory=Counter)
     cases: list[list[str]] = field(default_factory=list)
-    #: Each dump's folder, and the first record that it stands for.
+    #: Each dump's folder, and the first record that it stands for. Each cause has one at least.
     dumps: dict[str, Record] = field(default_factory=dict)
 
     def add(self, record: Record) -> None:
+        if record.dump is not None and record.dump not in self.dumps:
+            is_first = all(record.known != each.known for each in self.dumps.values())
+            if is_first or len(self.dumps) < _MOST_DUMPS:
+                self.dumps[record.dump] = record
         if record.known and self.entry.kind != findings.KNOWN:
             return
         self.values.update(record.axes.items())
         if len(self.cases) < MOST_CASES:
             self.cases.append([cut(record.case, _DETAIL), cut(record.detail, _DETAIL)])
-        if record.dump is not None and len(self.dumps) < _MOST_DUMPS:
-            self.dumps.setdefault(record.dump, record)
 
 
 class Survey:
