@@ -1,34 +1,49 @@
-"""The report of a million records, 10,000 of them failing: its size, and the time and memory that
-it takes to build and to open.
+"""The reports of two made-up runs of a million records: their size, and the time and memory that
+they take to build and to open.
 
-The records and dumps are those of a small real run, repeated under other names. The failures are
-spread over few findings, as in a real run, and then each is a finding with a dump of its own.
-Needs Playwright, and `chromium` on the PATH.
+Both have 300 ops on 12 backends. One is a usual night, and in the other 10,000 cells fail. The
+records and dumps are those of two small real runs, under other names. Needs Playwright, and
+`chromium` on the PATH.
 """
 
 import argparse
+import itertools
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from playwright.sync_api import sync_playwright
 
 import diffharness
-from diffharness import Call
+from diffharness import Call, dtypes
 
-RECORDS, FAILING = 1_000_000, 10_000
-OPS, BACKENDS, DTYPES = 12, 10, ("float16", "bfloat16", "float32", "float64")
+RECORDS = 1_000_000
+
+CATEGORIES = [
+    *("Activations", "Attention", "Convolutions", "Detection", "Elementwise", "Indexing"),
+    *("Linear algebra", "Losses", "Normalisation", "Pooling", "Reductions", "Sorting"),
+]
+STEMS = ["sum", "grid_sample", "scaled_dot_product_attention", "binary_cross_entropy_with_logits"]
+OPS = {f"{STEMS[n % len(STEMS)]}_{n}": CATEGORIES[n // 25] for n in range(300)}
+PLACES = [
+    *("torchvision/cpu", "cuda/cuda-host", "jax/cpu", "numpy/cpu", "inductor/cpu", "mnn/cpu"),
+    *("onnx/cpu", "onnxruntime/cpu", "onnx-export/cpu", "openvino/cpu", "paddle/cpu", "caffe2/cpu"),
+]
+REASONS = ["no strides", "no backward", "no non_finite", "no rank_5", "no such choice of rounding"]
 
 PARSE = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
 
-def faulty(x, rois, **arguments):
+def wrong_bins(x, rois, **arguments):
     (y,) = NumpyAdapter().forward(
         Call("roi_align", {"x": x, "rois": rois}, arguments, "batched"), "cpu"
     )
@@ -36,31 +51,74 @@ def faulty(x, rois, **arguments):
     return y
 
 
-def make_run(seed: Path, out: Path, findings: int) -> None:
-    real = [json.loads(line) for line in (seed / "results.jsonl").read_text().splitlines()]
-    passing = [record for record in real if record["verdict"] == "pass"]
-    failing = [record for record in real if record["verdict"] == "mismatch"]
-    dump = seed / failing[0]["dump"]
+def wrong_edge(x, k):
+    y = np.tril(x, k)
+    y[..., 40:] += 1
+    return y
+
+
+def make_seeds(folder: Path) -> list[Path]:
+    """A finding with a picture, and one with a large result."""
+    options = {"framework": "numpy", "backward": False, "dtypes": ["float32"]}
+    tiny = ["*-tiny-*"]
+    diffharness.check("roi_align", wrong_bins, select=tiny, out=folder / "small", **options)
+    case = {"x": np.random.default_rng(0).normal(size=(4, 64, 48)).astype("float32"), "k": 9}
+    options |= {"select": ["*-own*"], "cases": [case]}
+    diffharness.check("tril", wrong_edge, out=folder / "large", **options)
+    return [folder / "small", folder / "large"]
+
+
+def make_run(
+    seeds: list[Path],
+    out: Path,
+    *,
+    records: int = RECORDS,
+    places: list[str] = PLACES,
+    failing: int = 150,
+    known: int = 400,
+) -> None:
+    """A third of the ops take every dtype. The findings are in cells that are drawn at random."""
+    rng = random.Random(0)
+    cells = [
+        (op, place, dtype)
+        for number, op in enumerate(OPS)
+        for place in places
+        for dtype in (dtypes.FLOATS if number % 3 else dtypes.NAMES)
+    ]
+    chosen = {cell: n for n, cell in enumerate(rng.sample(cells, failing + known))}
+    texts = ((seed / "results.jsonl").read_text() for seed in seeds)
+    real = [list(map(json.loads, text.splitlines())) for text in texts]
+    passing = [record for record in real[0] if record["verdict"] == "pass"]
+    wrong = [next(record for record in each if record["finding"]) for each in real]
+
+    def lines() -> Iterator[dict]:
+        for number, cell in zip(range(records), itertools.cycle(cells)):
+            op, place, dtype = cell
+            record = dict(rng.choice(passing))
+            if (which := chosen.pop(cell, None)) is not None:
+                record = dict(wrong[which % len(wrong)])
+                dump = seeds[which % len(wrong)] / record["dump"]
+                record["finding"] = f"{op}/{place}/{dtype}/forward/value"
+                record["dump"] = f"failures/{record['finding'].replace('/', '-')}"
+                record["known"] = f"fault-{which % 120}" if which >= failing else None
+                shutil.copytree(dump, out / record["dump"], copy_function=os.link)
+            elif rng.random() < 0.25:
+                record |= {"verdict": "unsupported", "detail": rng.choice(REASONS), "worst": None}
+            elif dtype not in dtypes.FLOATS:
+                record["worst"] = 0
+            backend, device = place.split("/")
+            record |= {"op": op, "backend": backend, "device": device, "dtype": dtype}
+            yield record | {"case": f"{op}-{dtype}-case-{number // len(cells)}"}
+
     (out / "failures").mkdir(parents=True)
-    with (out / "results.jsonl").open("w") as lines:
-        for number in range(RECORDS):
-            turn, rest = divmod(number, RECORDS // FAILING)
-            cell = number if rest else turn % findings
-            op, backend = f"op{cell // BACKENDS % OPS}", f"backend{cell % BACKENDS}"
-            dtype = DTYPES[cell // (BACKENDS * OPS) % len(DTYPES)]
-            record = dict(passing[number % len(passing)] if rest else failing[turn % len(failing)])
-            case = f"{record['case']}-{number // BACKENDS}"
-            record |= {"case": case, "op": op, "backend": backend, "dtype": dtype}
-            if not rest:
-                record["finding"] = f"{op}/{backend}/cpu/{dtype}/forward/symptom{cell}"
-                record["dump"] = f"failures/{op}-{backend}-cpu-{dtype}-forward-symptom{cell}"
-                if turn < findings:
-                    shutil.copytree(dump, out / record["dump"], copy_function=os.link)
-            lines.write(json.dumps(record, separators=(",", ":")) + "\n")
-    header = json.loads((seed / "run.json").read_text())
+    with (out / "results.jsonl").open("w") as file:
+        file.writelines(json.dumps(record, separators=(",", ":")) + "\n" for record in lines())
+    header = json.loads((seeds[0] / "run.json").read_text())
     (own,) = header["backends"].values()
-    header |= {"records": RECORDS, "backends": {f"backend{n}": own for n in range(BACKENDS)}}
-    header["filters"]["ops"] = []
+    pairs = (place.split("/") for place in places)
+    header |= {"records": records, "tier": "nightly", "categories": OPS, "not_checked": []}
+    header["backends"] = {backend: own | {"devices": [device]} for backend, device in pairs}
+    header["filters"] = dict.fromkeys(header["filters"], ())
     (out / "run.json").write_text(json.dumps(header, indent=1))
 
 
@@ -98,17 +156,15 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the reports to this folder")
     keep = parser.parse_args().keep
     with tempfile.TemporaryDirectory() as scratch:
-        seed, out, plain = (Path(scratch, name) for name in ("seed", "run", "plain.html"))
+        out, plain = Path(scratch, "run"), Path(scratch, "plain.html")
         plain.write_text("<!doctype html><h1>One line</h1>")
-        diffharness.check(
-            "roi_align", faulty, framework="numpy", backward=False, dtypes=["float32"], out=seed
-        )
-        for findings in (50, FAILING):
-            make_run(seed, out, findings)
+        seeds = make_seeds(Path(scratch))
+        for failing, known in ((150, 400), (10_000, 0)):
+            make_run(seeds, out, failing=failing, known=known)
             parsing, _ = measure("-c", PARSE, out / "results.jsonl", status=0)
             building, memory = measure("-m", "diffharness", "report", out, status=1)
             opening, bare, left_out = open_times(out / "report.html", plain)
-            print(f"{RECORDS:,} records, {FAILING:,} failing in {findings:,} findings")
+            print(f"{RECORDS:,} records, {failing:,} failing findings and {known} known")
             for name in ("results.jsonl", "report.html", "junit.xml", "summary.md"):
                 print(f"  {name}: {(out / name).stat().st_size / 1e6:.3f} MB")
             print(f"  build: {building:.1f} CPU s and {memory:.0f} MB; json.loads: {parsing:.1f} s")
@@ -116,7 +172,7 @@ def main() -> None:
             print(f"  left out: {left_out}", flush=True)
             if keep:
                 keep.mkdir(parents=True, exist_ok=True)
-                shutil.copy(out / "report.html", keep / f"{findings}-findings.html")
+                shutil.copy(out / "report.html", keep / f"{failing}-failing.html")
             shutil.rmtree(out)
 
 

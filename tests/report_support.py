@@ -1,14 +1,17 @@
-"""Saved runs for the tests of the reports, and a Chromium to open them in."""
+"""Saved runs for the tests of the reports, and the browsers to open them in."""
 
 import contextlib
 import functools
+import http.server
 import json
 import shutil
+import threading
+import urllib.parse
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from diffharness.plan.settings import Settings
 from diffharness.records import FAILURES, Record, Verdict
@@ -96,12 +99,20 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def _launch(playwright, name):
+    programs = {"chromium": ["chromium"], "firefox": ["firefox-esr", "firefox"]}[name]
+    if (executable := next(filter(None, map(shutil.which, programs)), None)) is None:
+        pytest.skip(f"there is no {name} on the PATH")
+    if name == "chromium":
+        return playwright.chromium.launch(executable_path=executable)
+    # This channel drives Mozilla's own build, over WebDriver BiDi.
+    return playwright.firefox.launch(executable_path=executable, channel="moz-firefox")
+
+
 @pytest.fixture(scope="module")
 def chromium():
-    if (executable := shutil.which("chromium")) is None:
-        pytest.skip("there is no chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
+        yield _launch(playwright, "chromium")
 
 
 @pytest.fixture
@@ -123,3 +134,61 @@ def browse(chromium):
     with contextlib.ExitStack() as stack:
         yield functools.partial(open_, stack)
     assert not complaints
+
+
+class _Artifacts(http.server.SimpleHTTPRequestHandler):
+    """Serves runs as a CI server does its artifacts. Some do so in a sandbox."""
+
+    def end_headers(self):
+        self.server.asked.append(self.path)
+        self.send_header("Cache-Control", "no-store")
+        if self.path.endswith("?sandbox"):
+            self.send_header("Content-Security-Policy", "sandbox allow-scripts")
+        super().end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    handler = functools.partial(_Artifacts, directory=tmp_path_factory.getbasetemp())
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as started:
+        started.asked = []
+        threading.Thread(target=started.serve_forever, args=[0.05], daemon=True).start()
+        yield started
+        started.shutdown()
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def tab(request):
+    """One page for a whole module, since a new one costs Firefox a second."""
+    with sync_playwright() as playwright:
+        try:
+            page = _launch(playwright, request.param).new_page()
+        except Error as error:
+            if "unknown command" not in error.message:
+                raise
+            pytest.skip("this Playwright cannot drive this Firefox; constraints.txt names one")
+        page.complaints = []
+        page.on("pageerror", lambda error: page.complaints.append(error.message))
+        yield page
+        page.context.browser.close()
+
+
+@pytest.fixture
+def visit(tab, server, tmp_path_factory):
+    """Opens a run's report over HTTP. The test fails if the page throws or fetches anything."""
+
+    def open_(folder, address="", width=1280):
+        path = urllib.parse.quote(str(folder.relative_to(tmp_path_factory.getbasetemp())))
+        # A new query makes it a new load, where a new fragment alone would not.
+        query = "" if address.startswith("?") else f"?{len(server.asked)}"
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.goto(f"http://127.0.0.1:{server.server_port}/{path}/report.html{query}{address}")
+        return tab
+
+    tab.complaints.clear()
+    yield open_
+    assert not tab.complaints
+    assert all("/report.html?" in path for path in server.asked)

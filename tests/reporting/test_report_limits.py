@@ -13,6 +13,7 @@ from report_support import GAIN, baseline, record, render, save
 real, chromium, browse = report_support.real, report_support.chromium, report_support.browse
 
 DUMP = f"failures/{GAIN.replace('/', '-')}-tiny"
+PARTS = ("got", "expected", "bound", "ratio")
 NO_ELEMENT = {"result": "y", "index": [9], "got": "1", "expected": "2"}
 
 
@@ -25,7 +26,7 @@ def amend(**fields):
 
 
 def pickled(path):
-    np.savez(path, y_got=np.array([{}]))
+    np.savez(path, **{f"y_{part}": np.array([{}]) for part in PARTS})
 
 
 def elsewhere(path):
@@ -39,12 +40,13 @@ def elsewhere(path):
         ("exhibit.json", halve, "not valid JSON"),
         ("exhibit.json", amend(version=2), "upgrade diffharness"),
         ("exhibit.json", amend(others=[7]), "exhibit.json is damaged"),
+        ("exhibit.json", amend(sources=[{"line": "x"}]), "exhibit.json is damaged"),
         ("exhibit.json", amend(worst=NO_ELEMENT), "shrunk.npz"),
         ("exhibit.json", amend(arrays="../../../other.npz"), "outside the run's folder"),
         ("exhibit.json", elsewhere, "outside the run's folder"),
         ("dump.txt", elsewhere, "dump.txt: it is outside the run's folder"),
         ("shrunk.npz", halve, "shrunk.npz: File is not a zip file"),
-        ("shrunk.npz", pickled, "allow_pickle"),
+        ("shrunk.npz", pickled, "does not hold real numbers"),
         ("repro.py", Path.unlink, "repro.py: it is missing"),
     ],
 )
@@ -125,8 +127,8 @@ def test_a_clean_run_and_a_link_to_a_finding_that_it_lacks(tmp_path, browse):
 
 def test_ten_thousand_findings_fit_and_the_new_one_is_kept(real, tmp_path, browse):
     records = [
-        record("mismatch", op=f"op{n}", backend=f"b{n % 50}", detail="<語" * 40, dump="dump")
-        for n in range(10_000)
+        record("mismatch", op=f"op{n}", backend=f"b{n % 50}", detail="<語" * 40, dump=dump)
+        for n, dump in enumerate([*[None] * 9, "dump"] * 1000)
     ]
     labels = {each.finding: "still failing" for each in records} | {records[-1].finding: "new"}
     out = save(tmp_path / "run", records, baseline=baseline(labels))
@@ -140,7 +142,7 @@ def test_ten_thousand_findings_fit_and_the_new_one_is_kept(real, tmp_path, brows
     )
     listed = page.evaluate("run.findings.length")
     expect(page.locator("#left-out li")).to_contain_text(
-        [f"{10_000 - listed:,} findings not listed", "without cases", "not in the grid"]
+        [f"{10_000 - listed:,} findings not listed", "without cases"]
     )
     assert page.locator("*").count() < 20_000
     page.locator("#new a").click()

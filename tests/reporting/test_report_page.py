@@ -18,6 +18,8 @@ from support import saved
 
 real, chromium, browse = report_support.real, report_support.chromium, report_support.browse
 
+WAYS = ("down", "across")
+
 
 def clipboard(page, button):
     button.click()
@@ -43,7 +45,7 @@ def test_filter_open_follow_the_link_copy_the_command_and_run_it(shell, real, br
     expect(rows).to_have_count(1)
     rows.click()
     link = clipboard(page, page.get_by_label("Copy the link"))
-    assert link.endswith(f"report.html#finding={GAIN}")
+    assert link.endswith(f"report.html#finding={GAIN}&q=Constant+factor&check=forward")
 
     page = browse(real, link[link.index("#") :])
     expect(page.locator(".summary")).to_contain_text("constant factor of 1.5")
@@ -51,13 +53,13 @@ def test_filter_open_follow_the_link_copy_the_command_and_run_it(shell, real, br
     command = clipboard(page, page.get_by_label("Copy the replay command"))
     script = clipboard(page, page.get_by_label("Copy repro.py"))
     assert script == (dump_of(real, GAIN) / "repro.py").read_text()
-    (shell.folder / "pasted.py").write_text(script)
+    (real / "pasted.py").write_text(script)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for pasted, words in ((command, f"mismatch ({GAIN})"), ("python pasted.py", "AssertionError")):
         for gain, status in (("1.5", 1), ("1", 0)):
             env = {**shell.env, "PATH": path, "GAIN": gain}
             done = subprocess.run(
-                pasted, shell=True, cwd=shell.folder, env=env, capture_output=True, text=True
+                pasted, shell=True, cwd=real, env=env, capture_output=True, text=True
             )
             assert (done.returncode, words in done.stdout + done.stderr) == (status, bool(status))
 
@@ -79,9 +81,10 @@ def test_the_maps_show_the_figures_of_the_dump(real, browse, key, name):
         return index[2:]
 
     card.locator(".map").nth(1).locator('[data-cell="0,0"]').hover()
-    assert shown() == (0, 0)
+    top, left = (int(card.locator(f".maps .ticks.{way} span").first.inner_text()) for way in WAYS)
+    assert shown() == (top, left)
     card.locator(".map").nth(2).press("ArrowDown")
-    assert shown() == (min(1, arrays[f"{name}_got"].shape[2] - 1), 0)
+    assert shown() == (min(top + 1, arrays[f"{name}_got"].shape[2] - 1), left)
 
 
 def test_the_picture_the_other_backends_and_a_crash(real, browse):
@@ -105,17 +108,18 @@ def test_the_picture_the_other_backends_and_a_crash(real, browse):
 
 def test_the_grid_and_the_plot(real, browse):
     page = browse(real)
-    scaled = page.locator(".place", has_text="scaled/cpu")
+    scaled = page.locator("#failing-ops .tile", has_text="scaled/cpu")
     wrong = sum(each["finding"] == GAIN for each in saved(real))
-    expect(scaled.locator(".tile")).to_have_text(["not run", "not run", str(wrong), "not run"])
-    scaled.locator("a.tile").click()
+    expect(scaled).to_contain_text(f"float32{wrong} of ")
+    expect(page.locator("#grid summary h3")).to_have_text("RoI ops")
+    scaled.click()
     expect(page.locator("#findings .row")).to_have_count(1)
     expect(page.get_by_label("Filter by backend")).to_have_value("scaled/cpu")
     page.get_by_text("Clear the filters").click()
     expect(page.locator("#findings .row")).to_have_count(3)
     closest = max(each["worst"] for each in saved(real) if each["backend"] == "numpy")
     row = page.locator(".margins", has_text="numpy/cpu")
-    assert float(row.locator(".closest").inner_text()) == pytest.approx(closest, rel=0.01)
+    assert float(row.locator("summary .closest").inner_text()) == pytest.approx(closest, rel=0.01)
 
 
 def test_the_keyboard_alone(real, browse):
@@ -175,10 +179,10 @@ def test_four_labels_and_a_dump_that_is_handed_on(shell, real, browse):
     )
     expect(page.locator(".stat")).to_contain_text(["0new", "1still failing", "1fixed", "1not re"])
     expect(page.locator("#fixed")).to_contain_text("scaled/cpu")
-    expect(page.locator(".place").first).to_contain_text("stateful/cpuNot run")
+    expect(page.locator("#skipped")).to_contain_text("stateful/cpu did not run, though it ran")
     page.locator("#not-re-run .row").click()
     expect(page.locator("#results .map")).to_have_count(3)
-    expect(page.locator(".command")).to_contain_text("diffharness replay diffharness-out/failures/")
+    expect(page.locator(".command")).to_contain_text("diffharness replay failures/")
 
 
 def test_a_killed_run_is_not_a_pass(shell, browse):

@@ -6,8 +6,13 @@ from pathlib import Path
 
 import pytest
 import report_support
+from diffharness_reports.reasons import explain
 from diffharness_reports.text import quoted
 from report_support import CRASH, GAIN, OUT, baseline, junit, markdown, record, render, save
+from support import PLAIN
+
+from diffharness import registry
+from diffharness.spec.op import traits_of
 
 real = report_support.real
 
@@ -126,6 +131,49 @@ def test_junit_has_a_test_for_each_cell(tmp_path):
     }
     assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == [*"6102"]
     assert all(each.finding in root.find(".//failure").text for each in records[3:5])
+
+
+def test_junit_has_each_tests_time(real, tmp_path):
+    records = [record(seconds=0.25), record("mismatch", seconds=1.5), record(op="b", seconds=2)]
+    render(out := save(tmp_path / "run", records))
+    suite = junit(out).find("testsuite[@name='mine/cpu']")
+    assert [float(each.get("time")) for each in (suite, *suite)] == [3.75, 2, 1.75]
+    times = [float(test.get("time")) for test in junit(real).iter("testcase")]
+    assert len(times) == 5
+    assert all(0 < time < 600 for time in times[1:])
+
+
+def test_a_finding_that_the_baseline_knew_says_so(shell):
+    known = record("mismatch", op="roi_align", backend="scaled", known="gain")
+    before = save(shell.folder / "before", [known])
+    run = ("run", "--backend=scaled", f"--case={PLAIN}", "-n1", "--shrink=0")
+    terminal = shell(*run, "--no-known", "--baseline", before, status=1)
+    assert "FAILED: 1 new finding in scaled (1 was known last night)." in terminal
+    assert f"new  {GAIN}, was known last night" in terminal
+    assert "1 case, was known last night" in (shell.out / "summary.md").read_text()
+    assert junit(shell.out).find(".//failure").get("message").startswith("new, was known last")
+
+
+def test_a_known_finding_has_the_cause_of_its_example(tmp_path):
+    records = [record("mismatch", known=name) for name in ("rare", "common", "common")]
+    render(out := save(tmp_path / "run", records, causes={"rare": "one", "common": "two"}))
+    assert "cause: one" in junit(out).find("testsuite[2]//system-out").text
+
+
+def test_each_report_says_that_cuda_host_is_no_gpu(tmp_path):
+    for device in ("cuda", "cuda-host"):
+        terminal = render(out := save(tmp_path / device, [record(device=device)]))
+        for text in (terminal, *((out / name).read_text() for name in ("summary.md", "junit.xml"))):
+            assert ("cuda-host is not a GPU" in text) == (device == "cuda-host")
+
+
+def test_each_kind_of_call_of_the_built_in_ops_has_words():
+    for op in map(registry.op, registry.ops()):
+        layouts = [f"{name} layout" for name in op.layouts if len(op.layouts) > 1]
+        for name in (*traits_of(op), *layouts, "strides", "float32_rois", "backward", op.name):
+            assert "“" not in explain("unsupported", f"no {name}", op.name)
+    assert explain("unsupported", "no odd_k", "op") == "It does not take calls of the kind “odd_k”"
+    assert explain("unsupported", "too \\1 big", "op") == "It refused the call: too \\1 big"
 
 
 def test_a_real_run_has_its_cause_input_and_command_in_each(shell, real):
