@@ -111,8 +111,16 @@ def _launch(playwright, name):
 
 @pytest.fixture(scope="module")
 def chromium():
+    """The page for each set of options, which the tests share, since a new one is slow."""
+
+    @functools.cache
+    def page(options):
+        permissions = ["clipboard-read", "clipboard-write"]
+        return browser.new_page(permissions=permissions, offline=True, **json.loads(options))
+
     with sync_playwright() as playwright:
-        yield _launch(playwright, "chromium")
+        browser = _launch(playwright, "chromium")
+        yield lambda **options: page(json.dumps(options))
 
 
 @pytest.fixture
@@ -121,14 +129,19 @@ def browse(chromium):
     complaints = []
 
     def open_(stack, folder, address="", **options):
-        url = (folder / "report.html").resolve().as_uri()
-        permissions = ["clipboard-read", "clipboard-write"]
-        context = chromium.new_context(permissions=permissions, offline=True, **options)
-        page = stack.enter_context(context).new_page()
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("request", lambda r: r.url.partition("#")[0] == url or complaints.append(r.url))
+        url, page = (folder / "report.html").resolve().as_uri(), chromium(**options)
+        stack.close()
+        listeners = {
+            "console": lambda message: complaints.append(message.text),
+            "pageerror": lambda error: complaints.append(error.stack),
+            "request": lambda r: r.url.partition("#")[0] == url or complaints.append(r.url),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
+        stack.callback(page.goto, "about:blank")
         page.goto(url + address)
+        stack.callback(page.evaluate, "localStorage.clear()")
         return page
 
     with contextlib.ExitStack() as stack:

@@ -1,8 +1,6 @@
 """report.html in Chromium and in Firefox, served over HTTP as a CI artifact is."""
 
-import json
 import runpy
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -277,16 +275,3 @@ def test_the_theme_outlives_a_reload_where_there_is_storage(visit, edges, where)
     assert page.evaluate(colour) == (before if where == "sandbox" else chosen)
     page.locator("#failing-ops .tile").click()
     expect(page.get_by_label("Filter by op")).to_have_value("tril")
-
-
-@pytest.mark.parametrize("name", ["run", "check", "compare", "index"])
-def test_what_release_0_3_stored_is_drawn_whole(visit, tmp_path, name):
-    render(out := shutil.copytree(ROOT / "tests/stored/0.3" / name, tmp_path / name))
-    first = next(each for each in saved(out) if each["finding"])
-    worst = json.loads((out / first["dump"] / "exhibit.json").read_text())["worst"]
-    page = visit(out, f"#finding={first['finding']}")
-    expect(page.locator("#results .readout").first).to_contain_text(
-        f"{worst['result']}{worst['index']}"
-    )
-    expect(page.locator("#files .file")).to_have_count(2)
-    expect(page.locator("main > .notice")).to_have_count(0)

@@ -9,6 +9,7 @@ import pytest
 import report_support
 from playwright.sync_api import expect
 from report_support import GAIN, baseline, record, render, save
+from support import saved
 
 real, chromium, browse = report_support.real, report_support.chromium, report_support.browse
 
@@ -149,3 +150,16 @@ def test_ten_thousand_findings_fit_and_the_new_one_is_kept(real, tmp_path, brows
     expect(page.locator("#results .map")).to_have_count(3)
     last = page.evaluate("run.findings.at(-1).key")
     expect(browse(out, f"#finding={last}").locator(".notice")).to_contain_text("left out")
+
+
+@pytest.mark.parametrize("name", ["run", "check", "compare", "index"])
+def test_what_release_0_3_stored_is_drawn_whole(browse, tmp_path, name):
+    render(out := shutil.copytree(Path(__file__).parents[1] / "stored/0.3" / name, tmp_path / name))
+    first = next(each for each in saved(out) if each["finding"])
+    worst = json.loads((out / first["dump"] / "exhibit.json").read_text())["worst"]
+    page = browse(out, f"#finding={first['finding']}")
+    expect(page.locator("#results .readout").first).to_contain_text(
+        f"{worst['result']}{worst['index']}"
+    )
+    expect(page.locator("#files .file")).to_have_count(2)
+    expect(page.locator("main > .notice")).to_have_count(0)
