@@ -91,7 +91,8 @@ function showOverview(fields) {
   document.title = reportTitle;
   if (fields.at) {
     // Taken out of the address, so that the same link works twice and Back keeps the place.
-    history.replaceState(null, "", address(list.filters));
+    // A bare "#" would send a page that is still loading to its top.
+    history.replaceState(null, "", new URL(address(list.filters), location).href.replace(/#$/, ""));
     if (fields.at === "verdict") scrollTo(0, 0);
     else document.getElementById(fields.at)?.scrollIntoView();
   } else if (left) returnFrom(left);

@@ -220,6 +220,7 @@ def test_each_known_divergence_is_listed_and_each_dump_has_its_own_cause(visit, 
 
 
 def test_a_findings_link_keeps_the_filters(visit, night):
+    expect(visit(night, "#at=findings").locator("#findings h2")).to_be_in_viewport()
     page = visit(night, "#backend=b1/cpu&q=op3")
     expect(page.locator("#findings h2")).to_be_in_viewport()
     page.locator("#findings .row", has_text="op33").click()
