@@ -18,6 +18,9 @@ const GENERAL_PLACES = run.grid.places.filter(
 const FEW_OPS = 16;
 const FEW_PLACES = 4;
 
+/** With more failing cells than this, each failing op has one tile for all of its own. */
+const MOST_TILES = 600;
+
 function addUp(cells) {
   const counts = run.grid.counts.map((_, i) => sum(cells.map((cell) => cell.counts[i])));
   const named = Object.fromEntries(run.grid.counts.map((name, i) => [name, counts[i]]));
@@ -59,7 +62,14 @@ function failingCard() {
   const failing = CELLS.filter((cell) => cell.counts[run.grid.counts.indexOf("failing")]);
   const ops = [...groupBy(failing, (cell) => cell.op)];
   const named = (cell) => tile(`${cell.place} ${cell.dtype}`, [cell], linkOf(cell));
-  const row = ([op, cells]) => h("div.line", opName(op), h("div.tiles", inOrder(cells).map(named)));
+  const summed = (op, cells) =>
+    tile(few(unique(cells.map((cell) => cell.place)), 1), cells, linkOf({ op }));
+  const row = ([op, cells]) =>
+    h(
+      "div.line",
+      opName(op),
+      h("div.tiles", failing.length > MOST_TILES ? summed(op, cells) : inOrder(cells).map(named)),
+    );
   return (
     ops.length &&
     h(

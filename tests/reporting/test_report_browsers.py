@@ -182,6 +182,13 @@ def test_hundreds_of_ops_show_each_failing_cell_and_fold_the_rest(visit, catalog
     assert broken == overflowing(page) == []
 
 
+def test_a_flood_of_failing_cells_is_a_tile_for_each_op(visit, tmp_path):
+    records = [record("error", op=f"op{n % 7}", backend=f"b{n // 7:02}") for n in range(630)]
+    render(out := save(tmp_path / "run", records))
+    page = visit(out)
+    expect(page.locator("#failing-ops .tile")).to_have_text(["b00/cpu and 89 more90"] * 7)
+
+
 def test_what_did_not_run_and_the_closest_pass(visit, night):
     page = visit(night, width=390)
     expect(page.locator("#failing-ops .tile", has_text="uint64")).to_be_visible()
