@@ -91,9 +91,11 @@ class Precision:
 
     def half_ulp(self, magnitude: Array) -> Array:
         """The most that storing a value of up to this magnitude can move it."""
-        held = np.fmin(np.fmax(magnitude, self.smallest_normal, dtype=np.float64), self.largest)
-        power = (held.view(np.int64) & _EXPONENT_BITS).view(np.float64)
-        return power * 2.0**-self.stored_bits
+        held = np.asarray(np.fmax(magnitude, self.smallest_normal, dtype=np.float64))
+        bits = np.fmin(held, self.largest, out=held).view(np.int64)
+        bits &= _EXPONENT_BITS
+        held *= 2.0**-self.stored_bits
+        return held
 
     def flushable(self, values: Array) -> Array:
         """|values| where they are denormal and may be read as zero, and 0 elsewhere."""

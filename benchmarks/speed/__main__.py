@@ -12,6 +12,7 @@ import sys
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as in a run, and before NumPy loads
 
+import any_op
 import judging
 import kernel
 import plugin
@@ -21,6 +22,7 @@ ROWS = {
     "gradcheck": judging.gradcheck,
     "reference": judging.reference,
     "rois": judging.more_rois,
+    "compare": any_op.rms_norm,
     "cases": runs.more_cases,
     "jobs": runs.two_jobs,
     "jax": runs.jax_again,

@@ -35,6 +35,8 @@ class Figure:
         return f"| {' | '.join(cells)} |"
 
     def _amount(self, number):
+        if self.unit == "calls":
+            return str(number)
         if self.unit == "bytes":
             return f"{number / 1e6:,.0f} MB"
         return f"{number:.3g} s" if number >= 1 else f"{number * 1e3:.3g} ms"

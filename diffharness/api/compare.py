@@ -242,7 +242,7 @@ class Comparison:
                 upstream = [changed.pop(number) for number in grads] or None
                 other = case.changed(**changed, grad_outputs=upstream)
                 examination.run(self._laid_out(other, layout), device, checks)
-            is_finite = all(np.isfinite(each).all() for each in self._outputs)
+            is_finite = all(np.isfinite(dtypes.plain(each)).all() for each in self._outputs)
             is_right = [each.verdict for each in records] == [Verdict.PASS] * 2
             if is_finite and is_right and any(g.size > 1 for g in grads.values()):
                 # What `y.sum().backward()` sends.

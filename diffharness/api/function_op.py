@@ -59,6 +59,7 @@ class FunctionOp(Form):
         self._tf32 = TF32_KINDS if "tf32" in allow else tuple(framework.tf32(own.device))
         self._shapes: dict[bytes, list[tuple[int, ...]]] = {}
         self.oracles: dict[tuple[bytes, bool], Oracle] = {}
+        self._last: tuple[Call, bytes] | None = None
         self.steps = [Step(self._fewer_rows)]
 
     def flat(self, side: Side) -> tuple[Function, Function | None]:
@@ -85,7 +86,7 @@ class FunctionOp(Form):
         return ()
 
     def outputs(self, call: Call) -> Sequence[Result]:
-        if (key := _digest(call)) not in self._shapes:
+        if (key := self._key(call)) not in self._shapes:
             code = self.passes(self._reference or self.own, call.arguments).forward
             try:
                 with np.errstate(all="ignore"):
@@ -109,7 +110,7 @@ class FunctionOp(Form):
         """One for all memory layouts of the same values."""
         dtype = self.dtype_of(call)
         dtype = dtype if dtype in dtypes.FLOATS else "float32"
-        key = _digest(call), (in_half := Precision.of(dtype).is_half)
+        key = self._key(call), (in_half := Precision.of(dtype).is_half)
         if key not in self.oracles:
             names = [dtypes.name_of(each.dtype) for each in call.inputs.values()]
             finest = "float64" if "float64" in [dtype, *names] else "float32"
@@ -119,7 +120,7 @@ class FunctionOp(Form):
             self.oracles[key] = Oracle(
                 self.passes(self._reference, call.arguments) if self._reference else own,
                 own,
-                [each.copy() for each in call.inputs.values()],
+                [np.asarray(each, order="C") for each in call.inputs.values()],
                 self._wrt,
                 self.outputs(call),
                 self.gradients(call),
@@ -158,6 +159,11 @@ class FunctionOp(Form):
             return "the reference's own result depends on the memory layout"
         return ""
 
+    def _key(self, call: Call) -> bytes:
+        if self._last is None or self._last[0] is not call:
+            self._last = call, _digest(call)
+        return self._last[1]
+
     @property
     def _wrt(self) -> list[int]:
         return [self.inputs.index(name) for name in self.wrt]
@@ -192,7 +198,7 @@ def _digest(call: Call) -> bytes:
     digest = hashlib.sha1(repr(dict(call.arguments)).encode(), usedforsecurity=False)
     for array in call.inputs.values():
         digest.update(repr((array.shape, array.dtype)).encode())
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).view(f"u{array.itemsize}").data)
     return digest.digest()
 
 

@@ -288,7 +288,7 @@ def upstream_of(
         output, dtype = outputs[number], dtypes.by_name(list(op.dtypes.values())[number])
         entry = number if given and len(given) == len(outputs) else place
         name = f"grad_outputs[{entry}]"
-        value = rng.standard_normal(output.shape) if given is None else given[entry]
+        value = rng.standard_normal(output.shape, np.float32) if given is None else given[entry]
         if value is None or type(value) in (int, float):
             value = np.full(output.shape, value or 0.0)
         read = inputs.read(value, name)
@@ -298,11 +298,11 @@ def upstream_of(
                 "Give each upstream gradient as an array of the shape of its output."
             )
         grad = read.values.astype(dtype, copy=False)
-        if not np.isfinite(grad).all():
+        if not np.isfinite(dtypes.plain(grad)).all():
             raise UsageError(f"{name} is not finite in {dtype.name}, so no gradient would be.")
         # An input without a gradient, such as a running mean, sends none back when it is updated.
         is_state = number >= len(op.paths) and op.written[number - len(op.paths)] not in op.wrt
-        usable = np.isfinite(output) & (not is_state)
+        usable = np.isfinite(dtypes.plain(output)) & (not is_state)
         upstream.append(grad if usable.all() else np.where(usable, grad, np.zeros_like(grad)))
     return upstream if op.wrt else None
 

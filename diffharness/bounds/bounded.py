@@ -37,17 +37,20 @@ class Bounded:
                 nearest = np.minimum(np.maximum(got, self.span[0]), self.span[1])
                 expected = np.where(np.isnan(got), expected, nearest)
             arithmetic = self._arithmetic
-            magnitude = np.abs(expected)
-            # A value that is only copied is not rounded.
-            rounding = precision.half_ulp(magnitude + arithmetic) * (arithmetic > 0.0)
+            # Fresh memory is most of the cost of a large array, so `bound` is used for each step.
+            bound = np.asarray(np.abs(expected), np.float64)
+            rounding = precision.half_ulp(np.add(bound, arithmetic, out=bound))
+            rounding *= arithmetic > 0.0  # a value that is only copied is not rounded
             # A denormal may be stored as zero, and a value past the largest as infinity.
             if np.count_nonzero(zero := got == 0.0):
+                magnitude = np.abs(expected, out=bound)
                 flushed = zero & (magnitude - arithmetic < precision.smallest_normal)
-                rounding = np.maximum(rounding, magnitude, out=np.asarray(rounding), where=flushed)
-            error = np.abs(got - expected)
-            bound = arithmetic + rounding
-            if np.count_nonzero(np.isfinite(error + bound)) == got.size:
-                ratio = np.fmax(error / bound, 0.0)  # 0 / 0 is no error
+                np.maximum(rounding, magnitude, out=rounding, where=flushed)
+            error = np.asarray(got - expected)
+            np.abs(error, out=error)
+            np.add(arithmetic, rounding, out=bound)
+            if math.isfinite(np.vdot(error, bound)):
+                ratio = np.fmax(np.divide(error, bound, out=bound), 0.0, out=bound)  # 0 / 0 is none
             else:
                 past = np.sign(got) * expected + arithmetic > precision.largest
                 same = (got == expected) | (np.isnan(got) & np.isnan(expected))

@@ -59,8 +59,9 @@ class Differences:
         for index, gradient in gradients.items():
             # By a factor, so that zeros and ties stay, and equal inputs move together.
             x = forward.inputs[index]
-            factors = np.where(np.isfinite(gradient), x.view(np.int64) * _HASH * 2.0**-85, 0)
-            moves[index] = finite(x) * factors
+            moves[index] = x.view(np.int64) * _HASH * 2.0**-85
+            moves[index] *= finite(x)
+            moves[index] *= np.isfinite(gradient)
         ends = [
             forward.exact(
                 [x + sign * moves[n] if n in moves else x for n, x in enumerate(forward.inputs)]

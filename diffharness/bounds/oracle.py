@@ -54,15 +54,17 @@ class Pass:
         arithmetic: Arithmetic,
         wrt: Sequence[int] = (),
         movable: Sequence[int] = (),
+        wide: Sequence[Array] = (),
     ) -> Pass:
-        """`wrt` has the input of each result, if those are gradients."""
+        """`wrt` has the input of each result, if those are gradients. `wide` are the first inputs
+        in float64, if they are at hand."""
         with np.errstate(all="ignore"):
             working, native = code.first_working(inputs)
             if [each.shape for each in native] != [each.shape for each in results]:
                 raise ValueError("its results have other shapes")
             if working is not inputs:  # then its own dtypes say nothing
                 arithmetic = dataclasses.replace(arithmetic, narrow_steps=True)
-            how = widened(inputs), arithmetic, movable
+            how = [*wide, *widened(inputs[len(wide) :])], arithmetic, movable
             simulation = code.simulate(
                 working, lambda program: Simulation(program, *how), arithmetic
             )
@@ -170,7 +172,8 @@ class Oracle:
         if code is None:
             raise TypeError("it has no backward pass")
         arrays = [*self.inputs, *(each.copy() for each in grad_outputs)]
-        return Pass.of(code, arrays, self.gradients, self.arithmetic, self.wrt, self._movable)
+        how = self.wrt, self._movable, self.first.simulation.inputs
+        return Pass.of(code, arrays, self.gradients, self.arithmetic, *how)
 
     def _checked(
         self, second: Pass, grad_outputs: Sequence[Array], is_theirs: bool

@@ -50,7 +50,10 @@ class Program(Protocol):
     is_opaque: bool
 
     def __call__(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
-        """Floating inputs and results are float64, and the inputs stay as they are."""
+        """Floating inputs and results are float64, and the inputs stay as they are.
+
+        A result is the caller's to write to, unless it shares memory with an input or another.
+        """
 
 
 @functools.cache

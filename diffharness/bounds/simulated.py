@@ -49,7 +49,6 @@ class Simulated:
         )
         self._last: tuple[Array, Comparison] | None = None
         self._failed: Expectation | None = None
-        self._spreads: dict[int, Array] = {}
         self.warning = ""
         #: The spread under an earlier upstream gradient. What is within that needs no runs.
         self.earlier: Array | None = None
@@ -82,11 +81,9 @@ class Simulated:
         return (self._failed or self._first).claims(index)
 
     def spread(self, stage: int = 0) -> Array:
-        if stage not in self._spreads:
-            each = self._simulation.spreads(stage)[self._number].each
-            each = each if self.earlier is None else np.maximum(each, self.earlier)
-            self._spreads[stage] = least_spread(self.value, each, self.dtype)
-        return self._spreads[stage]
+        each = self._simulation.spreads(stage)[self._number].each
+        each = each if self.earlier is None else np.maximum(each, self.earlier)
+        return least_spread(self.value, each, self.dtype)
 
     def no_worse_than(self, other: Array) -> Expectation:
         """Admits errors like those of `other`, the reference's own result in the dtype."""
@@ -97,7 +94,7 @@ class Simulated:
         with np.errstate(all="ignore"):
             error = np.abs(other - self.value)
             free = ~np.isfinite(error) & (other != self.value)
-            error, spread = finite(error), self.spread(-1 + len(self._simulation.stages))
+            error, spread = finite(error), self.spread(len(self._simulation.stages) - 1)
             excess = math.sqrt(np.mean(finite(error / spread) ** 2))
             bound = spreads_allowed(error.size) * spread * max(excess * _NO_WORSE, 1)
             sums = [
@@ -125,18 +122,19 @@ class Simulated:
         """`surely` allows for the error of the spreads themselves."""
         found, spread = self._simulation.spreads(stage)[self._number], self.spread(stage)
         runs, runs_of_sum = (found.runs, found.runs_of_sum) if surely else (math.inf, math.inf)
-        weighted = finite(np.abs(found.weights) * spread)
-        stored = roundoff(self.dtype) * np.linalg.norm(finite(found.weights * self.value))
+        terms = np.asarray(found.weights * finite(self.value))
+        stored, expected = roundoff(self.dtype) * np.linalg.norm(terms), float(terms.sum())
+        shared = float(np.vdot(np.abs(found.weights, out=terms), finite(spread)))
         limit = spreads_allowed(1, runs_of_sum) * max(found.of_sum, float(stored) / math.sqrt(3))
         total = Sum(
             found.weights,
-            float(np.vdot(found.weights, finite(self.value))),
-            limit + SHARED * float(weighted.sum()),
+            expected,
+            limit + SHARED * shared,
             f"over all its elements, {self.name} is {{factor}} times the right result",
         )
         if surely and found.runs < self._simulation.stages[-1]:
             spread = spread + finite(spread).mean()  # few runs may miss a kink nearby
-        bound = spreads_allowed(spread.size, runs) * spread
+        bound = np.multiply(spread, spreads_allowed(spread.size, runs), out=terms)
         return Summed(self.within(bound), [total], self._free)
 
     def _compare(self, got: Array) -> Comparison:

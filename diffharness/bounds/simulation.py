@@ -58,7 +58,10 @@ class Simulation:
         self.program, self.inputs, self.arithmetic = program, inputs, arithmetic
         self.movable, self.notes = movable, Notes()
         exact = Rounding(arithmetic, self.notes)
-        self.values = [dtypes.exact(each) for each in program(inputs, exact)]
+        self.values = [
+            np.asarray(y, order="C") if y.dtype == float else dtypes.exact(y)
+            for y in program(inputs, exact)
+        ]
         self.decisions = exact.decisions
         self._is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
         self.stages = _STAGES[0 if self._is_large else 1 :]
@@ -78,8 +81,12 @@ class Simulation:
                 results = self._run(
                     self.inputs, Rounding(self.arithmetic, self.notes, rng, self.decisions)
                 )
+                results = results or [np.full(each.shape, np.nan) for each in self.values]
                 for number, tally in enumerate(self._tallies):
-                    tally.add(results[number] if results else np.full(tally.shape, np.nan))
+                    others = [*self.inputs, *results[number + 1 :]]
+                    is_shared = any(np.may_share_memory(results[number], each) for each in others)
+                    tally.add(results[number], is_shared or not results[number].flags.c_contiguous)
+                del results, others
             self._spreads.append([tally.spread() for tally in self._tallies])
         return self._spreads[stage]
 
@@ -125,26 +132,30 @@ def nudged(array: Array, directions: Array | float) -> Array:
 
 def least_spread(value: Array, spread: Array, dtype: str) -> Array:
     """At least that of storing the value, unless it is a copy that the dtype holds."""
-    least = finite(np.abs(value)) * (roundoff(dtype) / math.sqrt(3))
+    least = np.asarray(finite(np.abs(value)))
+    least *= roundoff(dtype) / math.sqrt(3)
     if not spread.all():
-        least = least * ((spread > 0) | ~is_held(value, dtype))
-    return np.asarray(np.maximum(spread, least))
+        least *= (spread > 0) | ~is_held(value, dtype)
+    return np.maximum(spread, least, out=least)
 
 
 class _Tally:
     """Sums of squares of one result's errors, in a unit that keeps them in range."""
 
     def __init__(self, value: Array) -> None:
-        self._value, self.shape = value, value.shape
-        sizes = finite(np.abs(value, dtype=np.float64))
-        is_extreme = ((sizes > 1e100) | ((sizes < 1e-100) & (sizes > 0))).any()
-        self._unit = np.where((sizes > 1e100) | (sizes < 1e-100), sizes, 1) if is_extreme else None
-        self._squares, self._weights = np.zeros(value.shape), np.zeros(value.shape)
+        self._value = value
+        sizes = np.asarray(finite(np.abs(value, dtype=np.float64)))
+        extreme = (sizes > 1e100) | ((sizes < 1e-100) & (sizes > 0))
+        self._unit = np.where(extreme, sizes, 1) if extreme.any() else None
+        self._squares = np.multiply(sizes, 0, out=sizes)
+        self._weights: Array = np.zeros(0)
         self._runs, self._sums = 0, list[float]()
         self._lost: Array | int = 0
 
-    def add(self, result: Array) -> None:
-        error = np.asarray(np.subtract(result, self._value, dtype=np.float64))
+    def add(self, result: Array, is_shared: bool) -> None:
+        is_spare = result.dtype == float and result.flags.writeable and not is_shared
+        error = np.subtract(result, self._value, out=result if is_spare else None, dtype=np.float64)
+        error = np.asarray(error)
         if not math.isfinite(error.sum()):
             self._lost = self._lost + (~np.isfinite(error) & np.isfinite(self._value))
             error = finite(error)
@@ -152,15 +163,17 @@ class _Tally:
         if self._runs > _PILOT:
             self._sums.append(float(np.vdot(self._weights, error)) / GAIN)
         if self._unit is not None:
-            np.divide(error, self._unit, out=error, where=self._unit > 0)
+            error /= self._unit
         self._squares += np.square(error, out=error)
         if self._runs == _PILOT:
             # Each element counts by how far it stands above its error, up to the usual height.
-            spread = self._each()
-            height = finite(np.abs(self._value) / spread)
+            height = np.asarray(finite(np.abs(self._value / self._each())))
             sample = height.ravel()[:: height.size // 4096 + 1]
             usual = np.median(sample[sample > 0]) if sample.any() else 0
-            self._weights = finite(np.minimum(height, usual) ** 2 / self._value / (usual or 1) ** 2)
+            np.minimum(height, usual, out=height)
+            height /= usual or 1
+            height *= height
+            self._weights = finite(np.divide(height, self._value, out=height))
 
     def spread(self) -> Spread:
         of_sum = float(np.linalg.norm(self._sums)) / math.sqrt(len(self._sums))
@@ -168,5 +181,7 @@ class _Tally:
 
     def _each(self) -> Array:
         kept = self._runs - self._lost
-        spread = np.where(kept * 4 > self._runs, np.sqrt(self._squares / kept) / GAIN, np.inf)
-        return spread if self._unit is None else spread * np.where(self._unit, self._unit, 1)
+        spread = np.asarray(self._squares / (kept * GAIN**2))
+        np.sqrt(spread, out=spread)
+        np.copyto(spread, np.inf, where=kept * 4 <= self._runs)
+        return spread if self._unit is None else spread * self._unit

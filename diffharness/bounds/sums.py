@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,8 @@ class Sum:
     words: str
 
     def of(self, got: Array) -> float:
-        return float(np.vdot(self.weights, finite(got)))
+        total = float(np.vdot(self.weights, got))
+        return total if math.isfinite(total) else float(np.vdot(self.weights, finite(got)))
 
     def ratio(self, got: Array) -> float:
         return float(over(np.array(abs(self.of(got) - self.expected)), np.array(self.limit)))

@@ -117,7 +117,7 @@ class JaxProgram:
 
     def __call__(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-            return [np.asarray(each) for each in self._run(self._closed, inputs, rounding)]
+            return [np.array(each) for each in self._run(self._closed, inputs, rounding)]
 
     def _run(self, closed: Any, inputs: Sequence[Any], rounding: Rounding) -> list[Any]:
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])

@@ -41,7 +41,8 @@ def trace(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Torch
     with _plain_torch(torch.get_default_dtype()):
         played = _play(tape, others, torch.clone, lambda step, a, k: step.op(*a, **k))
         for one, other in zip(played, expected, strict=True):
-            one, other = one.double(), other.double()
+            if one.itemsize == 1:  # no float8 can be compared
+                one, other = one.float(), other.float()
             if one.shape != other.shape or not ((one == other) | (one != one)).all():
                 return None
     return TorchProgram(tape, inputs[0].device)
