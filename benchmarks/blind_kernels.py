@@ -565,7 +565,7 @@ def gated_scan(a, x, fault):
 
 def gated_scan_ref(a, x):
     h, out = 0.0, []
-    for decay, value in zip(up(a).T, up(x).T):
+    for decay, value in zip(up(a).T, up(x).T, strict=False):
         h = decay * h + value
         out.append(h)
     return torch.stack(out, 1).to(x.dtype)

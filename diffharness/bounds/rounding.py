@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .. import dtypes
 from ..dtypes import Array
@@ -22,7 +23,7 @@ from ..precision import Precision
 
 Kind = enum.Enum(
     "Kind",
-    "CAST ADD PRODUCT REMAINDER LIBRARY TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE RESAMPLING "
+    "CAST ADD PRODUCT REMAINDER LIBRARY EXP TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE RESAMPLING "
     "OPAQUE",
 )
 TF32_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
@@ -34,6 +35,7 @@ _CORRECTLY_ROUNDED = (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER, Kind.SUM, *TF32_KI
 GAIN = 3
 
 #: Roundoffs of the arithmetic by which a library function may miss its result, and its argument.
+#: Each operand of an addition may be such a result.
 _LIBRARY_RESULT, _LIBRARY_ARGUMENT = 4, 2
 
 #: So many values stay in the cache between the passes of a hash.
@@ -86,7 +88,9 @@ class Notes:
 
     #: The error of each result of a sum, in roundoffs, and the norm of its terms.
     sums: dict[int, list[tuple[Array, Array]]] = field(default_factory=dict)
-    #: Steps whose result is multiplied next, and those with a result that may underflow.
+    #: For a difference, and then for its exponential: the size of the operands that cancelled.
+    shifts: dict[int, float] = field(default_factory=dict)
+    #: Steps whose terms may be scaled and rounded first, and those whose result may underflow.
     scaled: set[int] = field(default_factory=set)
     small: set[int] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
@@ -111,7 +115,8 @@ class Rounding:
         self._arithmetic, self._rng, self._decided = arithmetic, rng, decided
         self._notes, self._learns = notes or Notes(), notes is not None and rng is None
         self._number = 0
-        self._results: dict[int, tuple[int, Array]] = {}
+        #: By their address: results that a later step must know again, with their step and place.
+        self._results: dict[int, tuple[int, int, Array]] = {}
         self.decisions: list[Sequence[Array]] = []
         #: 1 if the last of tied values wins, -1 if the first does, and 0 for any.
         self.ties = 0
@@ -131,6 +136,8 @@ class Rounding:
             return results
         stored = roundoff(dtype)
         working = min(stored, roundoff("float32"))
+        if kind is Kind.PRODUCT:
+            operands = [self._computed_again(each, stored, working) for each in operands]
         # A half type's own error is in the operands of a sum of two already, or they are exact.
         if kind in (Kind.CAST, Kind.PRODUCT, Kind.REMAINDER, *_SUMS) or (
             kind is Kind.ADD and stored > working
@@ -148,6 +155,8 @@ class Rounding:
                 self._round(kind, result, index, operands, dtype)
                 if exact is not None:
                     np.copyto(result, exact, where=is_held(exact, dtype))
+                elif kind in (*_SUMS, Kind.EXP):
+                    self._results[result.ctypes.data] = self._number, index, result
         return results
 
     def decide(self, operands: Sequence[Array], dtype: str) -> Sequence[Array]:
@@ -190,6 +199,20 @@ class Rounding:
             return array
         return self._shake(array.copy(), roundoff(dtype))
 
+    def _computed_again(self, factor: Array, stored: float, working: float) -> Array:
+        """A factor that is a sum or an exponential may be worked out anew for each product, with
+        its terms scaled first or from a saved logsumexp. Then its errors no longer cancel."""
+        number, index, result = self._results.get(factor.ctypes.data, (0, 0, factor))
+        if number in self._notes.sums:
+            error, terms = self._notes.sums[number][index]
+            again = self._shake(result.copy("K"), 0, stored * terms + working * error)
+        elif number in self._notes.shifts:
+            again = self._shake(result.copy("K"), 2 * working * self._notes.shifts[number])
+        else:
+            return factor
+        is_alike = again.strides == result.strides and again.dtype == factor.dtype
+        return as_strided(again, factor.shape, factor.strides) if is_alike else factor
+
     def _in_one_period(self, run: Step, operands: Sequence[Array], dtype: str) -> Step:
         x, period = self.decide(operands, dtype)
         (rest,) = run([x, period])
@@ -217,16 +240,21 @@ class Rounding:
         notes, number = self._notes, self._number
         notes.dtypes.add(dtype)
         notes.kinds.add(kind)
-        for address in (each.ctypes.data for each in operands if kind is Kind.PRODUCT):
-            if address in self._results:
-                notes.scaled.add(self._results[address][0])
+        made_by = [self._results.get(each.ctypes.data, [0])[0] for each in operands]
+        if kind is Kind.PRODUCT:
+            notes.scaled.update(made_by)
+        is_fine = roundoff(dtype) <= roundoff("float32")
+        if kind is Kind.ADD and is_fine and operands:
+            notes.shifts[number] = min(np.abs(finite(_sample(o))).max(initial=0) for o in operands)
+        elif kind is Kind.EXP and is_fine and made_by[0] in notes.shifts:
+            notes.shifts[number] = notes.shifts[made_by[0]]
         least = Precision.of(dtype).smallest_normal
         for result in filter(_is_inexact, results):
             for size in map(np.abs, _chunks(result)):
                 if size.min(initial=least) < least and size[size < least].any():
                     notes.small.add(number)
-            if kind in (*_SUMS, Kind.TAIL):
-                self._results[result.ctypes.data] = number, result
+            if kind is Kind.TAIL or number in notes.shifts:
+                self._results[result.ctypes.data] = number, 0, result
         if kind in _SUMS:
             unit = roundoff(dtype if self._arithmetic.narrow_sums else "float64")
             # Which of two operands has been scaled, and so rounded, is not fixed either.
@@ -249,7 +277,9 @@ class Rounding:
                     whole = operands[index].real.round() == operands[index]
                     np.copyto(array, operands[index], where=whole)
             else:
-                self._shake(array, working * (1 if kind is Kind.ADD else _LIBRARY_ARGUMENT))
+                self._shake(
+                    array, working * (_LIBRARY_RESULT if kind is Kind.ADD else _LIBRARY_ARGUMENT)
+                )
         results = run(moved)
         for index, result in enumerate(results):
             if _is_inexact(result) and np.isnan(result.sum()):
@@ -274,7 +304,7 @@ class Rounding:
         elif kind not in (Kind.CAST, *_CORRECTLY_ROUNDED):
             relative = math.hypot(stored, _LIBRARY_RESULT * working)
             if kind is Kind.TAIL and number in notes.scaled:  # as 1 - erf(x), it would do as well
-                absolute = absolute + working
+                absolute = absolute + _LIBRARY_RESULT * working
             elif kind in (Kind.NORMWISE, Kind.OPAQUE):
                 usual = _mean_size(result) if kind is Kind.NORMWISE else _median_size(result)
                 absolute = absolute + working * _root_of_length(operands) * usual

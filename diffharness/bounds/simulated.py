@@ -49,7 +49,8 @@ class Simulated:
         )
         self._last: tuple[Array, Comparison] | None = None
         self._failed: Expectation | None = None
-        self.warning = ""
+        #: What differences say of a reference's gradient that they do not bear out.
+        self.derivative: Expectation | None = None
         #: The spread under an earlier upstream gradient. What is within that needs no runs.
         self.earlier: Array | None = None
 
@@ -67,9 +68,11 @@ class Simulated:
             with np.errstate(all="ignore"):
                 comparison = self._compare(got)
                 least = self._resolution(got) if comparison.ok else None
+            doubt = f"the reference's {self.name} is not the derivative of its output"
+            warning = doubt if self.derivative else ""
             self._last = (
                 got,
-                dataclasses.replace(comparison, resolution=least, warning=self.warning),
+                dataclasses.replace(comparison, resolution=least, warning=warning),
             )
         return self._last[1]
 

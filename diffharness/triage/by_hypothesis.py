@@ -40,8 +40,6 @@ class ByHypothesis:
         candidates = hypotheses.candidates(op, seen.case, first.check, conventions, evidence)
         if first.symptom == "value" and len(failing) > len(passing):
             candidates = itertools.chain(candidates, hypotheses.loosest(seen.case))
-        if seen.case.op:  # one point proves less than hundreds, and has its own tests of the rest
-            candidates = hypotheses.narrower(seen.case, first.check)
         if first.verdict == Verdict.IMPRECISE:
             # The judge has an exact account. Only a fault named beside it can be a better one.
             candidates = iter(())

@@ -10,11 +10,12 @@ import numpy as np
 from .. import dtypes, strides
 from ..bounds.oracle import Oracle, Pass
 from ..bounds.programs import is_random
-from ..bounds.rounding import TF32_KINDS, finite, roundoff
+from ..bounds.rounding import TF32_KINDS, finite, is_held, roundoff
 from ..dtypes import Array
 from ..engine.evidence import Evidence
 from ..engine.judge import Judge
 from ..errors import stop_if_out_of_memory
+from ..precision import Precision
 from ..records import Record, Verdict
 from ..spec.case import Case, arrays_of
 from ..workers.executor import Returned
@@ -56,16 +57,19 @@ def find(recall: Recall, record: Record) -> Diagnosis | None:
             return Diagnosis("strides", cause, 'if it takes no others, say unsupported=["strides"]')
     if record.verdict != Verdict.MISMATCH or judgement.form or not (failed := judgement.failed):
         return None
-    if warnings := [each.comparison.warning for each in failed if each.comparison.warning]:
-        return Diagnosis("reference", f"{warnings[0]}, as differences in float64 show")
+    derivatives = [getattr(each.expectation, "derivative", None) for each in failed]
+    if all(d and d.admits(each.got) for d, each in zip(derivatives, failed, strict=True)):
+        cause = f"{failed[0].comparison.warning}, and the function's is, as differences show"
+        return Diagnosis("reference", cause)
     names = " and ".join(each.name for each in failed)
     if check == "backward" and not any(each.got.any() for each in failed):
         return Diagnosis("zeros", f"the gradient is missing: {names} is all zeros, as if detached")
     got = [each.got for each in judgement.evidence]
     try:
-        return _factor(failed, names) or _precision(
+        found = _factor(failed, names) or _precision(
             oracle, case.grad_outputs, got, record.error or 0
         )
+        return found or _stored_narrow(failed, names)
     except Exception as error:  # an experiment that the function does not take
         stop_if_out_of_memory(error)
         return None
@@ -136,6 +140,23 @@ def _precision(
         return Diagnosis("precision:sum", cause, remedy)
     cause = f"the formula is right in {own.simulation.program.dtype}, but not in {dtype}"
     return Diagnosis("precision", f"{cause}: a step overflows, cancels or rounds too early")
+
+
+def _stored_narrow(failed: Sequence[Evidence], names: str) -> Diagnosis | None:
+    """For a function whose steps are hidden: its results are the right ones, rounded too far."""
+    for narrow in ("bfloat16", "float16", "float32"):
+
+        def fits(each: Evidence, narrow: str = narrow) -> bool:
+            right, bound = each.comparison.expected, each.comparison.bound
+            is_near = each.comparison.error <= bound + Precision.of(narrow).half_ulp(
+                np.abs(right) + bound
+            )
+            is_varied = np.unique(each.got[each.wrong]).size >= _LEAST_VALUES
+            return is_varied and bool((is_near & is_held(each.got, narrow)).all())
+
+        if all(each.comparison.parts and fits(each) for each in failed):
+            return Diagnosis("precision", f"precision is lost: {names} goes through {narrow}")
+    return None
 
 
 def _is_wider(own: Pass) -> bool:

@@ -98,9 +98,6 @@ class Diagnoser:
                 return found[0]
             if first.verdict == Verdict.IMPRECISE:
                 return self._by_lapse(first, [])
-            is_small = first.check == "forward" and first.error is not None and first.error < 0.1
-            if is_small and (hypothesis := self._hypotheses.find(failing, [])):
-                return Diagnosis(hypothesis.name, hypothesis.cause)
         return None
 
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:

@@ -46,14 +46,9 @@ def candidates(
         yield Hypothesis("strides", cause, functools.partial(_map, names, strides.as_contiguous))
     yield from _factors(check, evidence)
     yield from getattr(op, "hypotheses", ())
-    yield from narrower(case, check)
-    yield from loose
-
-
-def narrower(case: Case, check: str) -> Iterator[Hypothesis]:
-    arrays = [*case.call.inputs, *([_GRADS] if check == "backward" else [])]
     for narrow in _NARROWER.get(case.dtype, ()):
         yield from _lost_precision(arrays, case.dtype, narrow)
+    yield from loose
 
 
 def loosest(case: Case) -> Iterator[Hypothesis]:

@@ -204,7 +204,7 @@ class TorchProgram:
 
     def _opened(self, step: Step, args: Any, kwargs: Any) -> Tape | None:
         """The steps within a fused one, if torch has them and they give its result."""
-        steps = table.decomposition(step.op, kwargs, step.dtype)
+        steps = table.decomposition(step.op, kwargs)
         try:
             parts = steps and _parts_of(step, steps, args, kwargs)
         except Exception as error:

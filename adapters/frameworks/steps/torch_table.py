@@ -45,6 +45,7 @@ KINDS = {
         Kind.ADD: "add sub rsub",
         Kind.PRODUCT: "mul div reciprocal",
         Kind.REMAINDER: "remainder fmod",
+        Kind.EXP: "exp exp2",
         Kind.TAIL: "erfc special_ndtr",
         Kind.SUM: """sum nansum trace dot vdot mv index_add scatter_add index_put _index_put_impl
             put _unsafe_index_put embedding_dense_backward col2im unfold_backward _trilinear
@@ -68,7 +69,7 @@ FREE_SIGNS = {"_linalg_eigh": [1], "_linalg_svd": [0, 2], "linalg_qr": [0, 1]}
 
 #: Opened up by torch's own decompositions, as are the other backward ops that have one.
 _FUSED = set(
-    """_softmax _safe_softmax _log_softmax _softmax_backward_data
+    """_softmax _safe_softmax _log_softmax
     _log_softmax_backward_data native_layer_norm native_group_norm native_batch_norm
     _native_batch_norm_legit _fused_rms_norm _native_batch_norm_legit_no_training
     _batch_norm_with_update
@@ -100,10 +101,8 @@ def is_resampling(op: Any) -> bool:
     return name_of(op).lstrip("_").startswith(("upsample", "grid_sampler"))
 
 
-def decomposition(op: Any, kwargs: dict[str, Any], dtype: str) -> Callable[..., Any] | None:
+def decomposition(op: Any, kwargs: dict[str, Any]) -> Callable[..., Any] | None:
     name = name_of(op)
-    if name in ("_softmax", "_safe_softmax") and dtype in ("float32", "float64"):
-        return functools.partial(_softmax, decomposition_table[op])
     if op._schema.is_mutable and "batch_norm" not in name:
         return None
     if name == "floor_divide" or kwargs.get("rounding_mode"):
@@ -119,10 +118,9 @@ def decomposition(op: Any, kwargs: dict[str, Any], dtype: str) -> Callable[..., 
     return _OURS.get(op)
 
 
-def _softmax(steps: Callable[..., Any], x: Any, dim: int, *rest: Any) -> Any:
-    """Flash attention has it as exp(x - logsumexp), whose rounding no division takes out again."""
-    top = x.detach().amax(dim, keepdim=True).nan_to_num(0, 0, 0)
-    return steps(x, dim, *rest) * (top - top).exp()
+def _softmax_backward(grad: Any, y: Any, dim: int, dtype: Any) -> Any:
+    """With two products of `grad`, since flash attention has the second from its output."""
+    return grad * y - y * (grad * y).sum(dim, keepdim=True)
 
 
 def _whole_quotient(a: Any, b: Any, rounding_mode: str = "floor") -> Any:
@@ -160,6 +158,7 @@ def _convolution(x: Any, w: Any, bias: Any, *rest: Any) -> Any:
 
 
 _OURS: dict[Any, Callable[..., Any]] = {
+    aten._softmax_backward_data.default: _softmax_backward,
     aten.addmm.default: _with_bias(torch.mm),
     aten.addmv.default: _with_bias(torch.mv),
     aten.baddbmm.default: _with_bias(torch.bmm),
