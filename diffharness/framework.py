@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -63,6 +64,10 @@ class Framework(Protocol):
     ) -> Program | None:
         """The function's steps at these inputs; None if they cannot all be seen."""
 
+    def lift(self, function: Function) -> Function | None:
+        """A function of NumPy arrays, which returns a list, as one of the framework's own."""
+        return None
+
     def tf32(self, device: str) -> Collection[Kind]:
         """The kinds of step that the framework is set to run in TF32."""
         return ()
@@ -70,13 +75,20 @@ class Framework(Protocol):
     def read(self, value: Any) -> Given | None:
         """What the author gives as an input, if it is one of the framework's arrays."""
 
-    def parameters(self, function: Function) -> Mapping[str, Any]:
-        """Those of a module, by name."""
-        return {}
+    def state(self, function: Function) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """The parameters and the buffers of a module, by name."""
+        return {}, {}
 
-    def with_parameters(self, function: Function, parameters: Mapping[str, Any]) -> Function:
-        """A module that uses these in place of its own, and keeps its state."""
+    def with_state(self, function: Function, state: Mapping[str, Any]) -> Function:
+        """A module that uses these in place of its own, and leaves those as they are."""
         return function
+
+    def autocast(self, device: str) -> str:
+        """The caller's setting for mixed precision, if there is one, as `under` takes it."""
+        return ""
+
+    def under(self, autocast: str) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
     # The rest take the framework's own arrays, within a call.
 

@@ -220,7 +220,7 @@ FORMS = {
             "numpy": [lambda a, b: a / (1 + np.exp(-a)) * b],
             "torch": [
                 lambda a, b: F.silu(a) * b,
-                lambda a, b: a * b * a.sigmoid(),
+                lambda a, b: b * (a * a.sigmoid()),
                 fused(lambda a, b: F.silu(a) * b),
             ],
             "jax": [jax.jit(lambda a, b: jax.nn.silu(a) * b)],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,13 @@ import jax.numpy as jnp
 import jaxlib.version
 import numpy as np
 
+from diffharness import dtypes
 from diffharness.bounds.rounding import Arithmetic, Kind, Program
 from diffharness.dtypes import FLOATS, Array
 from diffharness.framework import Framework, Function, Given, check_count, results_of
 
 from .steps.jax_steps import JaxProgram
+from .steps.lifted import Library, lift
 
 
 class Jax(Framework):
@@ -79,6 +82,15 @@ class Jax(Framework):
         with _placed(inputs, device) as arrays:
             return JaxProgram(function, arrays)
 
+    def lift(self, function: Function) -> Function | None:
+        library = Library(
+            jnp,
+            lambda name: getattr(importlib.import_module("jax.scipy.special"), name),
+            lambda array, index, new: array.at[index].set(new),
+            lambda each: isinstance(each, jax.Array),
+        )
+        return lambda *arrays: lift(function, library, list(arrays))
+
     def tf32(self, device: str) -> Collection[Kind]:
         precision = getattr(jax.config, "jax_default_matmul_precision", None)
         is_full = precision in ("highest", "float32", "F32_F32_F32")
@@ -117,7 +129,14 @@ def _results(returned: Any) -> list[Any]:
 @contextlib.contextmanager
 def _placed(inputs: Sequence[Any], device: str) -> Iterator[list[Any]]:
     """The inputs as JAX arrays. x64 is on for a call that needs it, and for that call alone."""
-    wide = any(array.dtype.itemsize == 8 for array in jax.tree.leaves(list(inputs)))
+    arrays = jax.tree.leaves(list(inputs))
+    # Beside floats, 64-bit labels and indices are only what NumPy makes by default.
+    has_floats = any(dtypes.is_float(dtypes.name_of(array.dtype)) for array in arrays)
+    wide = any(
+        x.dtype.kind == "f" or not has_floats or (x != x.astype(np.int32)).any()
+        for x in arrays
+        if x.dtype.itemsize == 8
+    )
     with contextlib.ExitStack() as stack:
         if wide:
             stack.enter_context(jax.enable_x64(True))

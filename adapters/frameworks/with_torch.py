@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
+import importlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +14,11 @@ import torch
 from diffharness import codec, dtypes, strides
 from diffharness.bounds.rounding import Arithmetic, Kind, Program
 from diffharness.dtypes import Array
+from diffharness.errors import UsageError
 from diffharness.framework import Framework, Function, Given, check_count, results_of
 
 from . import torch_compile
+from .steps.lifted import Library, lift
 
 
 class Torch(Framework):
@@ -72,6 +77,20 @@ class Torch(Framework):
         with torch.inference_mode(False), _tensors(device) as tensor:
             return torch_steps.trace(function, [tensor(each) for each in inputs])
 
+    def lift(self, function: Function) -> Function | None:
+        numpy: Any = importlib.import_module("torch._numpy")
+
+        def assign(array: Any, index: Any, new: Any) -> Any:
+            (array := array.copy())[index] = new
+            return array
+
+        def special(name: str) -> Function:
+            kernel = getattr(torch.special, name)
+            return lambda *xs: numpy.asarray(kernel(*(numpy.asarray(x).tensor for x in xs)))
+
+        library = Library(numpy, special, assign, lambda each: isinstance(each, numpy.ndarray))
+        return lambda *xs: [y.tensor for y in lift(function, library, [*map(numpy.asarray, xs)])]
+
     def tf32(self, device: str) -> Collection[Kind]:
         settings = {
             Kind.MATMUL: torch.backends.cuda.matmul,
@@ -87,18 +106,39 @@ class Torch(Framework):
         array = _to_numpy(value)
         return Given(strides.like(array, array), value.device.type, value.requires_grad)
 
-    def parameters(self, function: Function) -> Mapping[str, Any]:
-        named = function.named_parameters() if isinstance(function, torch.nn.Module) else ()
-        return {_uncompiled(name): value for name, value in named}
+    def state(self, function: Function) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        if not isinstance(function, torch.nn.Module):
+            return {}, {}
+        if any(map(torch.nn.parameter.is_lazy, function.parameters())):
+            raise UsageError("a lazy module has no parameters yet. Call it once first.")
+        parameters = {_uncompiled(name): each for name, each in function.named_parameters()}
+        return parameters, {_uncompiled(name): each for name, each in function.named_buffers()}
 
-    def with_parameters(self, function: Function, parameters: Mapping[str, Any]) -> Function:
+    def with_state(self, function: Function, state: Mapping[str, Any]) -> Function:
         if not isinstance(function, torch.nn.Module):
             return function
-        state = {name: each.clone() for name, each in function.named_buffers()}
-        for name, _ in function.named_parameters():
-            if _uncompiled(name) in parameters:
-                state[name] = parameters[_uncompiled(name)]
-        return lambda *args, **kwargs: torch.func.functional_call(function, state, args, kwargs)
+        chosen = {n: state.get(_uncompiled(n), b.clone()) for n, b in function.named_buffers()}
+        for name, own in function.named_parameters():
+            if (given := state.get(_uncompiled(name))) is not None:
+                chosen[name] = given if own.requires_grad else given.detach()
+        if not isinstance(function, torch.jit.ScriptModule):
+            return lambda *args, **kwargs: torch.func.functional_call(
+                function, chosen, args, kwargs
+            )
+        scripted = copy.deepcopy(function)
+        for name, value in chosen.items():
+            *path, last = name.split(".")
+            setattr(functools.reduce(getattr, path, scripted), last, value)
+        return scripted
+
+    def autocast(self, device: str) -> str:
+        kind = "cuda" if device == "cuda" else "cpu"
+        dtype = str(torch.get_autocast_dtype(kind)).removeprefix("torch.")
+        return f"{kind} {dtype}" if torch.is_autocast_enabled(kind) else ""
+
+    def under(self, autocast: str) -> contextlib.AbstractContextManager[Any]:
+        kind, dtype = autocast.split()
+        return torch.autocast(kind, getattr(torch, dtype))
 
     def writable(self, array: Any) -> Any:
         if 0 in array.stride():

@@ -16,7 +16,7 @@ from ..adapter import Call
 from ..bounds.oracle import Oracle, Passes
 from ..bounds.programs import Code
 from ..bounds.rounding import TF32_KINDS, Arithmetic, roundoff
-from ..errors import InvalidInput, is_out_of_memory, stop_if_out_of_memory
+from ..errors import InvalidInput, UsageError, is_out_of_memory, stop_if_out_of_memory
 from ..framework import Function
 from ..precision import Precision
 from ..spec import shapes
@@ -76,7 +76,9 @@ class FunctionOp(Form):
             backward = lambda *arrays: own(*arrays[count:], *arrays[:count])  # noqa: E731
         elif framework.differentiates:
             backward = framework.gradient(forward, count, self._wrt)
-        code = Code(framework, forward, side.device)
+        code, other = Code(framework, forward, side.device), registry.framework(self.own.framework)
+        if not backward and side is not self.own and (lifted := other.lift(forward)):
+            return Passes(code, None, Code(other, other.gradient(lifted, count, self._wrt), "cpu"))
         return Passes(code, backward and dataclasses.replace(code, function=backward))
 
     def validate(self, call: Call) -> None:
@@ -152,9 +154,17 @@ class FunctionOp(Form):
                 results = code(arrays)
         except Exception as error:
             stop_if_out_of_memory(error)
-            if isinstance(outcome, Raised) and outcome.exception == type(error).__name__:
-                return f"it raises {outcome.exception}, as the reference does: {outcome.message}"
-            return ""
+            message = str(error).partition("\n")[0]
+            if not isinstance(outcome, Raised) or outcome.message.partition("\n")[0] != message:
+                return ""
+            try:
+                code.first_working([each.copy() for each in arrays])
+            except Exception:
+                raise UsageError(
+                    f"the reference has no gradient either: {message.rstrip('.')}. "
+                    "Name the inputs that have one in wrt=."
+                ) from error
+            return f"it raises {outcome.exception}, as the reference does: {message}"
         if is_strided and not oracle.is_no_worse(results, case.up_to(check).grad_outputs):
             return "the reference's own result depends on the memory layout"
         return ""

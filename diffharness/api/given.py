@@ -40,7 +40,10 @@ class Inputs:
         self.complex: list[str] = []
         self.parameters: dict[str, str] = {}
         self.notes: list[str] = []
+        self.buffers: list[str] = []
         self._count = len(args)
+        given = [each for _, each in leaves([args, kwargs]) if _is_array(each)]
+        self._has_arrays = not all(isinstance(each, np.generic) for each in given)
         self.args = [mapped(self._add, v, self._is_constant, (n,)) for n, v in enumerate(args)]
         self.kwargs = {k: mapped(self._add, v, self._is_constant, (k,)) for k, v in kwargs.items()}
         if not self.arrays:
@@ -107,7 +110,12 @@ class Inputs:
         return usable
 
     def _is_constant(self, tree: Any) -> bool:
-        return not any(_is_array(each) for _, each in leaves(tree))
+        return not any(self._is_input(each) for _, each in leaves(tree))
+
+    def _is_input(self, value: Any) -> bool:
+        """Beside arrays, a NumPy scalar such as `np.sqrt(8)` is meant as a plain number."""
+        is_number = isinstance(value, (float, np.integer, np.bool_)) and self._has_arrays
+        return _is_array(value) and not is_number
 
     def _add(self, value: Any, path: Path) -> str:
         head = path[0]
@@ -116,8 +124,10 @@ class Inputs:
             head = self._names[head] if head < len(self._names) else other
         taken = [*self.arrays, *self.arguments, *self.objects]
         name = free_name("_".join(map(str, [head, *path[1:]])), taken)
-        if not _is_array(value):
+        if not self._is_input(value):
             (self.arguments if _is_data(value) else self.objects)[name] = value
+            if hasattr(value, "parameters") or dataclasses.is_dataclass(value):
+                self.notes.append(f"Not checked: the gradient of any array within {name}.")
         elif given := self.read(value, name):
             self.arrays[name] = given
         else:
@@ -127,7 +137,8 @@ class Inputs:
 
     def _add_parameters(self) -> None:
         """Those that both sides have, with the reference's values."""
-        tables = [registry.framework(s.framework).parameters(s.function) for s in self._sides]
+        states = [registry.framework(s.framework).state(s.function) for s in self._sides]
+        tables, buffers = zip(*states, strict=True)
         apart, other_values = [], []
         for own in dict.fromkeys([*tables[-1], *tables[0]]):
             name = free_name(own, [*self.arrays, *self.arguments, *self.objects])
@@ -141,6 +152,13 @@ class Inputs:
             if not np.array_equal(values, first.values, equal_nan=True):
                 other_values.append(own)
             self.arrays[name], self.parameters[name] = dataclasses.replace(last, values=values), own
+        # A buffer that both start with is an input too, so that its update is compared.
+        for own in [name for name in buffers[0] if name in buffers[-1] and len(buffers) > 1]:
+            name = free_name(own, [*self.arrays, *self.arguments, *self.objects])
+            first, last = (self.read(buffers[n][own], name) for n in (0, -1))
+            if first and last and first.values.tobytes() == last.values.tobytes():
+                self.arrays[name], self.parameters[name] = first, own
+                self.buffers.append(name)
         if apart:
             self.notes.append(
                 f"Not checked: the gradients of {', '.join(apart)}, which one side lacks."
@@ -165,7 +183,8 @@ def op_of(
     arrays = {key: each.values for key, each in inputs.arrays.items()}
     form = Form(name, inputs.args, inputs.kwargs, list(arrays), list(inputs.arguments))
     form.parameters, form.wrt, form.complex = inputs.parameters, inputs.wrt(wrt), inputs.complex
-    form.overwrites = inputs.named("overwrites", overwrites, ["grad_outputs"])
+    form.autocast = registry.framework(own.framework).autocast(own.device)
+    form.overwrites = named = inputs.named("overwrites", overwrites, ["grad_outputs"])
     values = {**inputs.arguments, **inputs.objects}
     try:
         names, right, is_native = _outputs(form, reference or own, arrays, values, bool(reference))
@@ -178,22 +197,28 @@ def op_of(
         raise UsageError(
             f"the reference raises on these inputs, in every dtype: {type(error).__name__}: {error}"
         ) from error
-    found = [each.dtype.name for each in right]
+    found: Sequence[Array] = right
     if reference:
         framework = registry.framework(own.framework)
         function = form.forward(own.function, framework, values)
         try:
-            found = [
-                each.dtype.name
-                for each in Code(framework, function, own.device)([*arrays.values()])
-            ]
+            found = Code(framework, function, own.device)([*arrays.values()])
         except Exception as error:  # its check shows that
             stop_if_out_of_memory(error)
             found = []
+    # A reference that returns its result may have used an input as scratch memory.
+    for place, key in reversed(list(enumerate(form.written, len(form.paths)))):
+        is_left = len(found) > place and found[place].tobytes() == arrays[key].tobytes()
+        if is_left and form.paths and key not in (*named, *inputs.buffers):
+            inputs.notes.append(f"The reference writes to {key}, and the function does not.")
+            form.written = [each for each in form.written if each != key]
+            names, right, found = ([*e[:place], *e[place + 1 :]] for e in (names, right, found))
     floats = [each.dtype.name for each in arrays.values() if each.dtype.name in dtypes.FLOATS]
     is_meant = is_native and (reference or own).framework != "numpy"
     form.dtypes = {
-        key: _dtype(result.dtype.name, "".join(found[n : n + 1]), floats, is_meant)
+        key: _dtype(
+            result.dtype.name, "".join(y.dtype.name for y in found[n : n + 1]), floats, is_meant
+        )
         for n, (key, result) in enumerate(zip(names, right, strict=True))
     }
     if len(form.index_names) == len(names):
@@ -258,7 +283,9 @@ def _dtype(theirs: str, found: str, floats: Sequence[str], is_meant: bool) -> st
     """A reference that computes in a wider type may leave its result there."""
     if not dtypes.is_float(theirs):
         return "bool" if theirs == "bool" else INDEX
-    is_wider = all(dtypes.by_name(theirs).itemsize > dtypes.by_name(n).itemsize for n in floats)
+    is_wider = bool(floats) and all(
+        dtypes.by_name(theirs).itemsize > dtypes.by_name(n).itemsize for n in floats
+    )
     if (
         found == theirs
         or (is_meant and not is_wider)
@@ -343,10 +370,11 @@ def _parameter_names(function: Function) -> list[str]:
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "__array__") and not isinstance(value, type)
+    is_key = str(getattr(value, "dtype", "")).startswith("key<")  # of JAX's random numbers
+    return hasattr(value, "__array__") and not isinstance(value, type) and not is_key
 
 
 def _is_data(value: Any) -> bool:
     if type(value) in (list, tuple):
         return all(map(_is_data, value))
-    return value is None or type(value) in (bool, int, float, str)
+    return value is None or type(value) in (bool, int, float, str) or isinstance(value, np.generic)

@@ -1,7 +1,7 @@
 """Where the results of one call go: to the folder that `out=` names, or to pytest's session.
 
-`check` replaces the run in its folder. Calls of `compare` add up there, and each replaces only what
-the same call wrote when its script or test last ran.
+`check` replaces the run in its folder. A call of `compare` adds to what is there, and replaces only
+what the same call wrote when its script or test last ran.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import dataclasses
 import hashlib
 import itertools
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -68,14 +69,18 @@ def adding(
         yield lambda share, settings, result: told(result, share)
         return
     with restarted(Settings(out=out), wait=True):
-        header: dict[str, Any] = {}
-        with contextlib.suppress(DamagedFile):
-            header = read_header(out)
+        header = read_header(out)
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
-        call = f"{test} {scope.get('__file__')} {op}/{backend.adapter}/{device}/{dtype}"
+        call = (
+            f"{test or sys.argv[0]} {scope.get('__file__')} {op}/{backend.adapter}/{device}/{dtype}"
+        )
         _made[out.resolve(), call] += 1
         owner = hashlib.sha256(os.fsencode(f"{call} {_made[out.resolve(), call]}")).hexdigest()[:16]
         owners = header.get(CALLS, {})
+        with contextlib.suppress(DamagedFile):  # another kind of run holds its labels too
+            owners = {
+                f"{r.op}/{r.place}/{r.dtype}": "" for r in read_records(out) if "family" in r.axes
+            } | owners
         labels = (backend.adapter + f"-{n}" * (n > 1) for n in itertools.count(1))
         backend.label = next(
             n for n in labels if owners.get(f"{op}/{n}/{device}/{dtype}", owner) == owner
@@ -83,7 +88,7 @@ def adding(
         place = f"{op}/{backend.label}/{device}/{dtype}"
 
         def add(share: Share, settings: Settings, result: Result) -> None:
-            shares = [_kept(out, header, place)] if owners else []
+            shares = [_kept(out, header, place)]
             shares += [share, Share([], {CALLS: {place: owner}}, {}, {})]
             save(shares, dataclasses.replace(settings, out=out, strict=False))
             told(result)
@@ -93,12 +98,18 @@ def adding(
 
 def _kept(out: Path, header: Mapping[str, Any], place: str) -> Share:
     """The run in the folder, without one call's results."""
-    records = [r for r in read_records(out) if f"{r.op}/{r.place}/{r.dtype}" != place]
+    records = []
+    with contextlib.suppress(DamagedFile):  # A record without a family is of `compare` in 0.3.
+        records = [
+            r
+            for r in read_records(out)
+            if f"{r.op}/{r.place}/{r.dtype}" != place and "family" in r.axes
+        ]
     claims = {
         r.dump: [r.dump.rpartition("/")[2], r.finding] for r in records if r.dump and r.finding
     }
     files = {f"{at}/{name}": data for at in claims for name, data in dump.copy_of(out, at).items()}
-    kept = {name: header[name] for name in (CALLS, "backends", "causes", "allow")}
+    kept = {n: header[n] for n in (CALLS, "backends", "causes", "allow", "strict") if n in header}
     label = place.split("/")[1]
     kept["diagnoses"] = {
         k: e for k, e in header["diagnoses"].items() if not k.startswith(f"{place}/")

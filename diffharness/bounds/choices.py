@@ -41,10 +41,10 @@ class Search:
         self._simulation, self._number, self._plain = simulation, number, plain
         self._bound, self._of, self._value = bound, of, plain.value
         value = self._value
-        self._low = self._high = self._first = self._nearest = value
-        #: How often an element had its first other answer, whether it had more, and in which runs.
+        self._low = self._high = self._first = self._second = self._nearest = value
+        #: How often an element had its first other answer, and whether it had more than two.
         self._seen, self._many = np.zeros(value.shape, int), np.zeros(value.shape, bool)
-        self._when = np.zeros(value.shape, np.uint64)
+        self._stayed = np.zeros(value.shape, bool)
         self._sums = [0.0]
         #: Equal inputs, the most that their gradients' sum moved, and axes without repeats.
         self._groups = np.unique(value if of is None else of, return_inverse=True)[1].ravel()
@@ -56,7 +56,7 @@ class Search:
         plain, simulation = self._plain.compare(got), self._simulation
         for run in range(_MOST_RUNS):
             if results := simulation.otherwise(run):
-                self._add(results[self._number], got, run)
+                self._add(results[self._number], got)
             is_open = self._bound is None and self._is_open(got).any()
             if run == 3 and not simulation.decisions and not self._seen.any():
                 break
@@ -67,22 +67,22 @@ class Search:
         if self._bound is None:
             return self._of_indices(got), Summed(self._plain.each, free=self._seen > 0)
         hull, legal = self._of_values()
-        comparison = legal.compare(got)
-        if comparison.ok and simulation.notes.has_free_signs and self._splits_a_choice(got):
-            return plain, hull
-        return comparison, hull
+        return legal.compare(got), hull
 
-    def _add(self, result: Array, got: Array, run: int) -> None:
+    def _add(self, result: Array, got: Array) -> None:
         value = self._value
         near = 0 if self._bound is None else self._bound / 8 + 1e-9 * np.abs(result)
         differs = np.isfinite(result) & (np.abs(result - value) > near)
         other = np.where(differs, result, value)
         self._first = np.where(self._seen > 0, self._first, other)
         again = np.abs(other - self._first) <= near
-        self._seen, self._many = self._seen + (differs & again), self._many | (differs & ~again)
+        self._second = np.where((self._second == value) & ~again, other, self._second)
+        # The exact answer counts only if a run gives it: on a kink it may be a mean of the two.
+        self._seen, self._stayed = self._seen + (differs & again), self._stayed | ~differs
+        is_third = differs & ~again & (np.abs(other - self._second) > near)
+        self._many = self._many | is_third | (self._stayed & (self._second != value))
         self._low, self._high = np.minimum(self._low, other), np.maximum(self._high, other)
         self._nearest = np.where(abs(other - got) < abs(self._nearest - got), other, self._nearest)
-        self._when = self._when | (differs.astype(np.uint64) << np.uint64(run % 64))
         change = finite(np.asarray(other - value, float))
         self._sums += [float(np.vdot(each.weights, change)) for each in self._plain.sums]
         self._moved = np.maximum(self._moved, np.abs(np.bincount(self._groups, change.ravel())))
@@ -157,13 +157,6 @@ class Search:
             np.where(large, high[groups].reshape(shape), self._high),
             large | (is_tie[groups].reshape(shape) & varied),
         )
-
-    def _splits_a_choice(self, got: Array) -> bool:
-        """Elements that always changed together, as those of one vector do, must do so now."""
-        assert self._bound is not None
-        clear = (self._seen > _OFTEN) & ~self._many & (self._high - self._low > 4 * self._bound)
-        changed = np.abs(got - self._value) > np.abs(got - self._first)
-        return bool(np.intersect1d(self._when[clear & changed], self._when[clear & ~changed]).size)
 
 
 def _is_distinct(array: Array, axis: int) -> bool:

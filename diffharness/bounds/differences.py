@@ -89,18 +89,15 @@ class Differences:
     def against(self, gradient: Simulated, index: int, thorough: bool) -> tuple[Summed, bool]:
         """What differences say of the gradient of input `index`, and whether `gradient` fits that.
 
-        If `thorough`, its kinks and its values that are not finite are measured too.
+        If `thorough`, its kinks are measured too.
         """
         x, claimed = self._forward.inputs[index], gradient.value
         known, size = np.isfinite(claimed), finite(np.abs(x))
-        usual = size.mean() if size.any() else 1.0
-        # No step crosses zero, and in float64 none is too short to be felt beside the others.
-        lengths = _STEPS[self._dtype] * np.where(size, np.minimum(usual + size, 64 * size), usual)
-        lengths = lengths if self._is_fine else np.minimum(lengths, np.where(size, size, usual) / 4)
+        lengths = self._lengths(index)
         # Kinks that an input meets exactly lie at round values.
         is_round = ~np.isfinite(x) | ((size <= 8) & (size * 4 == np.rint(size * 4)))
         # Equal inputs move together, since all subgradients agree on that.
-        together = np.sign(np.sin(1e5 * finite(x) / usual + 1)) * np.where(size, lengths, 0)
+        together = np.sign(x.view(np.int64) * _HASH) * np.where(size, lengths, 0)
         smooth = known & ~is_round
         chosen = smooth if smooth.any() else known & np.isfinite(x)
         clear = np.abs(claimed) > 4 * gradient.spread()
@@ -112,7 +109,7 @@ class Differences:
         doubted = [each for each in found if self._doubts(each, claimed)]
         cells = [
             self._some(is_round & known & thorough),
-            self._some(~known & self._is_defined & thorough),
+            self._some(~known & self._is_defined),
         ]
         if doubted or (thorough and not found):
             cells += [
@@ -124,6 +121,21 @@ class Differences:
         each, free = self._elements(gradient, index, lengths, chosen, bool(doubted))
         expectation = Summed(each, sums, free)
         return expectation, expectation.admits(claimed)
+
+    def at_gaps(self, gradient: Simulated, index: int) -> Summed | None:
+        """What differences say of elements that are not finite, where the function is smooth."""
+        gaps = ~np.isfinite(gradient.value) & self._is_defined
+        if not gaps.any():
+            return None
+        each, free = self._elements(gradient, index, self._lengths(index), self._some(gaps), True)
+        return None if free.all() else Summed(each, free=free)
+
+    def _lengths(self, index: int) -> Array:
+        """No step crosses zero, and in float64 none is too short to be felt beside the others."""
+        size = finite(np.abs(self._forward.inputs[index]))
+        usual = size.mean() if size.any() else 1.0
+        lengths = _STEPS[self._dtype] * np.where(size, np.minimum(usual + size, 64 * size), usual)
+        return lengths if self._is_fine else np.minimum(lengths, np.where(size, size, usual) / 4)
 
     def _along(self, index: int, step: Array) -> _Slope | None:
         """The five-point stencil. None if it leaves the domain, or is too coarse to tell."""
@@ -238,6 +250,8 @@ class Differences:
                 left, right, miss = central, central, self._error(slope)
             else:
                 miss = slope.bent + 4 * slope.rounding
+            if not np.isfinite(gradient.value.flat[cell]):  # it has no spread either
+                miss += 64 * roundoff(gradient.dtype) * abs(slope.central)
             value.flat[cell], low.flat[cell], high.flat[cell] = central, left, right
             error.flat[cell], free.flat[cell] = miss / length, False
         own = gradient.within(spreads_allowed(value.size) * finite(gradient.spread()))

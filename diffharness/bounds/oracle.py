@@ -17,7 +17,7 @@ from .base import Claim, Comparison, Expectation, Index
 from .differences import Differences
 from .exact import Copied
 from .programs import Code, is_random, widened
-from .rounding import Arithmetic, finite
+from .rounding import Arithmetic, Rounding, finite, roundoff
 from .simulated import Simulated
 from .simulation import Simulation, nudged
 from .sums import Summed
@@ -28,12 +28,18 @@ _LIKE_REFERENCE_CAUSE = (
 )
 
 
+class Unusable(Exception):
+    """A pass that is missing, raises in every dtype, or gives results of the wrong shapes."""
+
+
 @dataclass(frozen=True)
 class Passes:
     """A function, and its backward pass as a function of the inputs and upstream gradients."""
 
     forward: Code
     backward: Code | None
+    #: For a NumPy function: its backward pass in another framework, which may be unfaithful.
+    lifted: Code | None = None
 
 
 @dataclass(frozen=True)
@@ -59,14 +65,18 @@ class Pass:
         """`wrt` has the input of each result, if those are gradients. `wide` are the first inputs
         in float64, if they are at hand."""
         with np.errstate(all="ignore"):
-            working, native = code.first_working(inputs)
+            try:
+                working, native = code.first_working(inputs)
+            except Exception as error:
+                stop_if_out_of_memory(error)
+                raise Unusable from error
             if [each.shape for each in native] != [each.shape for each in results]:
-                raise ValueError("its results have other shapes")
+                raise Unusable
             if working is not inputs:  # then its own dtypes say nothing
                 arithmetic = dataclasses.replace(arithmetic, narrow_steps=True)
             how = [*wide, *widened(inputs[len(wide) :])], arithmetic, movable
             simulation = code.simulate(
-                working, lambda program: Simulation(program, *how), arithmetic
+                working, native, lambda program: Simulation(program, *how), arithmetic
             )
             of = dict(enumerate(simulation.inputs[index] for index in wrt))
             expectations = [
@@ -82,7 +92,7 @@ class Pass:
         return is_random(self.native or self.again(), self.again())
 
     def no_worse(self) -> Sequence[Expectation]:
-        if self.native is None or self.is_random:
+        if self.native is None or self.simulation.arithmetic.flips or self.is_random:
             return self.expectations
         pairs = zip(self.expectations, self.native, strict=True)
         return [each.no_worse_than(dtypes.exact(native)) for each, native in pairs]
@@ -98,8 +108,8 @@ class _Gradients:
 
 @dataclass
 class Oracle:
-    """Where the reference has no gradient, the function's `own` backward pass gives the bounds,
-    and differences of the reference judge that."""
+    """Where no gradient can be had of the reference, the function's `own` backward pass gives the
+    bounds, and differences of the reference judge that."""
 
     reference: Passes
     own: Passes
@@ -137,11 +147,36 @@ class Oracle:
         pairs = zip(expected, map(dtypes.exact, results), strict=True)
         return all(e.value.shape == got.shape and e.compare(got).ok for e, got in pairs)
 
-    def own_pass(self, grad_outputs: Sequence[Array] | None) -> Pass:
-        """That of the function under test."""
+    def follow(self, outputs: Sequence[Array]) -> bool:
+        """Takes each free sign as the function chose it. Says whether that changed any."""
+        simulation = self.first.simulation
+        shapes = [[each.shape for each in arrays] for arrays in (outputs, simulation.values)]
+        if not simulation.notes.free_signs or shapes[0] != shapes[1]:
+            return False
+
+        def misfit(flips: frozenset[int]) -> float:
+            rounding = Rounding(dataclasses.replace(simulation.arithmetic, flips=flips))
+            pairs = zip(simulation.program(simulation.inputs, rounding), outputs, strict=True)
+            return sum(float(np.linalg.norm(finite(a - dtypes.exact(b)))) ** 2 for a, b in pairs)
+
+        with np.errstate(all="ignore"):
+            flips = self.arithmetic.flips
+            least = misfit(flips)
+            for number in range(simulation.notes.free_signs):
+                if (other := misfit(flips ^ {number})) < least:
+                    flips, least = flips ^ {number}, other
+        if flips == self.arithmetic.flips:
+            return False
+        self.arithmetic, self._last = dataclasses.replace(self.arithmetic, flips=flips), None
+        del self.first
+        return True
+
+    def own_pass(self, grad_outputs: Sequence[Array] | None, coarsest: str = "") -> Pass:
+        """That of the function under test, with no step coarser than `coarsest`."""
+        arithmetic = dataclasses.replace(self.arithmetic, coarsest=coarsest)
         if grad_outputs is None:
-            return Pass.of(self.own.forward, self.inputs, self.outputs, self.arithmetic)
-        return self._second(self.own.backward, grad_outputs)
+            return Pass.of(self.own.forward, self.inputs, self.outputs, arithmetic)
+        return self._second(self.own.backward, grad_outputs, arithmetic)
 
     def _backward(self, upstream: Sequence[Array]) -> _Gradients:
         if self._last is None or not all(map(np.array_equal, upstream, self._last.upstream)):
@@ -151,29 +186,45 @@ class Oracle:
         return self._last
 
     def _gradients(self, upstream: Sequence[Array]) -> _Gradients:
-        for side in (self.reference, self.own):
+        # A lifted pass is traced in float32, and so cannot tell one input's dtype from another's.
+        is_mixed = len({x.dtype for x in self.inputs if dtypes.is_float(x.dtype.name)}) > 1
+        theirs, lifted = self.reference.backward, None if is_mixed else self.reference.lifted
+        for code in (
+            theirs or lifted if self.reference is not self.own else None,
+            self.own.backward,
+        ):
+            is_own = code is self.own.backward
             try:
-                second = self._second(side.backward, upstream)
-            except Exception as error:
-                stop_if_out_of_memory(error)
+                if is_own:
+                    seen = {self.arithmetic.dtype, *self.first.simulation.notes.dtypes}
+                    second = self.own_pass(upstream, max(seen, key=roundoff))
+                else:
+                    second = self._second(code, upstream, self.arithmetic)
+            except Unusable:
                 continue
             size = max(float(np.abs(each).max(initial=0)) for each in upstream)
             for each, spread in zip(second.expectations, self._spreads, strict=False):
                 each.earlier = spread * size
+            expectations = self._checked(second, upstream, not is_own)
+            if code is lifted and any(each.derivative or each.gaps for each in second.expectations):
+                continue
             if size and not self._spreads:
                 self._spreads = [finite(each.spread()) / size for each in second.expectations]
-            theirs = None if side is self.own else second
-            return _Gradients(upstream, self._checked(second, upstream, bool(theirs)), theirs)
+            return _Gradients(
+                upstream, expectations, second if code is theirs and not is_own else None
+            )
         # The function's own is malformed, which is its finding.
         zeros = (np.zeros(each.shape) for each in self.gradients)
         return _Gradients(upstream, [Summed(Copied([z], "float64"), free=z == 0) for z in zeros])
 
-    def _second(self, code: Code | None, grad_outputs: Sequence[Array]) -> Pass:
+    def _second(
+        self, code: Code | None, grad_outputs: Sequence[Array], arithmetic: Arithmetic
+    ) -> Pass:
         if code is None:
-            raise TypeError("it has no backward pass")
+            raise Unusable
         arrays = [*self.inputs, *(each.copy() for each in grad_outputs)]
         how = self.wrt, self._movable, self.first.simulation.inputs
-        return Pass.of(code, arrays, self.gradients, self.arithmetic, *how)
+        return Pass.of(code, arrays, self.gradients, arithmetic, *how)
 
     def _checked(
         self, second: Pass, grad_outputs: Sequence[Array], is_theirs: bool
@@ -182,6 +233,8 @@ class Oracle:
         upstream = dict(zip(floats, map(dtypes.widen, grad_outputs), strict=True))
         differences = Differences(self.first.simulation, upstream)
         pairs = list(zip(self.wrt, second.expectations, strict=True))
+        for index, each in pairs if is_theirs else ():
+            each.gaps = differences.at_gaps(each, index)
         if is_theirs and (
             self._is_borne_out or differences.bear_out({n: e.value for n, e in pairs})
         ):

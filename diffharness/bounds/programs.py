@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,17 +46,21 @@ class Code:
     def simulate(
         self,
         inputs: Sequence[Array],
+        results: Sequence[Array],
         simulate: Callable[[Program], Simulation],
         arithmetic: Arithmetic,
     ) -> Simulation:
-        """Step by step if it can be. `inputs` are as `first_working` gives them."""
+        """Step by step if it can be. `inputs` and `results` are those of `first_working`."""
+        shapes = [each.shape for each in results]  # which a rounding can decide
         try:
             copies = codec.copy(list(inputs))
             if program := self.framework.trace(self.function, copies, self.device, arithmetic):
-                return simulate(program)
+                found = simulate(program)
+                if [each.shape for each in found.values] == shapes:
+                    return found
         except Exception as error:
             stop_if_out_of_memory(error)
-        return simulate(_Opaque(self, inputs, arithmetic.dtype))
+        return simulate(_Opaque(self, inputs, shapes, arithmetic.dtype))
 
 
 class _Opaque:
@@ -63,16 +68,20 @@ class _Opaque:
 
     is_opaque = True
 
-    def __init__(self, code: Code, inputs: Sequence[Array], dtype: str) -> None:
+    def __init__(
+        self, code: Code, inputs: Sequence[Array], shapes: Sequence[Any], dtype: str
+    ) -> None:
         self._code, self._under_test = code, dtype
         for wider in _widenings(inputs, ["float64", "float32"], first=False):
             try:
-                results = [each for each in code(wider) if dtypes.is_float(each.dtype.name)]
-                break
+                drawn = code(wider)
+                if [each.shape for each in drawn] == shapes:
+                    break
             except Exception as error:
                 stop_if_out_of_memory(error)
         # What is random would hide in its own spread, so one draw stands for it.
-        self._drawn = widened(drawn) if is_random(drawn := code(wider), code(wider)) else None
+        self._drawn = widened(drawn) if is_random(drawn, code(wider)) else None
+        results = [each for each in drawn if dtypes.is_float(each.dtype.name)]
         self._dtypes = [each.dtype for each in wider]
         names = [each.dtype.name for each in [*wider, *results] if each.dtype.name in dtypes.FLOATS]
         self.dtype = max(names, key=roundoff, default="float64")

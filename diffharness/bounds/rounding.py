@@ -23,8 +23,8 @@ from ..precision import Precision
 
 Kind = enum.Enum(
     "Kind",
-    "CAST ADD PRODUCT REMAINDER LIBRARY EXP TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE RESAMPLING "
-    "OPAQUE",
+    "CAST ADD PRODUCT REMAINDER LIBRARY EXP TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE "
+    "RESAMPLING OPAQUE",
 )
 TF32_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
@@ -37,6 +37,9 @@ GAIN = 3
 #: Roundoffs of the arithmetic by which a library function may miss its result, and its argument.
 #: Each operand of an addition may be such a result.
 _LIBRARY_RESULT, _LIBRARY_ARGUMENT = 4, 2
+
+#: A function's own total of more terms than this is a sum, which must be kept in float32.
+_LONG_TOTAL = 8
 
 #: So many values stay in the cache between the passes of a hash.
 _CHUNK = 2**14
@@ -77,8 +80,13 @@ class Arithmetic:
     #: The kinds of step whose operands may be cut to TF32. With `tf32_as`, they are, in that way.
     tf32: Collection[Kind] = ()
     tf32_as: str = ""
+    #: For a function's own steps, which must not excuse themselves: the coarsest that any may be.
+    coarsest: str = ""
+    #: Which eigenvectors and the like change their signs, by their numbers.
+    flips: frozenset[int] = frozenset()
 
     def stored(self, dtype: str) -> str:
+        dtype = min(dtype, self.coarsest or dtype, key=roundoff)
         return max(dtype, self.dtype if self.narrow_steps else self.finest, key=roundoff)
 
 
@@ -86,8 +94,8 @@ class Arithmetic:
 class Notes:
     """What the exact run learns for the others, by the number of the step."""
 
-    #: The error of each result of a sum, in roundoffs, and the norm of its terms.
-    sums: dict[int, list[tuple[Array, Array]]] = field(default_factory=dict)
+    #: The error of each result of a sum, in roundoffs, the norm of its terms, and its size.
+    sums: dict[int, list[tuple[Array, Array, Array]]] = field(default_factory=dict)
     #: For a difference, and then for its exponential: the size of the operands that cancelled.
     shifts: dict[int, float] = field(default_factory=dict)
     #: Steps whose terms may be scaled and rounded first, and those whose result may underflow.
@@ -95,7 +103,9 @@ class Notes:
     small: set[int] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
     kinds: set[Kind] = field(default_factory=set)
-    has_free_signs: bool = False
+    #: The additions and casts of a running total in a half type, each with its length so far.
+    totals: dict[int, int] = field(default_factory=dict)
+    free_signs: int = 0
 
 
 class Rounding:
@@ -114,7 +124,8 @@ class Rounding:
     ) -> None:
         self._arithmetic, self._rng, self._decided = arithmetic, rng, decided
         self._notes, self._learns = notes or Notes(), notes is not None and rng is None
-        self._number = 0
+        self._number = self._vectors = 0
+        self._totals: dict[bytes, int] = {}
         #: By their address: results that a later step must know again, with their step and place.
         self._results: dict[int, tuple[int, int, Array]] = {}
         self.decisions: list[Sequence[Array]] = []
@@ -125,6 +136,9 @@ class Rounding:
         """`run` makes new arrays of the floating `operands`. Its floating results have `dtype`."""
         self._number += 1
         dtype = self._arithmetic.stored(dtype)
+        is_long = self._notes.totals.get(self._number, 0) > _LONG_TOTAL
+        if is_long and self._arithmetic.coarsest and not self._arithmetic.narrow_sums:
+            dtype = "float32"
         if kind is Kind.REMAINDER and len(operands) == 2:
             run = self._in_one_period(run, operands, dtype)
         if kind in self._arithmetic.tf32 and dtype == "float32":
@@ -177,9 +191,10 @@ class Rounding:
 
     def choose_signs(self, columns: Array, rows: Array | None = None) -> None:
         """Eigenvectors and the like have free signs. Each of the `rows` follows its column."""
-        self._notes.has_free_signs, chosen = True, columns
-        if self._decided is None and self._rng is not None:
-            chosen = columns * self._rng.choice([-1, 1], columns[..., :1, :].shape)
+        shape = columns[..., :1, :].shape
+        numbers = self._vectors + np.arange(math.prod(shape)).reshape(shape)
+        self._vectors = self._notes.free_signs = self._vectors + numbers.size
+        chosen = np.where(np.isin(numbers, [*self._arithmetic.flips]), -columns, columns)
         overlap = (self.decide([chosen], "float64")[0] * columns.conj()).sum(-2, keepdims=True)
         signs = np.where(overlap == 0, 1, overlap / np.abs(overlap))
         columns *= signs
@@ -204,7 +219,7 @@ class Rounding:
         its terms scaled first or from a saved logsumexp. Then its errors no longer cancel."""
         number, index, result = self._results.get(factor.ctypes.data, (0, 0, factor))
         if number in self._notes.sums:
-            error, terms = self._notes.sums[number][index]
+            error, terms, _ = self._notes.sums[number][index]
             again = self._shake(result.copy("K"), 0, stored * terms + working * error)
         elif number in self._notes.shifts:
             again = self._shake(result.copy("K"), 2 * working * self._notes.shifts[number])
@@ -255,10 +270,18 @@ class Rounding:
                     notes.small.add(number)
             if kind is Kind.TAIL or number in notes.shifts:
                 self._results[result.ctypes.data] = number, 0, result
+        if kind in (Kind.ADD, Kind.CAST) and results[0].any():
+            # A total is known by its values, which its copies have too.
+            length = max((self._totals.get(_mark(each), 0) for each in operands), default=0)
+            self._totals[_mark(results[0])] = length = length + (kind is Kind.ADD)
+            if dtype in dtypes.HALVES:
+                notes.totals[number] = length
         if kind in _SUMS:
             unit = roundoff(dtype if self._arithmetic.narrow_sums else "float64")
             # Which of two operands has been scaled, and so rounded, is not fixed either.
-            if len(operands) > 1 and not all(is_held(_sample(o), dtype).all() for o in operands):
+            are_held = all(is_held(_sample(each), dtype).all() for each in operands)
+            is_chain = kind is Kind.MATMUL and len(operands) > 2
+            if is_chain or (len(operands) > 1 and not are_held):
                 notes.scaled.add(number)
             notes.sums[number] = _sum_errors(kind, run, operands, results, unit)
 
@@ -295,7 +318,11 @@ class Rounding:
         relative = stored
         absolute: Array | float = 0.0
         if kind in _SUMS:
-            error, terms = notes.sums[number][index]
+            error, terms, size = notes.sums[number][index]
+            # A sum that is 0 on paper may be left out, as the gradient of softmax's maximum is.
+            # Then it no longer takes back the errors of its terms.
+            if self._rng.random() < 0.5:
+                np.negative(result, out=result, where=4 * size < np.abs(result))
             absolute = error * (stored if self._arithmetic.narrow_sums else working)
             if kind is Kind.SCAN:  # each partial sum hands its error on to the next
                 result += GAIN * self._rng.uniform(-1, 1) * absolute * np.sign(finite(result))
@@ -339,7 +366,7 @@ class Rounding:
 
 def _sum_errors(
     kind: Kind, run: Step, operands: Sequence[Array], results: Sequence[Array], unit: float
-) -> list[tuple[Array, Array]]:
+) -> list[tuple[Array, Array, Array]]:
     """A sum is linear in each operand, so squares give that of its squared terms, and ones their
     number. The worst order is one by one, where each partial sum is rounded."""
     errors = []
@@ -353,7 +380,7 @@ def _sum_errors(
             length = max(operands[0].size / max(result.size, 1), 1)
             square, count = square * count / length, count * max(length, 32)
         variance = count * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
-        errors.append((finite(np.sqrt(variance)), finite(np.sqrt(square))))
+        errors.append((finite(np.sqrt(variance)), finite(np.sqrt(square)), np.abs(result)))
     return errors
 
 
@@ -385,6 +412,10 @@ def _chunks(array: Array) -> list[Array]:
 
 def _sample(array: Array) -> Array:
     return array.flat[:: array.size // 1021 + 1]
+
+
+def _mark(array: Array) -> bytes:
+    return array.flat[:: array.size // 16 + 1].tobytes()
 
 
 def _is_inexact(array: Array) -> bool:

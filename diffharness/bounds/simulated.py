@@ -51,6 +51,8 @@ class Simulated:
         self._failed: Expectation | None = None
         #: What differences say of a reference's gradient that they do not bear out.
         self.derivative: Expectation | None = None
+        #: What they say of some of the elements for which the reference has no gradient.
+        self.gaps: Expectation | None = None
         #: The spread under an earlier upstream gradient. What is within that needs no runs.
         self.earlier: Array | None = None
 
@@ -67,9 +69,15 @@ class Simulated:
         if self._last is None or not np.array_equal(got, self._last[0]):
             with np.errstate(all="ignore"):
                 comparison = self._compare(got)
+                if comparison.ok and self.gaps:
+                    at_gaps = self.gaps.compare(np.where(np.isfinite(got), got, self.gaps.value))
+                    comparison = comparison if at_gaps.ok else at_gaps
                 least = self._resolution(got) if comparison.ok else None
             doubt = f"the reference's {self.name} is not the derivative of its output"
             warning = doubt if self.derivative else ""
+            if self.gaps:
+                lacking = np.count_nonzero(~np.isfinite(self.value))
+                warning = f"the reference's {self.name} is not finite in {lacking:,} elements"
             self._last = (
                 got,
                 dataclasses.replace(comparison, resolution=least, warning=warning),
@@ -96,20 +104,28 @@ class Simulated:
             return Copied([self.value, other], "int64")
         with np.errstate(all="ignore"):
             error = np.abs(other - self.value)
-            free = ~np.isfinite(error) & (other != self.value)
-            error, spread = finite(error), self.spread(len(self._simulation.stages) - 1)
+            # Where it is far off, as after an overflow, it excuses only that very failure.
+            size = finite(np.abs(self.value))
+            is_far = ~(error <= (size + size.mean()) / 4) & (other != self.value)
+            error, spread = finite(error) * ~is_far, self.spread(len(self._simulation.stages) - 1)
+            near = np.where(is_far, self.value, other)
             excess = math.sqrt(np.mean(finite(error / spread) ** 2))
             bound = spreads_allowed(error.size) * spread * max(excess * _NO_WORSE, 1)
             sums = [
                 dataclasses.replace(
                     each,
                     limit=each.limit
-                    + _NO_WORSE * abs(each.of(other) - each.expected)
+                    + _NO_WORSE * abs(each.of(near) - each.expected)
                     + spreads_allowed(1) * float(np.linalg.norm(each.weights * error)),
                 )
                 for each in self._first.sums
             ]
-        return Summed(self.within(np.maximum(bound, _NO_WORSE * error)), sums, free)
+        return Summed(
+            self.within(np.maximum(bound, _NO_WORSE * error)),
+            sums,
+            self._free,
+            np.where(is_far, other, self.value),
+        )
 
     def within(self, bound: Array) -> Bounded:
         return Bounded(self.value, {STEPS: np.asarray(bound)}, Precision.of(self.dtype))
@@ -166,18 +182,18 @@ class Simulated:
         """The least constant factor that fails at once."""
         if not self._is_float or self.earlier is not None or self.empty:
             return None
-        found = self._simulation.spreads(0)[self._number]
-        if not found.each.any() and np.isfinite(self.value).any() and finite(self.value).any():
-            least = 4 * roundoff(self.dtype)
-        else:
-            (total,) = self._first.sums
-            sure = spreads_allowed(1, found.runs_of_sum) / spreads_allowed(1)
-            rest = total.limit - (random := spreads_allowed(1) * found.of_sum)
-            limit = rest + sure * random + abs(total.of(got) - total.expected)
-            for run in range(4) if self._simulation.decisions else ():
-                if others := self._simulation.otherwise(run):
-                    limit = max(
-                        limit, rest + 6 * abs(total.of(others[self._number]) - total.expected)
-                    )
+        simulation, (total,) = self._simulation, self._first.sums
+        found = simulation.spreads(0)[self._number]
+        if found.each.any():
+            sure = spreads_allowed(1, found.runs_of_sum) - spreads_allowed(1)
+            limit = total.limit + sure * found.of_sum + abs(total.of(got) - total.expected)
             least = 1.25 * limit / total.expected if total.expected > 0 else math.inf
-        return least
+        else:  # a copy
+            least = 4 * roundoff(self.dtype) if finite(self.value).any() else math.inf
+        # Other choices excuse more, by about as much as a few of them move the result.
+        may_choose = simulation.decisions or (self._of is not None and not simulation.is_large)
+        weights = found.weights if found.each.any() else finite(self.value)
+        for others in filter(None, map(simulation.otherwise, range(4 if may_choose else 0))):
+            moved = np.vdot(weights, finite(others[self._number] - self.value))
+            least = max(least, abs(6 * moved / np.vdot(weights, finite(self.value))))
+        return float(least)

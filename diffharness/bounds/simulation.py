@@ -63,8 +63,8 @@ class Simulation:
             for y in program(inputs, exact)
         ]
         self.decisions = exact.decisions
-        self._is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
-        self.stages = _STAGES[0 if self._is_large else 1 :]
+        self.is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
+        self.stages = _STAGES[0 if self.is_large else 1 :]
         self._tallies = [_Tally(value) for value in self.values]
         self._spreads: list[list[Spread]] = []
         self._others: dict[int, Sequence[Array] | None] = {}
@@ -106,7 +106,7 @@ class Simulation:
         elif results:  # its floating results have their jumps in their spread
             pairs = zip(self.exact(inputs) or self.values, results, strict=True)
             results = [exact if exact.dtype.kind == "f" else index for exact, index in pairs]
-        if not self._is_large:
+        if not self.is_large:
             self._others[run] = results
         return results
 

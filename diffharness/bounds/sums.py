@@ -37,6 +37,8 @@ class Summed:
     each: Expectation
     sums: Sequence[Sum] = ()
     free: Array | None = None
+    #: One more answer for each element, which need only be met roughly.
+    also: Array | None = None
 
     @property
     def value(self) -> Array:
@@ -47,7 +49,7 @@ class Summed:
         return self.each.empty
 
     def compare(self, got: Array) -> Comparison:
-        each = self.each.compare(self._judged(got))
+        each = self.each.compare(self._judged(got := self._excused(got)))
         ratio, worst = max(((s.ratio(got), s) for s in self.sums), key=_first, default=(0, None))
         if not each.ok or worst is None or ratio <= 1:
             return each
@@ -58,6 +60,7 @@ class Summed:
         return dataclasses.replace(each, error=error, ratio=ratio * (worst.weights != 0), note=note)
 
     def admits(self, got: Array) -> bool:
+        got = self._excused(got)
         return all(s.ratio(got) <= 1 for s in self.sums) and self.each.admits(self._judged(got))
 
     def claims(self, index: Index) -> Sequence[Claim]:
@@ -65,6 +68,15 @@ class Summed:
             return [Claim([index], [(-np.inf, np.inf), (np.nan, np.nan)])]
         ranges = (((s.expected - s.limit, s.expected + s.limit), s.weights) for s in self.sums)
         return [*self.each.claims(index), *(Claim([], [ends], weights) for ends, weights in ranges)]
+
+    def _excused(self, got: Array) -> Array:
+        if self.also is None:
+            return got
+        with np.errstate(all="ignore"):
+            is_near = np.abs(got - self.also) <= np.abs(self.value - self.also) / 4
+        return np.where(
+            np.where(np.isfinite(self.also), is_near, ~np.isfinite(got)), self.value, got
+        )
 
     def _judged(self, got: Array) -> Array:
         return got if self.free is None else np.where(self.free, self.value, got)

@@ -46,6 +46,11 @@ class HalfJudge(Judge):
     def _strict(self) -> Judge:
         return Judge(self._op, self._case, self._conventions)
 
+    @functools.cached_property
+    def _reference(self) -> Reference:
+        with half_arithmetic():
+            return self._make_reference(self._case.call, self._conventions)
+
     def values(self, check: str, outcome: Returned, forward: Outcome | None) -> Judgement:
         strict = self._strict.values(check, outcome, forward)
         if strict.symptom not in ("value", "inf", INCONSISTENT):

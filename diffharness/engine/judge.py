@@ -91,6 +91,10 @@ class Judge:
 
     def values(self, check: str, outcome: Returned, forward: Outcome | None) -> Judgement:
         """Judges the values alone, of the call and of its variants."""
+        outputs = outcome if check == "forward" else forward
+        if self._case.op and isinstance(outputs, Returned) and hasattr(self._reference, "follow"):
+            if self._reference.follow(outputs.results):
+                self._expected.clear()
         judgement = self.weigh(check, self._arrays(check, outcome.results))
         if check == "backward" and isinstance(forward, Returned):
             judgement = self._against_forward(judgement, forward) or judgement

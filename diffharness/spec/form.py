@@ -7,6 +7,7 @@ It is plain data, so a dump or a known divergence can hold it.
 
 from __future__ import annotations
 
+import contextlib
 import keyword
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -21,7 +22,8 @@ Path = tuple[Any, ...]
 #: What a case's table or a generated script uses for something else.
 _RESERVED = """op dtype layout axes invalid asks function yours backward your_backward arguments
     got value before after same again np torch jax jnp ml_dtypes sys zlib base64 runpy
-    inf nan dict zip all abs sum out outputs live pull_back differentiated grad_outputs""".split()
+    inf nan dict zip all abs sum out outputs live pull_back differentiated grad_outputs
+    flat list tuple map sorted len isinstance getattr collections print""".split()
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Form:
     kwargs: Mapping[str, Any]
     inputs: Sequence[str]
     arguments: Sequence[str]
-    #: The module's own name for each input that is a parameter.
+    #: The module's own name for each input that is a parameter or a buffer.
     parameters: Mapping[str, str] = field(default_factory=dict)
     wrt: Sequence[str] = ()
     #: The inputs and outputs that are complex.
@@ -45,6 +47,7 @@ class Form:
     dtypes: Mapping[str, str] = field(default_factory=dict)
     paths: Sequence[Path] = ()
     written: Sequence[str] = ()
+    autocast: str = ""
 
     @property
     def layouts(self) -> Mapping[str, Sequence[str]]:
@@ -78,7 +81,8 @@ class Form:
             )
         parameters = {own: given[name] for name, own in self.parameters.items()}
         args, kwargs = mapped(lambda name, _: given[name], [self.args, self.kwargs])
-        return framework.with_parameters(function, parameters)(*first, *args, **kwargs), given
+        with framework.under(self.autocast) if self.autocast else contextlib.nullcontext():
+            return framework.with_state(function, parameters)(*first, *args, **kwargs), given
 
     def forward(
         self, function: Function, framework: Framework, objects: Mapping[str, Any]
@@ -89,9 +93,7 @@ class Form:
             values = {**dict(zip(self.inputs, arrays, strict=True)), **objects, **arguments}
             returned, given = self.call(function, framework, values)
             found = dict(leaves(returned))
-            if found.keys() == set(self.paths):
-                found = {path: found[path] for path in self.paths}
-            elif all(_keys(each) for each in (found, self.paths)):
+            if _keys(found) and _keys(self.paths) and _keys(found) != _keys(self.paths):
                 raise TypeError(f"expected the keys {_keys(self.paths)}, got {_keys(found)}")
             results = [*found.values(), *(given[name] for name in self.written)]
             return list(map(framework.as_real, results))
@@ -120,17 +122,20 @@ class Form:
 
     def chosen(self, count: int, floats: Sequence[str]) -> Sequence[int]:
         """Of so many gradients, those of `wrt`. There may be one, or None, for more inputs."""
+        order = [name for _, name in leaves([self.args, list(self.kwargs.values())])]
         positional = [name for _, name in leaves(self.args)]
-        for names in (self.wrt, positional, self.inputs, floats):
+        for kept in (self.wrt, positional, self.inputs, floats):
+            names = [name for name in order if name in kept]
             if len(names) == count and {*self.wrt} <= {*names}:
                 return [names.index(name) for name in self.wrt]
         return range(count)
 
 
 def leaves(tree: Any, path: Path = (), with_none: bool = False) -> Iterator[tuple[Path, Any]]:
+    """Those of a dict in the order of its keys, so that two dicts are matched by them."""
     if isinstance(tree, (Mapping, list, tuple)):
-        for key, each in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from leaves(each, (*path, key), with_none)
+        for key in sorted(tree, key=str) if isinstance(tree, Mapping) else range(len(tree)):
+            yield from leaves(tree[key], (*path, key), with_none)
     elif tree is not None or with_none:
         yield path, tree
 

@@ -47,7 +47,8 @@ class Reference(Protocol):
     """The expectations for one valid call.
 
     It may also have `lapses()`, which yields the answers that are `imprecise` rather than wrong,
-    and, if it only copies cells, `following(outputs)`: the reference that picks the same ones.
+    and, if it only copies cells, `following(outputs)`: the reference that picks the same ones. One
+    with free signs has `follow(outputs)`, which takes theirs and says whether that changed it.
     """
 
     def forward(self) -> Sequence[Expectation]:

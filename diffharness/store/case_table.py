@@ -6,8 +6,9 @@ gradients under their own names, each in a form that `written` reads.
 
 from __future__ import annotations
 
+import ast
+import collections
 import dataclasses
-import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -69,7 +70,8 @@ def write(case: Case, put: codec.Put) -> dict[str, Any]:
     values = {**call.inputs, **call.arguments}
     if isinstance(case.op, Form):  # as text, since TOML has no None
         fields = {each.name: getattr(case.op, each.name) for each in dataclasses.fields(Form)}
-        form = json.dumps(codec.encode([fields, dict(call.arguments)], codec.put_inline))
+        fields |= {"args": _literal(case.op.args), "kwargs": _literal(case.op.kwargs)}
+        form = repr([fields, codec.encode(dict(call.arguments), codec.put_inline)])
         values = {_FORM: form, **call.inputs}
     if case.grad_outputs is not None:
         names = shapes.upstream_names(registry.op_of(case))
@@ -86,8 +88,12 @@ def write(case: Case, put: codec.Put) -> dict[str, Any]:
 def _read_with_form(document: Mapping[str, Any], case_id: str, get: codec.Get) -> Case:
     """A case of `compare`, whose op has only its names until the functions are at hand."""
     written.check_size(document)
-    fields, arguments = codec.decode(json.loads(document[_FORM]), codec.get_inline)
+    fields, encoded = ast.literal_eval(document[_FORM])
+    fields |= {name: _literal(fields[name], back=True) for name in ("args", "kwargs")}
     form: Any = Form(**fields)
+    arguments = codec.decode(encoded, codec.get_inline)
+    if not all(name.isidentifier() for name in [*form.inputs, *form.arguments, *form.dtypes]):
+        raise ValueError("its names are damaged")
     dtype, upstream = (
         spelling.one_of("dtype", document["dtype"], dtypes.NAMES),
         shapes.upstream_names(form),
@@ -97,6 +103,19 @@ def _read_with_form(document: Mapping[str, Any], case_id: str, get: codec.Get) -
     axes = {name: str(value) for name, value in documents.table_at(document, "axes").items()}
     call = Call(form.name, inputs, arguments, next(iter(form.layouts)))
     return Case(case_id, call, dtype, grads or None, axes, op=form)
+
+
+def _literal(tree: Any, back: bool = False) -> Any:
+    """A named tuple is stored as a dict with one entry, under the tuple of its fields."""
+    if isinstance(tree, dict):
+        items = {key: _literal(each, back) for key, each in tree.items()}
+        if back and len(items) == 1 and isinstance(fields := next(iter(items)), tuple):
+            return collections.namedtuple("Named", fields)(*items[fields])
+        return items
+    if not isinstance(tree, (list, tuple)):
+        return tree
+    parts = [_literal(each, back) for each in tree]
+    return {tree._fields: parts} if hasattr(tree, "_fields") else type(tree)(parts)
 
 
 def op_of(document: Mapping[str, Any]) -> Op:

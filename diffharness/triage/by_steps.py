@@ -59,8 +59,10 @@ def find(recall: Recall, record: Record) -> Diagnosis | None:
         return None
     derivatives = [getattr(each.expectation, "derivative", None) for each in failed]
     if all(d and d.admits(each.got) for d, each in zip(derivatives, failed, strict=True)):
-        cause = f"{failed[0].comparison.warning}, and the function's is, as differences show"
-        return Diagnosis("reference", cause)
+        cause = f"{failed[0].comparison.warning}, and the function's is"
+        return Diagnosis(
+            "reference", cause, "the reference stops this gradient on purpose, or is wrong"
+        )
     names = " and ".join(each.name for each in failed)
     if check == "backward" and not any(each.got.any() for each in failed):
         return Diagnosis("zeros", f"the gradient is missing: {names} is all zeros, as if detached")
@@ -116,6 +118,9 @@ def _precision(
         expected = other.forward() if upstream is None else other.backward(upstream)
         return all(e.compare(result).ok for e, result in zip(expected, results, strict=True))
 
+    def explains(steps: Pass) -> bool:
+        return all(e.compare(result).ok for e, result in zip(steps.expectations, got, strict=True))
+
     if (
         dtype == "float32"
         and error < _TF32_ERROR
@@ -130,12 +135,15 @@ def _precision(
         return None
     narrowest = max(own.simulation.notes.dtypes - {*dtypes.FLOAT8S}, key=roundoff, default=dtype)
     if roundoff(narrowest) > roundoff(dtype):
-        return Diagnosis("precision", f"precision is lost: a step goes through {narrowest}")
+        if explains(own) and not explains(oracle.own_pass(upstream, dtype)):
+            return Diagnosis("precision", f"precision is lost: a step goes through {narrowest}")
     remedy = _ALLOW.format("half-arithmetic")
     if dtype in dtypes.HALVES and fits(got, narrow_steps=True):
         cause = f"a step that the reference keeps in float32 goes through {dtype}"
         return Diagnosis("precision", f"precision is lost: {cause}", remedy)
-    if dtype in dtypes.HALVES and fits(got, narrow_steps=True, narrow_sums=True):
+    # Either its steps add up a total in the half type, or one of them does so within itself.
+    has_sum = max(own.simulation.notes.totals.values(), default=0) > 1 or not explains(own)
+    if dtype in dtypes.HALVES and has_sum and fits(got, narrow_steps=True, narrow_sums=True):
         cause = f"a half accumulator: a sum is kept in {dtype}, where float32 is expected"
         return Diagnosis("precision:sum", cause, remedy)
     cause = f"the formula is right in {own.simulation.program.dtype}, but not in {dtype}"

@@ -21,6 +21,7 @@ _SPARSE = 32
 
 _IMPORTS = {
     r"\bbase64\.": "import base64",
+    r"\bcollections\.": "import collections",
     r"\brunpy\.": "import runpy",
     r"\bsys\.": "import sys",
     r"\bzlib\.": "import zlib",

@@ -134,7 +134,7 @@ class _Writer:
         if self._origin.framework == "jax":
             yield ""
             yield f'jax.config.update("jax_default_device", jax.devices({self._device!r})[0])'
-            if any(each.itemsize == 8 for each in arrays_of(case)):
+            if case.dtype.endswith("64") or any(each.dtype == float for each in arrays_of(case)):
                 yield 'jax.config.update("jax_enable_x64", True)'
 
     def inputs(self, case: Case) -> Iterator[str]:

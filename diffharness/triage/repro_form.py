@@ -9,16 +9,20 @@ from ..spec.form import Form, leaves
 
 #: For each framework: to a complex array, from one, and a copy that may be written to.
 _SOURCES = {
-    "torch": ("torch.view_as_complex({0}.clone())", "torch.view_as_real({0})", "{0}.clone()"),
+    "torch": (
+        "torch.view_as_complex({0}.clone())",
+        "torch.view_as_real({0}.resolve_conj())",
+        "{0}.clone()",
+    ),
     "jax": ("{0}[..., 0] + 1j * {0}[..., 1]", "jnp.stack([{0}.real, {0}.imag], -1)", "{0} + 0"),
     "numpy": ("{0}[..., 0] + 1j * {0}[..., 1]", "np.stack([{0}.real, {0}.imag], -1)", "{0}.copy()"),
 }
 
 _FLATTEN = """\
 def flat(tree):
-    if isinstance(tree, (dict, list, tuple)):
-        return sum(map(flat, tree.values() if isinstance(tree, dict) else tree), [])
-    return [tree]
+    if isinstance(tree, dict):
+        tree = [tree[key] for key in sorted(tree, key=str)]
+    return sum(map(flat, tree), []) if isinstance(tree, (list, tuple)) else [tree]
 """
 
 
@@ -46,17 +50,17 @@ def wrappers(form: Form, framework: str, floats: list[str], has_backward: bool) 
     def real(source: str, name: str) -> str:
         return to_real.format(source) if name in form.complex else source
 
-    yield from (_FLATTEN, "", *opening("function", []))
+    yield from (_FLATTEN, "")
+    if form.autocast:
+        kind, dtype = form.autocast.split()
+        yield f"@torch.autocast({kind!r}, getattr(torch, {dtype!r}))"
+    yield from opening("function", [])
     if form.parameters:
         state = "{" + ", ".join(f"{own!r}: {name}" for name, own in form.parameters.items()) + "}"
         rest = f"{state}, {_source(tuple(form.args))}, {_source(form.kwargs)}"
         yield f'    out = torch.func.functional_call(getattr(yours, "_orig_mod", yours), {rest})'
     else:
         yield f"    out = yours({', '.join(filter(None, [*args, keywords]))})"
-    if any(isinstance(key, str) for path in form.paths for key in path):
-        paths = ", ".join("out" + "".join(f"[{key!r}]" for key in path) for path in form.paths)
-        is_keyed = isinstance(form.paths[0][0], str)
-        yield f"    out = [{paths}]" + " if isinstance(out, dict) else out" * is_keyed
     yield "    out = [each for each in flat(out) if each is not None]"
     sources = [*(f"out[{n}]" for n in range(len(form.paths))), *form.written]
     yield f"    assert len(out) == {len(form.paths)}, len(out)"
@@ -76,4 +80,6 @@ def _source(tree: Any) -> str:
     if isinstance(tree, dict):
         return "{" + ", ".join(f"{key!r}: {_source(each)}" for key, each in tree.items()) + "}"
     items = ", ".join(map(_source, tree))
+    if hasattr(tree, "_fields"):
+        return f'collections.namedtuple("Named", {tree._fields!r})({items})'
     return f"[{items}]" if isinstance(tree, list) else f"({items}{',' * (len(tree) == 1)})"

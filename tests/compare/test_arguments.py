@@ -153,6 +153,47 @@ def test_the_parameters_of_modules_are_matched_by_name(compare):
     assert "Not checked: the gradients of" in str(compare(nested, reference, X))
 
 
+def test_a_frozen_parameter_and_a_wrong_update_of_a_buffer_fail(compare):
+    assert not compare(torch.nn.Linear(8, 3).requires_grad_(False), torch.nn.Linear(8, 3), X).ok
+    result = compare(torch.nn.BatchNorm1d(8, momentum=0.9), torch.nn.BatchNorm1d(8), X)
+    assert result.findings[0].detail.startswith("new_running_")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_module(compare):
+    reference = torch.nn.Linear(8, 3)
+    result = compare(torch.jit.trace(reference, torch.tensor(X)), reference, X)
+    assert "grad_weight" in str(result)
+    passes(result)
+
+
+def test_numpy_scalars_labels_and_keys_are_no_trouble(compare):
+    passes(compare(F.leaky_relu, F.leaky_relu, X, np.sqrt(0.01)))
+    picked = jax.jit(lambda x, labels: (jax.nn.one_hot(labels, 8) * x).sum(-1))
+    reference = lambda x, labels: x[range(4), labels]  # noqa: E731
+    passes(compare(picked, reference, X, np.arange(4), framework="jax"))
+
+
+def test_a_reference_may_use_its_input_as_scratch_memory(compare):
+    def reference(x):
+        x -= x.max()
+        return np.exp(x)
+
+    result = compare(lambda x: (x - x.max()).exp(), reference, X, against="numpy")
+    passes(result)
+    assert "The reference writes to x" in str(result)
+
+
+def test_gradients_in_a_dict_are_matched_by_key(compare):
+    def fn(p):
+        return p["w"] * p["b"].exp()
+
+    def backward(grad, p):
+        return {"b": grad * fn(p), "w": grad * p["b"].exp()}
+
+    passes(compare(fn, fn, {"w": X, "b": X[::-1]}, backward=backward))
+
+
 def test_a_module_keeps_its_state(compare):
     modules = [torch.nn.Sequential(torch.nn.Linear(8, 3), torch.nn.BatchNorm1d(3)) for _ in "ab"]
     before = [copy.deepcopy(each.state_dict()) for each in modules]

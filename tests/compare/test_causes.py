@@ -113,3 +113,20 @@ def test_a_random_op_gets_the_advice_to_seed_it(compare):
 def test_a_gradient_that_changes_from_call_to_call(compare):
     noisy = through("torch", lambda x: x, lambda grad: grad * (1 + 1e-3 * torch.randn_like(grad)))
     assert "two results" in cause_of(compare(lambda x: noisy(x).sin(), torch.sin, normal(40)))
+
+
+def test_cancellation_is_no_accumulator_and_a_harmless_cast_is_no_cause(compare):
+    x = normal(8, 64, dtype="bfloat16")
+    x += x.dtype.type(4)
+    moments = lambda x: (x * x).mean(-1) - x.mean(-1) ** 2  # noqa: E731
+    result = compare(moments, lambda x: x.var(-1, correction=0), x, wrt=[])
+    assert cause_of(result).startswith("the formula is right in float64")
+    naive = lambda x: (1 + x).log() * (torch.ones(1).half() * 1).float()  # noqa: E731
+    assert "float16" not in cause_of(compare(naive, torch.log1p, normal(40, scale=1e-4), wrt=[]))
+
+
+def test_a_fault_beside_a_gradient_that_the_reference_stops_is_not_blamed_on_it(compare):
+    reference = lambda table, rows: F.embedding(rows, table, padding_idx=0)  # noqa: E731
+    lossy = through("torch", lambda x: x, lambda grad: grad.flip(0))
+    inputs = normal(3, 4), torch.tensor([0, 1, 2, 0])
+    assert cause_of(compare(lambda t, rows: reference(lossy(t), rows), reference, *inputs)) is None

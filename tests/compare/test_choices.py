@@ -220,3 +220,25 @@ def test_a_row_of_padding_hides_nothing_in_bfloat16(compare):
     passes(compare(fn, fn, x))
     scaled = through("torch", lambda x: x, lambda grad: grad * 1.1)
     assert not compare(lambda x: fn(scaled(x)), fn, x).ok
+
+
+def test_the_signs_that_a_factorisation_chose_hold_for_all_its_results(compare):
+    def qr(x, of_q=-1, of_r=-1):
+        q, r = torch.linalg.qr(x)
+        return q * torch.tensor([1, of_q, 1]), r * torch.tensor([[1], [of_r], [1]])
+
+    x, detached = normal(3, 3), through("torch", lambda x: x, torch.zeros_like)
+    passes(compare(qr, torch.linalg.qr, x))
+    assert not compare(lambda x: qr(x, of_r=1), torch.linalg.qr, x, wrt=[]).ok
+    assert symptoms(compare(lambda x: qr(detached(x)), torch.linalg.qr, x)) == [BACKWARD]
+
+
+@pytest.mark.parametrize("against", ["torch", "jax"])
+def test_the_gradients_of_overlapping_windows_are_a_sum(compare, against):
+    window = (1, 3, 3), (1, 1, 1), "VALID"
+    reference = {
+        "torch": lambda x: F.max_pool2d(x, 3, 1),
+        "jax": lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, *window),
+    }[against]
+    unfolded = lambda x: x.unfold(1, 3, 1).unfold(2, 3, 1).amax((3, 4))  # noqa: E731
+    passes(compare(unfolded, reference, normal(4, 9, 9), against=against))

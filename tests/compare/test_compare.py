@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 import torch
 import torch.nn.functional as F
 from any_ops import OPS, gelu, normal, passes, softmax, symptoms, through
@@ -288,3 +289,102 @@ def test_a_lack_of_memory_is_no_finding(compare, where):
     pair = (torch.sin, hungry) if where == "reference" else (hungry, torch.sin)
     with pytest.raises(MemoryError):
         compare(*pair, normal(4))
+
+
+class HalfTotal(torch.autograd.Function):
+    """x * w, with a bfloat16 total for the gradient of w."""
+
+    @staticmethod
+    def forward(ctx, x, w):
+        ctx.save_for_backward(x, w)
+        return x * w
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, w = ctx.saved_tensors
+        return grad * w, sum(grad * x)
+
+
+@pytest.mark.parametrize("reference", [np.multiply, lambda x, w: np.asarray(x) * w])
+def test_an_imprecise_backward_does_not_set_its_own_bound(compare, reference):
+    inputs = normal(96, 64, dtype="bfloat16"), normal(64, dtype="bfloat16", seed=1)
+    assert symptoms(compare(HalfTotal.apply, reference, *inputs, against="numpy")) == [BACKWARD]
+    narrow = through("torch", lambda x: x, lambda grad: grad.bfloat16().float())
+    inputs = normal(4, 16), normal(16, seed=1)
+    result = compare(lambda x, w: narrow(x) * w, reference, *inputs, against="numpy")
+    assert symptoms(result) == [BACKWARD]
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_numpy_reference_has_a_gradient_of_its_own(compare, framework):
+    def reference(x, w):
+        y = np.einsum("ij,jk->ik", x, w).astype(x.dtype)
+        y -= y.max(-1, keepdims=True)
+        y[:, 0] = 0
+        return scipy.special.erf(y / np.sqrt(2)) + np.linalg.norm(x, axis=1)[:, None] * np.arange(3)
+
+    xp, erf = {"torch": (torch, torch.erf), "jax": (jnp, jax.scipy.special.erf)}[framework]
+    calls = []
+
+    def fn(x, w):
+        calls.append(1)
+        y = (x @ w - xp.amax(x @ w, -1)[:, None]) * (xp.arange(3) > 0)
+        return erf(y / 2**0.5) + xp.sqrt((x * x).sum(1))[:, None] * xp.arange(3)
+
+    passes(compare(fn, reference, normal(4, 5), normal(5, 3), framework=framework, against="numpy"))
+    assert len(calls) <= 12
+
+
+def test_a_numpy_reference_sees_the_dtype_under_test(compare):
+    def reference(x):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + np.finfo(x.dtype).eps)
+
+    x = normal(4, 8, scale=1e-3)
+    passes(compare(lambda x: F.rms_norm(x, (8,)), reference, x, against="numpy"))
+    assert not compare(lambda x: F.rms_norm(x, (8,), eps=0.0), reference, x, against="numpy").ok
+
+
+def test_what_numpy_makes_of_integers_is_not_rounded_to_a_half_type(compare):
+    def run(angles):
+        inputs = normal(256, dtype="bfloat16"), np.arange(256) * 4
+        fn = lambda x, p: x * (angles(p) * 0.37).cos().to(x.dtype)  # noqa: E731
+        return compare(fn, lambda x, p: x * np.cos(p * 0.37), *inputs, against="numpy", wrt=[])
+
+    passes(run(torch.Tensor.float))
+    assert not run(torch.Tensor.bfloat16).ok
+
+
+def test_a_reference_that_overflows_excuses_no_other_wrong_value(compare):
+    naive, x = lambda x: x.exp().sum(-1).log(), normal(8, 16) + np.float32(100)
+    assert compare(naive, naive, x, wrt=[]).ok
+    assert not compare(lambda x: x.logsumexp(-1) + 1, naive, x, wrt=[]).ok
+
+
+def test_only_the_references_very_exception_is_excused(compare):
+    def broken(grad):
+        raise RuntimeError("another fault")
+
+    x, inverse = normal(3, 3, dtype="bfloat16"), lambda x: torch.linalg.inv(x.float()).to(x.dtype)
+    result = compare(
+        lambda x: inverse(through("torch", lambda x: x, broken)(x)), torch.linalg.inv, x
+    )
+    assert symptoms(result) == [("error", "backward", "RuntimeError")]
+    with pytest.raises(UsageError, match="Name the inputs that have one in wrt"):
+        compare(F.batch_norm, F.batch_norm, normal(4, 3), normal(3), 1 + normal(3) ** 2)
+
+
+def test_differences_judge_where_the_references_gradient_is_nan(compare):
+    def safe(x, slope=1):
+        return torch.where(x > 0, x.abs().sqrt(), gradient_times(slope)(x))
+
+    reference, x = lambda x: torch.where(x > 0, x.sqrt(), x), normal(12)
+    result = compare(safe, reference, x)
+    assert "is not finite in" in " ".join(result.notes)
+    assert result.ok
+    assert compare(reference, reference, x).ok
+    assert not compare(lambda x: safe(x, 1.01), reference, x).ok
+
+
+def test_a_shape_that_rounding_decides(compare):
+    chosen = lambda x: x[x.sigmoid() > 0.6]  # noqa: E731
+    assert not compare(chosen, chosen, normal(2000, dtype="bfloat16"), wrt=[]).findings

@@ -1,5 +1,6 @@
 """What becomes of a finding of `compare`: its dump, script, replay, known divergence and report."""
 
+import collections
 import json
 import runpy
 import sys
@@ -44,6 +45,25 @@ def wrong_nested(pair, *, eps):
     return dict(reversed(nested([pair[0], _off(pair[1])], eps=eps).items()))
 
 
+Pair = collections.namedtuple("Pair", ["x", "w"])
+
+
+def keyed(pair, flat):
+    return {2: scaled(pair.x, pair.w), 1: torch.complex(pair.x, flat[0]).conj()}
+
+
+def wrong_keyed(pair, flat):
+    return dict(reversed(keyed(Pair(pair.x, _off(pair.w)), flat).items()))
+
+
+def product(x, w):
+    return x @ w
+
+
+def wrong_product(x, w):
+    return x @ w * GAIN[0]
+
+
 def own_backward(grad, x, w):
     return grad * w, (grad * x).sum(0) * GAIN[0]
 
@@ -65,6 +85,8 @@ CALLS = {
     "jax": (wrong_in_jax, scaled, [X, W], {"framework": "jax"}),
     "nested": (wrong_nested, nested, [[X, W]], {"kwargs": {"eps": 0.5}}),
     "own backward": (scaled, scaled, [X, W], {"framework": "numpy", "backward": own_backward}),
+    "named tuple": (wrong_keyed, keyed, [Pair(X, W), {0: X}], {"wrt": 0}),
+    "autocast": (wrong_product, product, [X, X.T], {"wrt": []}),
     "module": (LAYER, LINEAR, [X], {}),
     "a sum": (slightly_scaled, scaled, HALVES, {"wrt": []}),
 }
@@ -73,7 +95,8 @@ CALLS = {
 def run(name, **more):
     fn, reference, inputs, options = CALLS[name]
     options = {"framework": "torch", "reference_framework": "torch", **options, **more}
-    return diffharness.compare(fn, reference, inputs, **options)
+    with torch.autocast("cpu", enabled=name == "autocast"):
+        return diffharness.compare(fn, reference, inputs, **options)
 
 
 @pytest.fixture
@@ -143,6 +166,15 @@ def test_calls_into_one_folder_add_up(tmp_path):
     assert len(saved.header["backends"]) == 3
     for finding in (*first.findings, *second.findings):
         assert json.loads((finding.folder / "case.json").read_text())["finding"] == finding.key
+
+
+def test_a_call_keeps_the_findings_of_check_in_its_folder(tmp_path):
+    options = {"framework": "numpy", "out": tmp_path, "shrink": 0}
+    wrong = diffharness.check(
+        "triu", lambda m, k: m + 0, dtypes="int32", select="*-tiny-*", **options
+    )
+    assert diffharness.compare(np.sin, np.sin, [X], **options).ok
+    assert list(SavedRun.read(tmp_path).findings) == [each.key for each in wrong.findings] != []
 
 
 SCRIPT = """

@@ -27,8 +27,7 @@ _COPIES = set(
     sharding_constraint is_finite""".split()
 )
 _JUMPS = ("floor", "ceil", "round", "sign", "bitcast_convert_type", "reduce_precision")
-#: The operand by whose order each picks.
-_PICKS = {"argmax": 0, "argmin": 0, "top_k": 0, "sort": 0, "select_and_scatter_add": 1}
+_PICKS = ("argmax", "argmin", "top_k", "sort")
 _KINDS = {
     name: kind
     for kind, names in {
@@ -154,16 +153,14 @@ class JaxProgram:
             return self._bind(eqn, [given.get(index, each) for index, each in enumerate(args)])
 
         operands = [args[index] for index in floats]
+        if name == "select_and_scatter_add":  # the backward of a pool
+            key = rounding.order(args[1])
+            return rounding.step(
+                Kind.SUM, lambda g: [np.array(self._bind(eqn, [*g, key])[0])], args[:1], dtype
+            )
         if name in _PICKS:
-            place = _PICKS[name]
-            picked = self._bind(
-                eqn, [*args[:place], rounding.order(args[place]), *args[place + 1 :]]
-            )
-            return (
-                picked
-                if place or (len(picked) == 1 and name != "sort")
-                else [self._bind(eqn, args)[0], *picked[1:]]
-            )
+            picked = self._bind(eqn, [rounding.order(args[0]), *args[1:]])
+            return picked if name.startswith("arg") else [self._bind(eqn, args)[0], *picked[1:]]
         is_complex_abs = name == "abs" and args[0].dtype.kind == "c"
         is_widening = (
             name == "convert_element_type"

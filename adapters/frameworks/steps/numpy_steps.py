@@ -52,7 +52,6 @@ _MOST_STEPS = 5000
 @dataclass
 class _Run:
     rounding: Rounding
-    dtype: str
     steps: int = 0
     #: Of the floats that came from no step.
     strangers: Any = field(default_factory=hashlib.blake2b)
@@ -65,10 +64,10 @@ def trace(
     function: Callable[..., Any], inputs: Sequence[Array], arithmetic: Arithmetic
 ) -> NumpyProgram | None:
     """None if values get round our arrays, as they do through `np.asarray` or one by one."""
-    program, seen = NumpyProgram(function, inputs, arithmetic.dtype), set()
+    program, seen = NumpyProgram(function, inputs), set()
     for scale in (1, 1 - 2**-5):
         wide = [dtypes.widen(x) * scale if dtypes.is_float(x.dtype.name) else x for x in inputs]
-        run = _Run(Rounding(arithmetic), arithmetic.dtype)
+        run = _Run(Rounding(arithmetic))
         for result in program.run(wide, run):
             _note_stranger(run, result)
         seen.add(run.strangers.digest())
@@ -78,12 +77,12 @@ def trace(
 class NumpyProgram:
     is_opaque, dtype = False, "float64"
 
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[Array], dtype: str) -> None:
-        self._function, self._under_test = function, dtype
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Array]) -> None:
+        self._function = function
         self._dtypes = [x.dtype.name if x.dtype.name in dtypes.FLOATS else "" for x in inputs]
 
     def __call__(self, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:
-        results = map(np.array, self.run(inputs, _Run(rounding, self._under_test)))
+        results = map(np.array, self.run(inputs, _Run(rounding)))
         return [dtypes.widen(y) if dtypes.is_float(y.dtype.name) else y for y in results]
 
     def run(self, inputs: Sequence[Array], run: _Run) -> Sequence[Any]:
@@ -99,6 +98,15 @@ class Traced(np.ndarray[Any, Any]):
     """Float64 values that stand for those of the dtype `nominal`, if that is not empty."""
 
     nominal = ""
+
+    @property
+    def dtype(self) -> Any:
+        """As the function must see it, to cast back or to take its epsilon."""
+        return (
+            dtypes.by_name(self.nominal)
+            if self.nominal and _plain(self).dtype == float
+            else _plain(self).dtype
+        )
 
     def __array_finalize__(self, other: Any) -> None:
         self.nominal = getattr(other, "nominal", "")
@@ -131,12 +139,8 @@ class Traced(np.ndarray[Any, Any]):
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         name, run = np.dtype(dtype).name, _RUN.get()
         if name in dtypes.FLOATS:
-            # float64 is also what `x.dtype` gives, so it stands for the dtype under test.
-            nominal = run.dtype if name == "float64" else name
-            cast = run.rounding.step(
-                Kind.CAST, lambda o: [o[0].copy()], [dtypes.widen(self)], nominal
-            )
-            return _traced(cast[0], nominal)
+            cast = run.rounding.step(Kind.CAST, lambda o: [o[0].copy()], [dtypes.widen(self)], name)
+            return _traced(cast[0], name if self.nominal or name != "float64" else "")
         if "float8" in name:
             return _step("rint", Kind.CAST, lambda x: dtypes.widen(x.astype(dtype)), [self], {})
         return _step("astype", Kind.CAST, np.ndarray.astype, [self, dtype], {})
@@ -154,18 +158,19 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
         raise RuntimeError("too many steps")
     kind = _KINDS.get(name, other)
     takes_scalars = name in _KINDS and kind in (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER)
-    _mapped(found.append, [args, kwargs])
+    mapped(found.append, [args, kwargs])
     nominals = [each.nominal for each in found if isinstance(each, Traced) and each.nominal]
-    dtype = min(nominals, key=roundoff, default=run.dtype)
+    # What comes from integers is as exact as NumPy makes it, and widens nothing that it meets.
+    nominal = min(nominals, key=roundoff, default="")
     for each in found:
         _note_stranger(run, each)
     if kwargs.get("dtype") is not None and np.dtype(kwargs["dtype"]).name in dtypes.FLOATS:
-        asked, kwargs = np.dtype(kwargs["dtype"]).name, {**kwargs, "dtype": np.float64}
-        dtype = run.dtype if asked == "float64" else asked
+        nominal, kwargs = np.dtype(kwargs["dtype"]).name, {**kwargs, "dtype": np.float64}
+    dtype = nominal or "float64"
 
     def is_operand(value: Any) -> bool:
         if isinstance(value, np.ndarray):
-            return value.dtype.kind in "fc"
+            return _plain(value).dtype.kind in "fc"
         return takes_scalars and isinstance(
             value, (float, np.floating, int) if kind is Kind.REMAINDER else (float, np.floating)
         )
@@ -174,11 +179,11 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
 
     def on(operands: Sequence[Array]) -> list[Array]:
         given, arrays = iter(operands), list[Any]()
-        new_args, new_kwargs = _mapped(
+        new_args, new_kwargs = mapped(
             lambda e: next(given) if is_operand(e) else _plain(e), [args, kwargs]
         )
         returned[:] = [function(*new_args, **new_kwargs)]
-        _mapped(arrays.append, returned)
+        mapped(arrays.append, returned)
         return [_numbers(each) for each in arrays if _is_array(each)]
 
     operands = [
@@ -204,14 +209,14 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
     if name in _FREE_SIGNS and len(results) > 1:
         run.rounding.choose_signs(*(results[n] for n in _FREE_SIGNS[name]))
     made = iter(results)
-    return _mapped(lambda e: _traced(next(made), dtype) if _is_array(e) else e, returned[0])
+    return mapped(lambda e: _traced(next(made), nominal) if _is_array(e) else e, returned[0])
 
 
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _mapped(change, each) for name, each in value.items()}
+        return {name: mapped(change, each) for name, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))([_mapped(change, each) for each in value])
+        return getattr(value, "_make", type(value))([mapped(change, each) for each in value])
     return change(value)
 
 
@@ -231,7 +236,7 @@ def _plain(value: Any) -> Any:
 
 def _traced(array: Array, dtype: str) -> Traced:
     traced = np.asarray(array).view(Traced)
-    traced.nominal = dtype if array.dtype.kind in "fcO" else ""
+    traced.nominal = dtype if np.asarray(array).dtype.kind in "fc" else ""
     return traced
 
 

@@ -290,7 +290,7 @@ def _as_it_is(step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
 def _is_copy(name: str, args: Any) -> bool:
     if name.removeprefix("_unsafe_") in ("put", "index_put", "_index_put_impl"):
         return not args[3:4] or not args[3]  # unless it accumulates
-    is_moved = name in table.COPIES or name in table.PICKS or "max_pool" in name
+    is_moved = name in table.COPIES or name in table.PICKS
     return is_moved or name.endswith("_copy")
 
 

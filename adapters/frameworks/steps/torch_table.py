@@ -90,6 +90,8 @@ def name_of(op: Any) -> str:
 def kind_of(op: Any) -> Kind:
     name = name_of(op)
     other = Kind.LIBRARY if torch.Tag.pointwise in op.tags else Kind.OPAQUE
+    if "max_pool" in name:  # its backward, whose windows may overlap
+        return Kind.SUM
     if is_resampling(op):
         return Kind.RESAMPLING
     is_normwise = name.startswith(_NORMWISE) and "norm" not in name
