@@ -309,6 +309,6 @@ def _callable(name: str, value: Any) -> Function:
 
 def _callers_globals() -> dict[str, Any]:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"] == __name__:
+    while frame.f_back and frame.f_globals.get("__name__") == __name__:
         frame = frame.f_back
     return frame.f_globals

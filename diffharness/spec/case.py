@@ -5,13 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..adapter import Call
 from ..dtypes import Array, arrays_in
-
-if TYPE_CHECKING:
-    from .op import Op
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,8 @@ class Case:
     #: For a `rejects` case, the kind of invalid input.
     invalid: str | None = None
     figures: Figures | None = None
-    #: The op itself, unless it is an installed one.
-    op: Op | None = None
+    #: The `Op` itself, unless it is an installed one.
+    op: Any = None
 
     def changed(self, /, **values: Any) -> Case:
         """The case with other inputs, arguments or `grad_outputs`. Published figures are lost."""

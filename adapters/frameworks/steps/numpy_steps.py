@@ -172,7 +172,10 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
         if isinstance(value, np.ndarray):
             return _plain(value).dtype.kind in "fc"
         return takes_scalars and isinstance(
-            value, (float, np.floating, int) if kind is Kind.REMAINDER else (float, np.floating)
+            value,
+            (float, np.floating, int)
+            if name in ("add", "subtract", "remainder", "fmod")
+            else (float, np.floating),
         )
 
     returned: list[Any] = []

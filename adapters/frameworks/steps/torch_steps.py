@@ -113,7 +113,7 @@ class TorchProgram:
         """Hands the step to `rounding`. Without a kind, it is one that jumps."""
         scalars = scalars and (kind is None or kind in _WITH_SCALARS)
 
-        numbers = (float, int) if kind is Kind.REMAINDER else (float,)
+        numbers = (float, int) if kind in (Kind.REMAINDER, Kind.ADD) else (float,)
 
         def is_operand(value: Any) -> bool:
             return _is_float(value) or (scalars and type(value) in numbers)
