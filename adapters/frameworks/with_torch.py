@@ -30,7 +30,7 @@ class Torch(Framework):
         return {"torch": torch.__version__}
 
     def devices(self) -> Collection[str]:
-        return ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
+        return ("cpu", "cuda", "cuda-host") if torch.cuda.is_available() else ("cpu", "cuda-host")
 
     def call(self, function: Function, inputs: Sequence[Any], device: str) -> list[Array]:
         with _tensors(device) as tensor:
@@ -192,6 +192,12 @@ def _tensors(device: str) -> Iterator[Callable[[Any], Any]]:
 
     On leaving, device memory is copied back, so that a changed input shows there too.
     """
+    if device == "cuda-host":
+        from ..emulation import context
+
+        with context.call(), _tensors("cpu") as on_cpu:
+            yield on_cpu
+        return
     copies: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def tensor(array: Any) -> Any:

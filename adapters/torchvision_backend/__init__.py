@@ -34,6 +34,7 @@ class TorchvisionAdapter:
         return {
             device: {**dict.fromkeys(_OPS, support), **index.supports(device)}
             for device in _TORCH.devices()
+            if device != "cuda-host"  # its CUDA kernels come compiled
         }
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:

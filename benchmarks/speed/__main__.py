@@ -13,6 +13,7 @@ import sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as in a run, and before NumPy loads
 
 import any_op
+import emulation
 import judging
 import kernel
 import plugin
@@ -27,6 +28,8 @@ ROWS = {
     "jobs": runs.two_jobs,
     "jax": runs.jax_again,
     "kernel": kernel.transpose,
+    "extension": emulation.extension,
+    "triton": emulation.triton,
     "plugin": plugin.unrelated_run,
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..dtypes import Array
 from . import cubin
 from .errors import CompileError, KernelFault, LaunchError, Unavailable
-from .signature import Buffer, Launch, Parameter
+from .signature import DEFAULT_SHARED_BYTES, Buffer, Launch, Parameter
 from .source import Source, not_loaded
 
 _GUARD_BYTES = 64 * 1024
@@ -83,6 +83,15 @@ class Driver:
         )
         self._device.sync()  # the copies went through another stream
         try:
+            if launch.shared_bytes > DEFAULT_SHARED_BYTES:
+                size = self._driver.CUfunction_attribute
+                self._call(
+                    "cuKernelSetAttribute",
+                    size.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    launch.shared_bytes,
+                    kernel[1].handle,
+                    self._driver.CUdevice(self._device.device_id),
+                )
             core.launch(self._stream, config, kernel[1], *arguments)
         except Exception as error:
             raise LaunchError(f"the GPU refuses {launch.kernel}: {error}") from None

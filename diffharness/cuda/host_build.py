@@ -11,23 +11,22 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import rewrite, signature, stand_ins
+from . import assembly, missing, rewrite, signature, stand_ins
 from .errors import CompileError, NotEmulated, Unavailable
+from .lines import Line
 from .source import INCLUDE, Source, cached, nvidia_headers
 
 LIBRARY = "kernels.so"
 SYMBOLS = "symbols.txt"
 
 _RUNTIME = Path(__file__).parent / "runtime"
-_MAX_LOG_LINES = 30
+_MAX_LOG_LINES, _MAX_LOG_COLUMNS = 12, 400
 
-_COMPILE = [
+COMPILE = [
     *(
-        "-std=c++17",
         "-fPIC",
         "-g1",
         "-w",
-        "-fmax-errors=5",
         "-fvisibility=hidden",
         "-ffunction-sections",
         "-fdata-sections",
@@ -42,6 +41,7 @@ _COMPILE = [
 ]
 #: Leaves a gap around each `__device__` variable, for overruns to hit.
 _SPREAD = [f"--set-section-alignment={name}.*=65536" for name in (".data", ".bss")]
+_SPREAD.append("--set-section-alignment=!.data.rel.*=1")  # host code has hundreds of those
 _WRAPPED = (
     "memcpy",
     "memmove",
@@ -53,17 +53,20 @@ _WRAPPED = (
     "abort",
     "exit",
 )
-_LINK = ["-shared", "-Wl,--gc-sections,-z,defs", *(f"-Wl,--wrap={name}" for name in _WRAPPED)]
+LINK = [
+    "-shared",
+    f"-Wl,--gc-sections,-z,defs,-u,{assembly.SYMBOL}",
+    *(f"-Wl,--wrap={name}" for name in _WRAPPED),
+]
 
-#: Headers whose device code is PTX or compiler built-ins.
-_DEVICE_HEADERS = re.compile(
-    r"/(cooperative_groups|mma\.h|cub/|thrust/|curand_kernel|cuda_(?:pipeline|awbarrier)"
-    r"|cuda/(?:std/)?(?:atomic|barrier|pipeline|semaphore|ptx)\b)"
-)
-_BUILT_IN = re.compile(
-    r"'(__\w+|atomic\w+|tex\w*[123]D\w*|surf\w+|clock64|erfc?invf?|normcdfinvf?|erfcxf?)' "
-    "was not declared"
-)
+#: What every library exports, so that its shared memory can be found.
+ANCHOR = """thread_local char diffharness_anchor;
+extern "C" __attribute__((visibility("default"))) void* diffharness_shared_anchor() {
+  return &diffharness_anchor;
+}"""
+
+#: A fault in a file under one of these is blamed on the line that called it.
+_NOT_THE_USERS = re.compile(r"^/usr/(include|lib)/|^\?\?|>$|/(torch|emulation)/include/")
 
 
 @functools.cache
@@ -73,9 +76,9 @@ def compiler() -> tuple[str, str]:
     if sys.platform != "linux":
         raise Unavailable("cuda-host runs on Linux only.")
     path = shutil.which(os.environ.get("CXX") or "g++")
-    if path is None or not all(map(shutil.which, ("readelf", "objcopy", "addr2line"))):
+    if path is None or not all(map(shutil.which, ("readelf", "objcopy", "addr2line", "nm"))):
         raise Unavailable(f"cuda-host needs a C++ compiler, and found none. {remedy}")
-    macros = _run([path, "-dM", "-E", "-xc++", "-"]).stdout
+    macros = run([path, "-dM", "-E", "-xc++", "-"]).stdout
     version = re.search(r'__VERSION__ "((\d+)[^"]*)"', macros)
     if "__clang__" in macros or version is None or int(version[2]) < 11:
         raise Unavailable(f"cuda-host needs GCC's sanitizer hooks, and {path} lacks them. {remedy}")
@@ -94,53 +97,69 @@ def runtime() -> Path:
     sources = [*sorted(_RUNTIME.glob("*.*")), INCLUDE / "diffharness" / "interface.h"]
 
     def build(folder: Path) -> None:
-        _check(_run([*command, "-o", str(folder / "runtime.so")]), "the cuda-host runtime")
+        check(run([*command, "-o", str(folder / "runtime.so")]), "the cuda-host runtime")
 
     return cached([*compiler(), *(path.read_bytes() for path in sources)], build) / "runtime.so"
 
 
+def header_flags() -> list[str]:
+    folders = [INCLUDE, stand_ins.for_host(), *nvidia_headers()]
+    return [
+        *("-w", "-ftrack-macro-expansion=0", "-U_FORTIFY_SOURCE", "-fno-working-directory"),
+        *(f"-isystem{folder}" for folder in folders),
+    ]
+
+
+def recipe() -> list[str | bytes]:
+    """All that a build depends on besides its preprocessed text, for the cache's key."""
+    modules = [rewrite.__file__, missing.__file__, assembly.__file__, __file__]
+    return [*(Path(module).read_bytes() for module in modules), str(runtime())]
+
+
 def kernels(source: Source, names: Sequence[str]) -> Path:
     """A folder with the library and its symbols."""
-    path, shared_runtime = compiler()[0], runtime()
+    path, own = compiler()[0], ["-std=c++17"]
     flags = [
-        *("-std=c++17", "-E", "-xc++", "-w", "-ftrack-macro-expansion=0", "-U_FORTIFY_SOURCE"),
         *(f"-I{folder}" for folder in source.include_dirs),
-        *(f"-isystem{folder}" for folder in [INCLUDE, stand_ins.for_host(), *nvidia_headers()]),
+        *header_flags(),
         *(f"-D{macro}" for macro in source.switches),
         *("-include", "diffharness/prelude.h"),
         *("-include", str(stand_ins.definitions(source.macros))),
     ]
-    preprocessed = _run([path, *flags, "-fno-working-directory", str(source.path)])
-    roots = [str(folder) for folder in nvidia_headers()]
-    for file in rewrite.files(preprocessed.stdout):
-        root = next((root for root in roots if file.startswith(root)), None)
-        if root and (header := _DEVICE_HEADERS.search(file, len(root))):
-            raise NotEmulated(f"cuda-host cannot emulate {header[1]}, which {source.path} includes")
-    _check(preprocessed, source.path)
+    preprocessed = run([path, *own, "-E", "-xc++", *flags, str(source.path)])
     # The preprocessed text holds every header and the effect of every flag, so it is the key.
-    text = preprocessed.stdout + _entries(names)
+    text = check(preprocessed, source.path) + _entries(names)
 
     def build(folder: Path) -> None:
-        code, library = str(folder / "kernels.o"), str(folder / LIBRARY)
-        compile_ = [path, *_COMPILE, "-xc++-cpp-output", "-c", "-", "-o", code]
-        _check(_run(compile_, rewrite.to_cpp(text)), source.path)
-        _check(_run(["objcopy", *_SPREAD, code]), source.path)
-        _check(_run([path, *_LINK, code, str(shared_runtime), "-o", library]), source.path)
+        code = folder / "kernels.o"
+        compile_to(code, rewrite.to_cpp(text), own, source.path)
+        check(run([path, *LINK, code, runtime(), "-o", folder / LIBRARY]), source.path)
         os.remove(code)
-        listing = _run(["readelf", "--wide", "--segments", "--syms", library])
-        (folder / SYMBOLS).write_text(_check(listing, library))
+        list_symbols(folder)
 
-    rewriter = Path(rewrite.__file__).read_bytes()
-    return cached([text, rewriter, *_COMPILE, *_SPREAD, *_LINK, str(shared_runtime)], build)
+    return cached([text, *recipe()], build)
+
+
+def compile_to(code: Path, text: str, flags: Sequence[str], what: object) -> None:
+    """Makes an object file of preprocessed C++."""
+    command = [compiler()[0], *COMPILE, *flags, "-xc++-cpp-output", "-S", "-", "-o", "-"]
+    while (result := run(command, text)).returncode and (uses := missing.uses(result.stderr)):
+        if text == (text := missing.refused(text, uses)):
+            name, file, line = uses[0].name, uses[0].file, uses[0].line
+            raise NotEmulated(f"cuda-host cannot emulate {name}, at {file}:{line}")
+    corrected = assembly.corrected(check(result, what))
+    check(run([compiler()[0], "-xassembler", "-c", "-", "-o", code], corrected), what)
+    check(run(["objcopy", *_SPREAD, code]), what)
+
+
+def list_symbols(folder: Path) -> None:
+    listing = run(["readelf", "--wide", "--segments", "--syms", folder / LIBRARY])
+    (folder / SYMBOLS).write_text(check(listing, folder / LIBRARY))
 
 
 def _entries(names: Sequence[str]) -> str:
     exported = 'extern "C" __attribute__((visibility("default")))'
-    lines = [
-        '# 1 "<kernel names>"',
-        "thread_local char diffharness_anchor;",
-        f"{exported} void* diffharness_shared_anchor() {{ return &diffharness_anchor; }}",
-    ]
+    lines = ['# 1 "<kernel names>"', ANCHOR]
     for index, name in enumerate(names):
         lines += [
             f"{exported} void diffharness_kernel_{index}(void** __values) "
@@ -151,10 +170,10 @@ def _entries(names: Sequence[str]) -> str:
     return "\n".join(["", *lines, ""])
 
 
-def _run(command: Sequence[str], text: str = "") -> subprocess.CompletedProcess[str]:
+def run(command: Sequence[object], text: str = "") -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "LC_ALL": "C"}
     return subprocess.run(
-        command,
+        list(map(str, command)),
         input=text,
         capture_output=True,
         encoding="utf-8",
@@ -163,12 +182,10 @@ def _run(command: Sequence[str], text: str = "") -> subprocess.CompletedProcess[
     )
 
 
-def _check(result: subprocess.CompletedProcess[str], what: object) -> str:
+def check(result: subprocess.CompletedProcess[str], what: object) -> str:
     if result.returncode == 0:
         return result.stdout
-    log = "\n".join(result.stderr.splitlines()[:_MAX_LOG_LINES])
-    if built_in := _BUILT_IN.search(result.stderr):
-        raise NotEmulated(f"cuda-host does not have {built_in[1]}, which {what} uses:\n{log}")
+    log = _shortened(result.stderr)
     if re.match(r"<kernel names>", result.stderr):
         raise CompileError(
             f"{what} has no such kernel. A template needs its arguments, as in 'scale<float>', and "
@@ -177,14 +194,28 @@ def _check(result: subprocess.CompletedProcess[str], what: object) -> str:
     raise CompileError(f"{what} does not compile for cuda-host:\n{log}")
 
 
-def source_line(library: Path, offsets: Sequence[int]) -> tuple[str, int] | None:
+def _shortened(log: str) -> str:
+    """The errors, and the user's lines that led to those in a header, each with its source."""
+    kept = []
+    for entry in re.findall(r"^\S.*(?:\n +\d* *\|.*)*", log, re.MULTILINE):
+        head, *source = entry.splitlines()
+        is_cause = "required from" in head and _is_the_users(head.partition(":")[0])
+        if is_cause or re.search(r"\berror: |undefined reference|multiple definition", head):
+            # The mark under the source is for the column in the preprocessed text.
+            kept += [head[:_MAX_LOG_COLUMNS], *source[:1]]
+    return "\n".join((kept or log.splitlines())[:_MAX_LOG_LINES])
+
+
+def _is_the_users(file: str) -> bool:
+    ours = tuple(map(str, [INCLUDE, *nvidia_headers()]))
+    return not file.startswith(ours) and not _NOT_THE_USERS.search(file)
+
+
+def source_line(library: Path, offsets: Sequence[int]) -> Line | None:
     """The innermost of these return addresses that lies in the user's own files."""
     if not offsets:
         return None
     addresses = [hex(offset - 1) for offset in offsets]
-    listing = _run(["addr2line", "--inlines", "-e", str(library), *addresses]).stdout
-    others = tuple(map(str, [INCLUDE, *nvidia_headers(), "/usr/include/", "/usr/lib/", "??"]))
-    for file, line in re.findall(r"^(.*):(\d+)(?: \(.*\))?$", listing, re.MULTILINE):
-        if not file.startswith(others) and not file.endswith(">"):
-            return file, int(line)
-    return None
+    listing = run(["addr2line", "--inlines", "-e", library, *addresses]).stdout
+    found = re.findall(r"^(.*):(\d+)(?: \(.*\))?$", listing, re.MULTILINE)
+    return next(((file, int(line)) for file, line in found if _is_the_users(file)), None)

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import host_build, signature
+from . import assembly, host_build, signature
 
 _SEGMENT = re.compile(r"^ +LOAD +\S+ (\S+) \S+ \S+ (\S+) (.{3})", re.MULTILINE)
 _RELOCATED = re.compile(r"^ +GNU_RELRO +\S+ (\S+) \S+ \S+ (\S+)", re.MULTILINE)
@@ -28,6 +28,7 @@ class Space(enum.IntEnum):
     STATIC_SHARED = 3
     DYNAMIC_SHARED = 4
     UNCHECKED = 5
+    FREED = 6
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,24 @@ class Region:
     item: int | None = None
     argument: int | None = None
 
+    def place(self, offset: int) -> str:
+        words = f"{self.name}, at byte offset {offset} of {self.size}"
+        if self.item:
+            words += f" (element {offset // self.item} of {self.size // self.item})"
+        return words
+
 
 class Library:
     def __init__(self, folder: Path) -> None:
-        self.path = folder / host_build.LIBRARY
+        self.path, self.runtime = folder / host_build.LIBRARY, host_build.runtime()
         self._handle = ctypes.CDLL(str(self.path))
         listing = (folder / host_build.SYMBOLS).read_text()
         symbols = [(int(m[1], 16), int(m[2], 0), m[3], m[4]) for m in _SYMBOL.finditer(listing)]
         offsets = {name: offset for offset, _, _, name in symbols}
-        self.base = self.entry(0) - offsets["diffharness_kernel_0"]
+        self.base = (
+            self._address("diffharness_shared_anchor") - offsets["diffharness_shared_anchor"]
+        )
+        self.correction = self.base + offsets[assembly.SYMBOL]
         self._anchor = offsets["diffharness_anchor"]
         self._thread_local = [symbol for symbol in symbols if symbol[2] == "TLS"]
         segments = [(int(at, 16), int(n, 16), use) for at, n, use in _SEGMENT.findall(listing)]
@@ -73,8 +83,14 @@ class Library:
             name: ctypes.string_at(each.begin, each.size) for name, each in self.variables.items()
         }
 
+    def holds(self, address: int) -> bool:
+        return 0 < address - self.base < self.size
+
     def entry(self, index: int) -> int:
-        return ctypes.cast(self._handle[f"diffharness_kernel_{index}"], ctypes.c_void_p).value or 0
+        return self._address(f"diffharness_kernel_{index}")
+
+    def _address(self, symbol: str) -> int:
+        return ctypes.cast(self._handle[symbol], ctypes.c_void_p).value or 0
 
     def parameters(self, index: int) -> list[signature.Parameter]:
         function = self._handle[f"diffharness_signature_{index}"]

@@ -17,7 +17,8 @@ from .errors import Index, LaunchError
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
-_MAX_SHARED_BYTES = 48 * 1024
+#: For a block: what any kernel may have, and what one may ask for on an H100.
+DEFAULT_SHARED_BYTES, MAX_SHARED_BYTES = 48 * 1024, 227 * 1024
 
 #: The dtypes of each `Kind` in signature.h, by their size in bits.
 _KINDS: list[Sequence[str]] = [
@@ -103,11 +104,9 @@ def check(
     shared: Any,
     given: Sequence[Any],
 ) -> Launch:
-    grid, block = _extent("grid", grid, _MAX_GRID), _extent("block", block, _MAX_BLOCK)
-    if math.prod(block) > _MAX_THREADS:
-        raise LaunchError(f"a block has at most 1,024 threads, and {block} is {math.prod(block):,}")
-    if not isinstance(shared, (int, np.integer)) or not 0 <= shared <= _MAX_SHARED_BYTES:
-        raise LaunchError(f"shared_bytes must be from 0 to {_MAX_SHARED_BYTES:,}, not {shared!r}")
+    grid, block = extents(grid, block)
+    if not isinstance(shared, (int, np.integer)) or not 0 <= shared <= MAX_SHARED_BYTES:
+        raise LaunchError(f"shared_bytes must be from 0 to {MAX_SHARED_BYTES:,}, not {shared!r}")
     if len(given) != len(wanted):
         raise LaunchError(f"{kernel} takes {len(wanted)} arguments, and {len(given)} were given")
     scalars: list[bytes | None] = []
@@ -125,6 +124,13 @@ def check(
         else:
             scalars[-1] = np.asarray(value).tobytes()
     return Launch(kernel, grid, block, int(shared), scalars, buffers)
+
+
+def extents(grid: Any, block: Any) -> tuple[Index, Index]:
+    grid, block = _extent("grid", grid, _MAX_GRID), _extent("block", block, _MAX_BLOCK)
+    if math.prod(block) > _MAX_THREADS:
+        raise LaunchError(f"a block has at most 1,024 threads, and {block} is {math.prod(block):,}")
+    return grid, block
 
 
 def _add_buffer(buffers: list[Buffer], new: Buffer, name: str) -> None:

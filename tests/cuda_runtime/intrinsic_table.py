@@ -36,6 +36,10 @@ def each(pattern, *parts):
     return " ".join(pattern.format(word) for part in parts for word in part.split())
 
 
+def directed(names):
+    return " ".join(each(f"{{}}_{mode}", names) for mode in ("rn", "rz", "ru", "rd"))
+
+
 def extremes():
     for signed, unsigned in (("int", "uint"), ("long", "ulong"), ("llong", "ullong")):
         yield from rows(signed, "min max", f"{signed} {signed}")
@@ -48,26 +52,33 @@ def extremes():
     yield from rows("int", "min max", "short uchar")
     yield from rows("uint", "umin umax", "uint uint")
     yield from rows("llong", "llmin llmax", "llong llong")
+    yield from rows("ullong", "ullmin ullmax", "ullong ullong")
     yield from rows("float", "abs", "float") + rows("double", "abs", "double")
 
 
 def functions():
     errors = {"rsqrt": (2, 1), "sinpi": (1, 2), "cospi": (1, 2), "normcdf": (5, 5)}
+    errors |= {"rcbrt": (1, 1), "erfinv": (2, 5), "erfcinv": (4, 6), "erfcx": (4, 4)}
+    errors |= {"normcdfinv": (5, 8)}
     for name, (single, double) in errors.items():
         yield from rows("float", f"{name} {name}f", "float", ulps=single)
         yield from rows("float", f"{name}f", "double", ulps=single)
         yield from rows("double", name, "double", ulps=double)
     yield from rows("void", "sincospif", "float float float", "a, &b, &c", ulps=1)
     yield from rows("void", "sincos", "float float float", "a, &b, &c", ulps=2)
-    yield from rows("float", "rcbrtf", "float", ulps=1)
+    yield from rows("void", "sincospi", "float float float", "a, &b, &c", ulps=1)
+    yield from rows("void", "sincospi", "double double double", "a, &b, &c", ulps=2)
     yield from rows("float", "exp10", "float", ulps=2)
-    yield from rows("float", "norm3df", "float float float", ulps=3)
-    yield from rows("float", "fdividef __fadd_rn __fsub_rn __fmul_rn __fdiv_rn", "float float")
-    yield from rows("float", "__saturatef __frcp_rn __fsqrt_rn __frsqrt_rn", "float")
-    yield from rows("float", "__fmaf_rn", "float float float")
-    yield from rows("double", "__dadd_rn __dsub_rn __dmul_rn __ddiv_rn", "double double")
-    yield from rows("double", "__drcp_rn __dsqrt_rn", "double")
-    yield from rows("double", "__fma_rn", "double double double")
+    yield from rows("float", "fdividef", "float float")
+    yield from rows("float", "__saturatef __frsqrt_rn", "float")
+    for kind, f, ulps in (("float", "f", 2), ("double", "", 1)):
+        yield from rows(kind, f"rhypot{f}", f"{kind} " * 2, ulps=ulps)
+        for name, error in (("norm", ulps + 1), ("rnorm", ulps)):
+            yield from rows(kind, f"{name}3d{f}", f"{kind} " * 3, ulps=error)
+            yield from rows(kind, f"{name}4d{f}", f"{kind} " * 3, "a, b, c, a", ulps=error)
+        for names, count in (("add sub mul div", 2), ("rcp sqrt", 1)):
+            yield from rows(kind, directed(each(f"__{kind[0]}{{}}", names)), f"{kind} " * count)
+        yield from rows(kind, directed(f"__fma{f}"), f"{kind} " * 3)
     moderate = {"where": lambda a: (a >= 0.5) & (a <= 100)}
     yield from rows(
         "float", "j0 j1 y0 y1", "float", **moderate, **split(lambda a: a < 8, 9, 2.2e-6)
@@ -111,16 +122,23 @@ def conversions():
         *(("float2int", "int", "float"), ("float2uint", "uint", "float")),
         *(("float2ll", "llong", "float"), ("half2int", "int", "half")),
         *(("double2int", "int", "double"), ("double2ll", "llong", "double")),
-        ("bfloat162int", "int", "bfloat"),
+        *(("bfloat162int", "int", "bfloat"), ("float2ull", "ullong", "float")),
+        *(("double2uint", "uint", "double"), ("double2ull", "ullong", "double")),
+        *(("int2float", "float", "int"), ("uint2float", "float", "uint")),
+        *(("ll2float", "float", "llong"), ("ull2float", "float", "ullong")),
+        ("double2float", "float", "double"),
     ):
-        yield from rows(result, each(f"__{name}_{{}}", "rn rd ru rz"), argument)
+        yield from rows(result, directed(f"__{name}"), argument)
+    # What C++ leaves undefined, and a GPU does not.
+    for result in ("int", "uint", "llong", "ullong"):
+        yield from rows(result, result, "float") + rows(result, result, "double")
+        yield from (Row(result, f"(a {shift} b)", (result, "uchar")) for shift in ("<<", ">>"))
     for line in (
         *("int __float_as_int float", "uint __float_as_uint float", "float __int_as_float int"),
         *("float __uint_as_float uint", "llong __double_as_longlong double"),
         *("double __longlong_as_double llong", "double __hiloint2double int int"),
-        *("int __double2loint double", "int __double2hiint double", "float __int2float_rn int"),
-        *("float __uint2float_rn uint", "float __ll2float_rn llong", "float __ull2float_rn ullong"),
-        *("float __double2float_rn double", "double __int2double_rn int"),
+        *("int __double2loint double", "int __double2hiint double"),
+        *("double __int2double_rn int", "double __uint2double_rn uint"),
     ):
         yield from rows(*line.split(maxsplit=2))
 
@@ -129,8 +147,13 @@ def integers():
     yield from rows("int", "__popc", "uint") + rows("int", "__popcll", "ullong")
     yield from rows("int", "__clz __ffs", "int") + rows("int", "__clzll __ffsll", "llong")
     yield from rows("uint", "__brev", "uint") + rows("ullong", "__brevll", "ullong")
-    yield from rows("int", "__mul24 __mulhi __hadd", "int int")
-    yield from rows("uint", "__umul24 __umulhi", "uint uint")
+    yield from rows("int", "__mul24 __mulhi __hadd __rhadd", "int int")
+    yield from rows("uint", "__umul24 __umulhi __uhadd __urhadd", "uint uint")
+    yield from rows("llong", "__mul64hi", "llong llong")
+    yield from rows("uint", "__sad", "int int uint") + rows("uint", "__usad", "uint uint uint")
+    by_sign = "absdiff min max cmplt cmple cmpgt cmpge"
+    packed = f"add sub cmpeq cmpne addss addus subss subus {each('{0}s {0}u', by_sign)}"
+    yield from rows("uint", each("__v{0}2 __v{0}4", packed), "uint uint")
     yield from rows("ullong", "__umul64hi", "ullong ullong")
     yield from rows("uint", "__funnelshift_l __funnelshift_r __byte_perm __dp4a", "uint uint uint")
     yield from rows("int", "__dp4a", "int int int") + rows("int", "__dp4a", "char4 char4 int")
@@ -144,7 +167,9 @@ def halves():
             yield from rows(kind, each(prefix + "{}", names), kind)
             # For bfloat16 this is the instruction of __tanhf, rounded.
             yield from rows(kind, f"{prefix}tanh", kind, ulps=int(one == "bfloat"))
-            yield from rows(kind, f"__hfma{suffix}", f"{kind} " * 3)
+            yield from rows(
+                kind, f"__hfma{suffix} __hfma{suffix}_relu __hfma{suffix}_sat", f"{kind} " * 3
+            )
             yield from rows(kind, f"__hadd{suffix}", f"{kind} " * 2)
 
 
@@ -167,6 +192,8 @@ def atomics():
     for kind in ("int", "uint", "ullong", "ushort", "float4"):
         yield from rows(kind, "atomicCAS", f"{kind} " * 3, "&a, b, c")
         yield from rows(kind, "atomicCAS", f"{kind} " * 2, "&a, a, b")
+    for kind in ("int", "uint", "ullong"):
+        yield from rows(kind, "atomicCAS_block atomicCAS_system", f"{kind} " * 2, "&a, a, b")
     yield from rows("float", "add_in_shared_memory", "float float")
 
 
@@ -219,6 +246,40 @@ RIGHT = [
     ("__hadd(a, b) of int, int", (2**31 - 1, 2**31 - 3), 2**31 - 2),
     ("__hadd(a, b) of int, int", (-3, 0), -2),
     ("__byte_perm(a, b, c) of uint, uint, uint", (0x83828180, 0, 0x8889), 0x80808081),
+    ("__vadd4(a, b) of uint, uint", (0x01FF80FF, 0x01018002), 0x02000001),
+    ("__vaddss4(a, b) of uint, uint", (0x7F8001FF, 0x01FF01FF), 0x7F8002FE),
+    ("__vsubus2(a, b) of uint, uint", (0x00010005, 0x00020003), 2),
+    ("__vcmplts4(a, b) of uint, uint", (0x80000100, 0x00800001), 0xFF0000FF),
+    ("__sad(a, b, c) of int, int, uint", (-(2**31), 2**31 - 1, 3), 2),
+    ("__mul64hi(a, b) of llong, llong", (-(2**62), 8), -2),
+    ("__fadd_rz(a, b) of float, float", (1, -(2.0**-40)), 1 - 2.0**-24),
+    ("__fadd_ru(a, b) of float, float", (1, 2.0**-40), 1 + 2.0**-23),
+    ("__dmul_rd(a, b) of double, double", (1e300, 1e300), np.finfo("f8").max),
+    ("__fmaf_rd(a, b, c) of float, float, float", (1, 1, -1), -0.0),
+    ("__int2float_ru(a) of int", (2**24 + 1,), 2**24 + 2),
+    ("__ull2float_rz(a) of ullong", (2**64 - 1,), 2.0**64 - 2.0**40),
+    ("__float2ull_rn(a) of float", (1e30,), 2**64 - 1),
+    ("__hfma_relu(a, b, c) of half, half, half", (2, -3, 1), 0.0),
+    ("erfinv(a) of double", (0.5,), 0.4769362762044699),
+    ("erfinv(a) of float", (-1,), -INF),
+    ("erfinv(a) of float", (1.5,), NAN),
+    ("erfinv(a) of double", (1e-30,), 8.862269254527581e-31),
+    ("erfcinv(a) of float", (1e-30,), 8.148616223169865),
+    ("erfcinv(a) of float", (2,), -INF),
+    ("erfcx(a) of float", (1000,), 0.0005641893014533876),
+    ("normcdfinv(a) of float", (0.025,), -1.959963984540054),
+    ("rhypotf(a, b) of float, float", (3 * 2.0**100, 4 * 2.0**100), 2.0**-100 / 5),
+    ("int(a) of float", (1e20,), 2**31 - 1),
+    ("int(a) of float", (-INF,), -(2**31)),
+    ("int(a) of float", (NAN,), 0),
+    ("uint(a) of float", (-3,), 0),
+    ("uint(a) of double", (2.0**32,), 2**32 - 1),
+    ("llong(a) of double", (1e300,), 2**63 - 1),
+    ("ullong(a) of float", (2.0**64,), 2**64 - 1),
+    ("ullong(a) of double", (-1e300,), 0),
+    ("(a << b) of uint, uchar", (1, 32), 0),
+    ("(a >> b) of int, uchar", (-5, 33), -1),
+    ("(a >> b) of ullong, uchar", (2**63, 64), 0),
     ("min(a, b) of int, uint", (-1, 2), 2),
     ("min(a, b) of float, float", (0.0, -0.0), -0.0),
     ("min(a, b) of float, float", (-0.0, 0.0), -0.0),

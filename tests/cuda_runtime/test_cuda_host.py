@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from diffharness.cuda import KernelFault, LaunchError, Module, NotEmulated
+from diffharness.cuda import CompileError, KernelFault, LaunchError, Module, NotEmulated
 
 KERNELS = Path(__file__).parent / "kernels"
 LINES = {
@@ -55,6 +55,8 @@ FAULTS = {
     "written_by_another_block": ("uninitialised", "in block (1, 0, 0)"),
     "assertion": ("trap", "i < n - kWrong"),
     "deep_recursion": ("trap", "stack overflow"),
+    "maximum_read_too_soon": ("race", "atomically updates memory that another thread reads"),
+    "missing_lane": ("uninitialised", "__shfl_down_sync with a lane that takes no part"),
 }
 
 
@@ -100,14 +102,17 @@ REFUSED = {
     "allocation": "malloc",
     "spin": "spinning",
     "spin_with_fences": "spinning",
-    "cast": "a cast",
-    "shift": "a shift",
+    "narrow_cast": "a cast",
+    "tensor_cores": r"wmma::fragment.*refused\.cu:40",
+    "texture": r"tex2D.*refused\.cu:43",
+    "drawn": r"curand_uniform.*refused\.cu:46",
+    "block_load": r"cub::BlockLoad.*refused\.cu:50",
     "division": "division by zero",
 }
 
 
 def refused(kernel, y):
-    names = [*REFUSED, "child", "too_much_shared"]
+    names = [*REFUSED, "child", "too_much_shared", "small_float"]
     Module(KERNELS / "refused.cu", kernels=names).launch(kernel, 1, 1, np.int32(32), y)
 
 
@@ -120,6 +125,8 @@ def test_what_cannot_be_emulated_is_refused_by_name(name):
 def test_the_other_kernels_of_that_file_run():
     refused("child", y := np.zeros(1, np.int32))
     assert y[0] == 17 + 32
+    refused("small_float", y)
+    assert y[0] == 448
 
 
 def test_too_much_static_shared_memory():
@@ -127,19 +134,23 @@ def test_too_much_static_shared_memory():
         refused("too_much_shared", np.zeros(1, np.int32))
 
 
+def test_dynamic_shared_memory_goes_up_to_the_limit_of_an_h100():
+    arguments = "overrun_dynamic<true>", 2, 64, np.int32(128), *np.ones((2, 128), np.float32)
+    faults().launch(*arguments, shared_bytes=227 * 1024)
+    with pytest.raises(LaunchError, match="from 0 to 232,448"):
+        faults().launch(*arguments, shared_bytes=227 * 1024 + 1)
+
+
 @pytest.mark.parametrize(
-    ("text", "name"),
+    ("text", "error"),
     [
-        ("#include <cooperative_groups.h>\n__global__ void k() {}", "cooperative_groups"),
-        ("#include <mma.h>\n__global__ void k() {}", r"mma\.h"),
-        ("#include <cub/cub.cuh>\n__global__ void k() {}", "cub/"),
-        ("__global__ void k() { __vadd4(1, 2); }", "__vadd4"),
-        ("__global__ void k() { tex2D<float>(0, 1, 2); }", "tex2D"),
+        ("__global__ void k() { __syncthread(); }", CompileError),
+        ("#include <thrust/pair.h>\n__device__ thrust::pair<int, int> k;", NotEmulated),
     ],
 )
-def test_a_missing_built_in_is_named(text, name, tmp_path):
+def test_a_misspelt_name_is_the_files_fault_and_a_missing_one_is_not(text, error, tmp_path):
     (tmp_path / "k.cu").write_text(text)
-    with pytest.raises(NotEmulated, match=f"cuda-host .*{name}"):
+    with pytest.raises(error, match=rf"k\.cu:{len(text.splitlines())}"):
         Module(tmp_path / "k.cu").launch("k", 1, 1)
 
 

@@ -172,13 +172,13 @@ def disagreements(given, host, gpu):
 
 
 def test_the_table_has_every_intrinsic():
-    names = ("intrinsics.h", "atomics.h", "warp.h")
+    names = ("intrinsics.h", "special.h", "packed.h", "atomics.h", "warp.h")
     text = "".join((INCLUDE / "diffharness" / name).read_text() for name in names)
     text = re.sub(r"(?s)namespace diffharness \{.*?\}  // namespace", "", text)
     command = [host_build.compiler()[0], "-E", "-P", "-xc++", "-"]
     text = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
     defined = set(re.findall(r"(?:inline [\w ]+|Quadword<T>) (\w+)\(", text))
-    assert defined - {row.call.partition("(")[0] for row in ROWS} == {"__trap"}
+    assert defined - {row.call.partition("(")[0] for row in ROWS} == {"__trap", "clock64"}
 
 
 def test_nvidias_compiler_gives_each_the_result_type_in_the_table(path):

@@ -44,7 +44,7 @@ REACH = {
     "diffharness_reports": {"store", "results"},
 }
 FRAMEWORKS = {
-    *("torch", "torchvision", "jax", "onnx", "onnxruntime", "MNN"),
+    *("torch", "torchvision", "triton", "jax", "onnx", "onnxruntime", "MNN"),
     *("openvino", "paddle", "chainer", "caffe2"),
 }
 

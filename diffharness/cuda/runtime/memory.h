@@ -8,10 +8,11 @@
 
 #include "fibers.h"
 #include "ordering.h"
+#include "undefined.h"
 
 namespace {
 
-constexpr uint64_t kSharedLimit = 48 << 10;
+constexpr uint64_t kStaticSharedLimit = 48 << 10;
 // An address this far from every region is blamed on none.
 constexpr uint64_t kNear = 1ull << 39;
 
@@ -19,8 +20,8 @@ constexpr uint64_t kNear = 1ull << 39;
 // enough, since a store can be the same thread as only one of them.
 struct Cell { Access store, atomic, loads[2]; };
 
-// Set in the site of a compare-and-swap.
-constexpr uint32_t kSwapFlag = 1u << 31;
+// Set in the site of a compare-and-swap, and of an atomic minimum or maximum.
+constexpr uint32_t kSwapFlag = 1u << 31, kExtremeFlag = 1u << 30, kFlags = kSwapFlag | kExtremeFlag;
 
 struct Region : RegionSpec {
   Cell* cells;
@@ -31,10 +32,39 @@ struct Region : RegionSpec {
 };
 
 std::vector<Region> regions;
-uint64_t shared_bytes;
+// Those that are not empty, by their addresses.
+std::vector<Region*> sorted_regions;
+uint64_t static_shared_bytes, dynamic_shared_bytes;
 
-enum Mode { kLoad, kVolatileLoad, kStore, kVolatileStore, kAtomicUpdate, kAtomicSwap };
-const char* const kVerbs[] = {"reads", "reads", "writes", "writes", "atomically updates", "atomically updates"};
+inline Region* region_at(uintptr_t address) {
+  Region* const* first = sorted_regions.data();
+  for (size_t count = sorted_regions.size(); count > 1; count -= count / 2) {
+    first += first[count / 2]->begin <= address ? count / 2 : 0;
+  }
+  return address - (*first)->begin < (*first)->size ? *first : nullptr;
+}
+
+enum Mode { kLoad, kVolatileLoad, kStore, kVolatileStore, kAtomicUpdate, kAtomicSwap, kAtomicExtreme };
+const char* verb(Mode mode) { return mode < kStore ? "reads" : mode < kAtomicUpdate ? "writes" : "atomically updates"; }
+
+inline uint32_t within_library(void* code) { return uintptr_t(code) - launch.spec.library; }
+
+// Whether the caller has declared this access's race harmless: that with `other`, or with any.
+bool is_excused(void* code, const Access* other = nullptr) {
+  for (uint64_t each = 0; each < launch.spec.excused_count; ++each) {
+    for (int side : {0, 1}) {
+      const uint32_t* pair = launch.spec.excused[each];
+      if (pair[side] == within_library(code) && (!other || pair[!side] == (other->site.code & ~kFlags))) return true;
+    }
+  }
+  return false;
+}
+
+// The loads in `if (v > *p) atomicMax(p, v)`, which is right whatever they return. One is known by
+// the atomic that follows it, and until then there is nothing for it to race with.
+std::vector<uint32_t> guards;
+
+bool is_guard(uint32_t code) { return std::find(guards.begin(), guards.end(), code) != guards.end(); }
 
 // Threads may all store one same value. A hook runs before its store, so a store that would race
 // is judged afterwards, by whether it changed the bytes.
@@ -73,7 +103,7 @@ uint64_t held_length;
 [[noreturn]] __attribute__((noinline))
 void out_of_bounds(uintptr_t address, size_t size, Mode mode, void* code) {
   const char* where = address < 4096 ? "through a null pointer" : "out of bounds";
-  Fault fault = fault_at(kOutOfBounds, code, "%s %zu bytes %s", kVerbs[mode], size, where);
+  Fault fault = fault_at(kOutOfBounds, code, "%s %zu bytes %s", verb(mode), size, where);
   fault = located(fault, address);
   raise_fault(fault, index_is_held && fault.region >= 0 && regions[fault.region].is_shared());
 }
@@ -81,8 +111,9 @@ void out_of_bounds(uintptr_t address, size_t size, Mode mode, void* code) {
 __attribute__((noinline))
 Fault race(const Access& other, Mode theirs, Mode ours, uintptr_t address, void* code) {
   const char* format = "%s memory that another thread %s, with nothing to order the two";
-  Fault fault = fault_at(kRace, code, format, kVerbs[ours], kVerbs[theirs]);
-  fault.other = {other.thread - 1, {launch.library + (other.site.code & ~kSwapFlag), launch.library + other.site.caller}};
+  Fault fault = fault_at(kRace, code, format, verb(ours), verb(theirs));
+  const uint64_t library = launch.spec.library;
+  fault.other = {other.thread - 1, {library + (other.site.code & ~kFlags), library + other.site.caller}};
   return located(fault, address);
 }
 
@@ -96,15 +127,22 @@ __attribute__((noinline)) void refine(Region& region, int shift, void* code) {
   free(region.cells);
   region.cells = cells;
   region.shift = shift;
-  if (is_first_use && region.space == kStaticShared && (shared_bytes += region.size) > kSharedLimit) {
-    raise_fault(fault_at(kBadLaunch, code, "it uses more than the %lu bytes of shared memory that a block has", kSharedLimit));
+  if (!is_first_use || region.space != kStaticShared) return;
+  const bool is_too_static = (static_shared_bytes += region.size) > kStaticSharedLimit;
+  if (is_too_static || static_shared_bytes + dynamic_shared_bytes > launch.spec.shared_limit) {
+    const char* format = "it uses more than the %lu bytes of shared memory that a block has";
+    raise_fault(fault_at(kBadLaunch, code, format, is_too_static ? kStaticSharedLimit : launch.spec.shared_limit));
   }
 }
 
 inline void check_load(Cell& cell, const Access& access, uintptr_t address, void* code) {
-  if (!is_ordered(cell.store)) raise_fault(race(cell.store, kStore, kLoad, address, code));
-  if (!is_ordered_atomic(cell.atomic) && !(cell.atomic.site.code & kSwapFlag)) {
-    raise_fault(race(cell.atomic, kAtomicUpdate, kLoad, address, code));
+  if (!is_ordered(cell.store) && !is_excused(code, &cell.store)) {
+    raise_fault(race(cell.store, kStore, kLoad, address, code));
+  }
+  if (!is_ordered_atomic(cell.atomic) && !is_excused(code, &cell.atomic)) {
+    const uint32_t flags = cell.atomic.site.code;
+    const bool is_right = flags & kSwapFlag || (flags & kExtremeFlag && is_guard(access.site.code));
+    if (!is_right) raise_fault(race(cell.atomic, kAtomicUpdate, kLoad, address, code));
   }
   const bool replaces_first = is_ordered(cell.loads[0]);
   cell.loads[!replaces_first] = access;
@@ -114,7 +152,7 @@ inline void check_load(Cell& cell, const Access& access, uintptr_t address, void
 // held as uninitialised, and a missing barrier is its cause.
 inline void check_store(Cell& cell, Access access, Mode mode, bool is_first, uintptr_t address, size_t size, void* code) {
   const auto check = [&](const Access& other, Mode theirs) {
-    if (is_ordered(other)) return;
+    if (is_ordered(other) || is_excused(code, &other)) return;
     if (mode != kStore || is_first) raise_fault(race(other, theirs, mode, address, code), is_first);
     if (doubtful.address) return;
     const char* bytes = reinterpret_cast<const char*>(address);
@@ -123,14 +161,18 @@ inline void check_store(Cell& cell, Access access, Mode mode, bool is_first, uin
     doubtful.before.assign(bytes, bytes + size);
   };
   check(cell.store, kStore);
-  if (mode != kAtomicSwap) {
-    for (const Access& load : cell.loads) check(load, kLoad);
+  for (const Access& load : cell.loads) {
+    const bool is_just_before = load.thread == access.thread && load.tick == access.tick;
+    if (mode == kAtomicExtreme && is_just_before && !is_guard(load.site.code)) guards.push_back(load.site.code);
+  }
+  for (const Access& load : cell.loads) {
+    if (mode != kAtomicSwap && !(mode == kAtomicExtreme && is_guard(load.site.code))) check(load, kLoad);
   }
   if (mode == kStore) {
     if (!is_ordered_atomic(cell.atomic)) check(cell.atomic, kAtomicUpdate);
     cell.store = access;
   } else if (is_ordered(cell.atomic)) {
-    access.site.code |= mode == kAtomicSwap ? kSwapFlag : 0;
+    access.site.code |= mode == kAtomicSwap ? kSwapFlag : mode == kAtomicExtreme ? kExtremeFlag : 0;
     cell.atomic = access;
   }
 }
@@ -141,7 +183,6 @@ void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void
   const int shift = std::min(region.shift, __builtin_ctzll(offset | size));
   if (!region.cells || shift < region.shift) refine(region, shift, code);
   void* caller = thread.frames[std::clamp(thread.depth, 1, kMaxFrames) - 1];
-  const auto within_library = [](void* at) { return uint32_t(uintptr_t(at) - launch.library); };
   const Access access{thread.id + 1, launch.tick, {within_library(code), within_library(caller)}};
   // In global memory, volatile is how kernels spell a flag: such a load may watch atomics, and a
   // store after a fence is one. Any other volatile access is a plain one.
@@ -164,28 +205,26 @@ void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void
       check_load(*cell, access, address, code);
     } else if (mode != kVolatileLoad) {
       check_store(*cell, access, mode, is_unwritten, address, size, code);
-    } else if (!is_ordered(cell->store)) {
+    } else if (!is_ordered(cell->store) && !is_excused(code, &cell->store)) {
       raise_fault(race(cell->store, kStore, mode, address, code));
     }
   }
   // A read that is written in part is let through: padding and unused lanes are copied too.
-  if (is_blank && !held.kind) {
-    held = located(fault_at(kUninitialised, code, "%s shared memory that was never written", kVerbs[mode]), address);
+  if (is_blank && !held.kind && !is_excused(code)) {
+    held = located(fault_at(kUninitialised, code, "%s shared memory that was never written", verb(mode)), address);
   }
 }
 
 inline void check_access(const void* pointer, size_t size, Mode mode, void* code) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
-  Thread* thread = launch.current;
-  if (!thread || !size) return;  // the library is being loaded
+  Thread* thread = running();
+  if (!thread || !size) return;
+  refuse_uncorrected();
   if (launch.interrupted) raise_fault(fault_at(kInterrupted, code, "is interrupted"), true);
   if (index_is_held && !--index_is_held) raise_held();
   if (address - uintptr_t(thread->stack) < kStackSize) return;
-  const auto holds = [=](const Region& region) { return address - region.begin < region.size; };
-  const auto region = std::find_if(regions.begin(), regions.end(), holds);
-  if (region == regions.end() || size > region->begin + region->size - address) {
-    out_of_bounds(address, size, mode, code);
-  }
+  Region* region = region_at(address);
+  if (!region || size > region->begin + region->size - address) out_of_bounds(address, size, mode, code);
   if (region->space == kUnchecked) return;
   ++thread->steps;
   ++thread->accesses;
@@ -193,10 +232,27 @@ inline void check_access(const void* pointer, size_t size, Mode mode, void* code
     held = {};  // a row of a shared array, used as if the array were flat
     index_is_held = 0;
   }
-  if (region->space != kConstArgument) {
+  if (region->space == kFreed) {
+    raise_fault(located(fault_at(kOutOfBounds, code, "%s memory that was freed", verb(mode)), address));
+  } else if (region->space != kConstArgument) {
     check_cells(*region, address, size, mode, code);
   } else if (mode >= kStore) {
     raise_fault(located(fault_at(kOutOfBounds, code, "writes through a pointer to const"), address));
+  }
+}
+
+// After the last block: that no float or double in the results came from a missing lane.
+void check_results() {
+  for (const Region& region : regions) {
+    if (shuffles.empty() || !region.cells || region.is_shared()) continue;
+    for (uint64_t offset = 0; offset + 4 <= region.size; offset += 4) {
+      const Cell& cell = region.cells[offset >> region.shift];
+      if (!cell.store.thread && !cell.atomic.thread) continue;
+      const void* address = reinterpret_cast<const void*>(region.begin + offset);
+      const Shuffle* shuffle = shuffle_behind(address, 4);
+      if (!shuffle && offset % 8 == 0 && offset + 8 <= region.size) shuffle = shuffle_behind(address, 8);
+      if (shuffle) raise_fault(located(shuffle->fault, region.begin + offset));
+    }
   }
 }
 

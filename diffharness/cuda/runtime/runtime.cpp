@@ -5,8 +5,10 @@
 
 #undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
 
-#include <pthread.h>
 #include <signal.h>
+
+#include <cassert>
+#include <new>
 
 #include "scheduler.h"
 
@@ -18,7 +20,7 @@ namespace {
 constexpr int kSpinLimit = 1 << 18;
 
 void check_spin(const void* address, size_t size, void* code) {
-  Thread* thread = launch.current;
+  Thread* thread = running();
   if (!thread) return;
   uint64_t value = 0;
   memcpy(&value, address, std::min(size, sizeof value));
@@ -38,15 +40,22 @@ void check_alignment(uintptr_t address, size_t alignment, const char* type, void
 }
 
 [[noreturn]] void refuse(void* code, const char* what) {
-  raise_fault(fault_at(kNotEmulated, code, "%s", what));
+  if (running()) raise_fault(fault_at(kNotEmulated, code, "%s", what));
+  if (diffharness_host.ask) diffharness_host.ask("refuse", uint64_t(what), 0, 0);  // throws
+  abort();
+}
+
+// Host code may call what is for kernels alone, where nvcc would refuse to build it.
+Thread& device_thread(void* code) {
+  if (!running()) refuse(code, "a device function that host code calls");
+  return *launch.current;
 }
 
 constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGINT};
 struct sigaction previous_actions[NSIG];
-pthread_t launching_thread;
 
 void on_signal(int number) {
-  const bool in_kernel = launch.current && pthread_equal(pthread_self(), launching_thread);
+  const bool in_kernel = running();
   if (number == SIGINT) {  // the first ends the launch at its next check, the second at once
     if (previous_actions[SIGINT].sa_handler == SIG_IGN) return;
     if (launch.interrupted && in_kernel) raise_fault(fault_at(kInterrupted, nullptr, "is interrupted"), true);
@@ -67,7 +76,6 @@ class SignalGuard {
     static char memory[1 << 16];
     const stack_t stack{memory, 0, sizeof memory};
     sigaltstack(&stack, &previous_stack_);
-    launching_thread = pthread_self();
     struct sigaction action{};
     action.sa_handler = on_signal;
     action.sa_flags = SA_ONSTACK | SA_NODEFER;
@@ -91,6 +99,7 @@ void run_grid() {
       }
     }
   }
+  check_results();
 }
 
 // The parts of the sanitizer's descriptors that the hooks read.
@@ -98,6 +107,9 @@ struct SourceLocation { const char* file; uint32_t line, column; };
 struct TypeDescriptor { uint16_t kind, info; char name[1]; };
 struct TypeMismatch { SourceLocation at; const TypeDescriptor* type; unsigned char log_alignment, check; };
 struct BadIndex { SourceLocation at; const TypeDescriptor *array, *index; };
+struct TwoTypes { SourceLocation at; const TypeDescriptor *first, *second; };
+
+int bits_of(const TypeDescriptor* type) { return type->kind ? type->info : 1 << (type->info >> 1); }
 
 // Whether an array of this type, as the sanitizer spells it, can have elements of this size.
 bool could_be(const char* type, uint64_t item) {
@@ -128,28 +140,35 @@ void* diffharness_allocate(void* hint, size_t size) {
 
 void diffharness_free(void* memory, size_t size) { munmap(memory, size + 1); }
 
-void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid, const Dim* block,
-                        const RegionSpec* specs, int count, uintptr_t library, Fault* fault) {
-  kernel = entry;
-  kernel_arguments = arguments;
-  gridDim = *grid;
+DiffharnessHost diffharness_host;
+
+void diffharness_launch(const LaunchSpec* spec, Fault* fault) {
+  const Dim* block = &spec->block;
+  gridDim = spec->grid;
   blockDim = *block;
+  launch.spec = *spec;
   launch.fault = fault;
-  launch.library = library;
+  launch.owner = __builtin_thread_pointer();
   launch.block_size = block->x * block->y * block->z;
   launch.first_thread = launch.tick = launch.interrupted = 0;
   for (uint32_t each = 0; each < launch.block_size; ++each) {
     launch.threads[each] = {};
     launch.threads[each].index = {each % block->x, each / block->x % block->y, each / block->x / block->y};
   }
-  shared_bytes = 0;
-  for (const RegionSpec* spec = specs; spec < specs + count; ++spec) {
-    regions.push_back({*spec, nullptr, __builtin_ctz(spec->granule)});
-    if (spec->space == kDynamicShared) shared_bytes = spec->size;
+  static_shared_bytes = 0;
+  for (const RegionSpec* each = spec->regions; each < spec->regions + spec->region_count; ++each) {
+    regions.push_back({*each, nullptr, __builtin_ctz(each->granule)});
+    if (each->space == kDynamicShared) dynamic_shared_bytes = each->size;
   }
   for (Dim* index : {&threadIdx, &blockIdx, &blockDim, &gridDim}) {
     regions.push_back({{uintptr_t(index), sizeof(Dim), kUnchecked, 1}, nullptr, 0});
   }
+  for (Region& region : regions) {
+    if (region.size) sorted_regions.push_back(&region);
+  }
+  std::sort(sorted_regions.begin(), sorted_regions.end(), [](Region* a, Region* b) { return a->begin < b->begin; });
+  correction = static_cast<Correction*>(spec->correction);
+  *correction = {};
   idle_fibers = all_fibers;
   held = {};
   index_is_held = 0;
@@ -161,6 +180,9 @@ void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid
   launch.current = nullptr;
   for (const Region& region : regions) free(region.cells);
   regions.clear();
+  sorted_regions.clear();
+  guards.clear();
+  shuffles.clear();
   device_fences = block_fences = {};
   if (launch.interrupted) fault->kind = kInterrupted;
 }
@@ -168,7 +190,7 @@ void diffharness_launch(void (*entry)(void**), void** arguments, const Dim* grid
 // ---- What interface.h declares ----
 
 void diffharness_barrier(int predicate, int* agreed, int* arrived) {
-  launch.current->value = predicate != 0;
+  device_thread(CALLER).value = predicate != 0;
   wait_as(Thread::kAtBarrier, CALLER);
   *agreed = agreed_at_barrier;
   *arrived = arrived_at_barrier;
@@ -176,7 +198,7 @@ void diffharness_barrier(int predicate, int* agreed, int* arrived) {
 
 void diffharness_exchange(const char* operation, unsigned mask, unsigned long long value,
                           diffharness::Exchange* result) {
-  Thread& thread = *launch.current;
+  Thread& thread = device_thread(CALLER);
   if (!(mask >> (thread.id - launch.first_thread) % kWarp & 1)) {
     raise_fault(fault_at(kBarrier, CALLER, "calls %s with the mask 0x%08x, which leaves out its own lane", operation, mask));
   }
@@ -187,15 +209,19 @@ void diffharness_exchange(const char* operation, unsigned mask, unsigned long lo
   wait_as(Thread::kAtWarpOperation, CALLER);
 }
 
+unsigned diffharness_missing_lane(const char* operation) { return missing_lane(operation, CALLER); }
+
 unsigned diffharness_active_lanes() {
+  device_thread(CALLER);
   wait_as(Thread::kAtActiveMask, CALLER);
   return launch.current->mask;
 }
 
 void diffharness_atomic_load(void* address, void* old, int size, diffharness::Atomic kind) {
+  Thread& thread = device_thread(CALLER);
   check_alignment(uintptr_t(address), size, "an atomic", CALLER);
-  check_access(address, size, kind == diffharness::kUpdate ? kAtomicUpdate : kAtomicSwap, CALLER);
-  launch.current->acquired = launch.tick;
+  check_access(address, size, Mode(kAtomicUpdate + int(kind)), CALLER);
+  thread.acquired = launch.tick;
   memcpy(old, address, size);
 }
 
@@ -212,15 +238,23 @@ bool diffharness_is_shared(const void* address) {
 }
 
 void diffharness_fence(bool whole_device) {
-  (whole_device ? device_fences : block_fences).add(launch.current->id, ++launch.tick);
+  (whole_device ? device_fences : block_fences).add(device_thread(CALLER).id, ++launch.tick);
   launch.current->has_fenced |= whole_device;
 }
 
 void diffharness_returns() {
-  if (launch.current) launch.current->steps_at_return = launch.current->steps;
+  if (running()) launch.current->steps_at_return = launch.current->steps;
 }
 
-void diffharness_trap(const char* why) { raise_fault(fault_at(kTrap, CALLER, "%s", why)); }
+void diffharness_trap(const char* why) {
+  device_thread(CALLER);
+  raise_fault(fault_at(kTrap, CALLER, "%s", why));
+}
+
+void diffharness_on_host() {
+  if (running()) refuse(CALLER, "a launch from within a kernel, or a call there of CUDA's runtime API");
+}
+
 void diffharness_refuse(const char* what) { refuse(CALLER, what); }
 
 // ---- -fsanitize=thread ----
@@ -228,7 +262,7 @@ void diffharness_refuse(const char* what) { refuse(CALLER, what); }
 void __tsan_init() {}
 
 void __tsan_func_entry(void* caller) {
-  if (Thread* thread = launch.current) {
+  if (Thread* thread = running()) {
     if (thread->depth < kMaxFrames) {
       thread->frames[thread->depth] = caller;
       thread->path += uintptr_t(caller) * (2 * thread->depth + 1) * 0x9e3779b97f4a7c15;
@@ -238,7 +272,7 @@ void __tsan_func_entry(void* caller) {
 }
 
 void __tsan_func_exit() {
-  if (Thread* thread = launch.current; thread && --thread->depth < kMaxFrames) {
+  if (Thread* thread = running(); thread && --thread->depth < kMaxFrames) {
     thread->path -= uintptr_t(thread->frames[thread->depth]) * (2 * thread->depth + 1) * 0x9e3779b97f4a7c15;
   }
 }
@@ -276,28 +310,38 @@ void* __wrap_memset(void* to, int value, size_t size) {
   return memset(to, value, size);
 }
 
-void __wrap___assert_fail(const char* condition, const char*, unsigned, const char*) {
+void __wrap___assert_fail(const char* condition, const char* file, unsigned line, const char* function) {
+  if (!running()) __assert_fail(condition, file, line, function);
   raise_fault(fault_at(kTrap, CALLER, "fails the assertion %s", condition));
 }
 
-void __wrap_abort() { raise_fault(fault_at(kTrap, CALLER, "calls abort or exit")); }
-void __wrap_exit() __attribute__((alias("__wrap_abort")));
-
-void* __wrap_malloc(size_t size) {
-  if (launch.current) refuse(CALLER, "malloc or new in a kernel");
-  return malloc(size);
+void __wrap_abort() {
+  if (!running()) abort();
+  raise_fault(fault_at(kTrap, CALLER, "calls abort or exit"));
 }
-void* __wrap__Znwm(size_t) __attribute__((alias("__wrap_malloc")));
-void* __wrap__Znam(size_t) __attribute__((alias("__wrap_malloc")));
+
+void __wrap_exit(int status) {
+  if (!running()) exit(status);
+  raise_fault(fault_at(kTrap, CALLER, "calls abort or exit"));
+}
+
+#define ALLOCATION_HOOK(name, real)                                    \
+  void* __wrap_##name(size_t size) {                                   \
+    if (running()) refuse(CALLER, "malloc or new in a kernel");        \
+    return real(size);                                                 \
+  }
+ALLOCATION_HOOK(malloc, malloc)
+ALLOCATION_HOOK(_Znwm, operator new)
+ALLOCATION_HOOK(_Znam, operator new[])
 
 // ---- -fsanitize=undefined ----
 
 void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t address) {
-  if (launch.current) check_alignment(address, size_t(1) << data->log_alignment, data->type->name, CALLER);
+  if (running()) check_alignment(address, size_t(1) << data->log_alignment, data->type->name, CALLER);
 }
 
 void __ubsan_handle_out_of_bounds(const BadIndex* data, uintptr_t index) {
-  if (!launch.current) return;
+  if (!running()) return;
   // An array of this length may be a shared one. There it is the accesses that are checked, since
   // forming an address past the end does no harm.
   const char* bracket = strchr(data->array->name, '[');
@@ -316,14 +360,32 @@ void __ubsan_handle_out_of_bounds(const BadIndex* data, uintptr_t index) {
 }
 
 void __ubsan_handle_missing_return() {
+  if (!running()) refuse(CALLER, "host code that reaches the end of a function that must return a value");
   raise_fault(fault_at(kTrap, CALLER, "reaches the end of a function that must return a value"));
 }
 
-// A GPU goes on from these three with a value of its own, which this processor would not give.
-void __ubsan_handle_float_cast_overflow() {
-  refuse(CALLER, "a cast of NaN or an out-of-range value to an integer (__float2int_rz saturates)");
+void __ubsan_handle_float_cast_overflow(const TwoTypes* types, uint64_t value) {
+  if (!running()) return;
+  const int from = bits_of(types->first), to = bits_of(types->second);
+  float single;
+  double x;
+  memcpy(&single, &value, sizeof single);
+  memcpy(&x, &value, sizeof x);
+  const bool is_possible = (from == 32 || from == 64) && (to == 32 || to == 64);
+  const char* what = "a cast of NaN or an out-of-range value to this integer (__float2int_rz saturates)";
+  correct(is_possible ? cast_of(from == 32 ? single : x, from, to, types->second->info & 1) : Correction{},
+          is_possible, what, CALLER);
 }
-void __ubsan_handle_shift_out_of_bounds() { refuse(CALLER, "a shift by the width of its type or more"); }
+
+// A GPU shifts all the bits out, where this processor takes the count modulo the width.
+void __ubsan_handle_shift_out_of_bounds(const TwoTypes* types, uint64_t, uint64_t count) {
+  if (!running()) return;
+  const bool is_possible = bits_of(types->first) <= 64 && (bits_of(types->second) <= 32 || count >> 32 == 0);
+  correct({Correction::kShift, 0, count}, is_possible, "a shift here by the width of its type or more", CALLER);
+}
+
 void __ubsan_handle_divrem_overflow() { refuse(CALLER, "an integer division by zero"); }
 
 }  // extern "C"
+
+#include "host_atomics.h"

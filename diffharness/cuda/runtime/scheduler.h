@@ -7,9 +7,6 @@
 
 namespace {
 
-void (*kernel)(void**);
-void** kernel_arguments;
-
 // What the last barrier returns.
 int agreed_at_barrier, arrived_at_barrier;
 
@@ -19,12 +16,13 @@ const Thread* finished;
 
 void before_switch() {
   if (launch.interrupted) raise_fault(fault_at(kInterrupted, nullptr, "is interrupted"), true);
+  refuse_uncorrected();
   judge_doubtful_store();
   if (index_is_held) raise_held();
 }
 
 void run_thread() {
-  kernel(kernel_arguments);
+  launch.spec.entry(launch.spec.arguments);
   before_switch();
   if (!finished && launch.current->steps != launch.current->steps_at_return) finished = launch.current;
   launch.current->state = Thread::kExited;

@@ -20,8 +20,8 @@ namespace {
 constexpr int kMaxFrames = 32;
 constexpr int kWarp = 32;
 
-// host.py mirrors these five declarations.
-enum Space : int32_t { kArgument, kConstArgument, kVariable, kStaticShared, kDynamicShared, kUnchecked };
+// host_launch.py mirrors these six declarations.
+enum Space : int32_t { kArgument, kConstArgument, kVariable, kStaticShared, kDynamicShared, kUnchecked, kFreed };
 enum FaultKind : int32_t {
   kNoFault, kOutOfBounds, kRace, kBarrier, kMisaligned, kUninitialised, kTrap, kNotEmulated,
   kBadLaunch, kInterrupted
@@ -30,6 +30,19 @@ enum FaultKind : int32_t {
 struct RegionSpec {
   uint64_t begin, size;
   int32_t space, granule;
+};
+
+struct LaunchSpec {
+  void (*entry)(void**);
+  void** arguments;
+  Dim grid, block;
+  const RegionSpec* regions;
+  uint64_t region_count;
+  // Pairs of accesses whose race is harmless, as offsets into the library.
+  const uint32_t (*excused)[2];
+  uint64_t excused_count;
+  uint64_t library, shared_limit;
+  void* correction;
 };
 
 struct Place {
@@ -86,7 +99,8 @@ struct Thread {
 struct Launch {
   jmp_buf exit;
   Fault* fault;
-  uintptr_t library;
+  LaunchSpec spec;
+  void* owner;  // the thread pointer of the process's thread that runs it
   uint32_t block_size, first_thread;
   // Advances at each barrier, warp operation and fence.
   uint32_t tick, barrier_tick;
@@ -94,6 +108,9 @@ struct Launch {
   Thread* current;
   volatile sig_atomic_t interrupted;
 } launch;
+
+// The kernel's thread that calls this, or null for host code, which has the same hooks.
+inline Thread* running() { return launch.owner == __builtin_thread_pointer() ? launch.current : nullptr; }
 
 Place place_of(const Thread& thread, void* code) {
   Place place{thread.id, {}};

@@ -247,3 +247,20 @@ KERNEL(deep_recursion) {
   volatile int top = 0;
   y[0] = descend(kWrong ? n * n : 0, &top);
 }
+
+KERNEL(maximum_read_too_soon) {
+  THREAD;
+  __shared__ int most;
+  if (t == 0) most = 0;
+  __syncthreads();
+  if (x[i] > most) atomicMax(&most, x[i]);  // <- maximum_read_too_soon
+  if (!kWrong) __syncthreads();
+  y[i] = most;
+}
+
+KERNEL(missing_lane) {
+  THREAD;
+  if (t >= 20) return;
+  const float next = __shfl_down_sync(0xfffff, x[i], 1);  // <- missing_lane
+  y[i] = 2.0 * (t < 19 + kWrong ? next : 0) + 1;
+}

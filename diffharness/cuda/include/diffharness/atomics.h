@@ -34,16 +34,16 @@ using Quadword = std::enable_if_t<sizeof(T) == 16 && alignof(T) >= 16 && std::is
 }  // namespace diffharness
 
 // Only the types that CUDA has get an overload, so that a file may define the others itself.
-#define DIFFHARNESS_ONE_SCOPE(name, T, next)                      \
-  inline T name(T* address, T value) {                            \
-    return diffharness::atomic(address, [=](T old) { return next; }); \
+#define DIFFHARNESS_SCOPES(define, name, ...) \
+  define(name, __VA_ARGS__) define(name##_block, __VA_ARGS__) define(name##_system, __VA_ARGS__)
+#define DIFFHARNESS_UPDATE(name, T, kind, next)                                          \
+  inline T name(T* address, T value) {                                                   \
+    return diffharness::atomic(address, [=](T old) { return next; }, diffharness::kind); \
   }
-#define DIFFHARNESS_ATOMIC(name, T, next)       \
-  DIFFHARNESS_ONE_SCOPE(name, T, next)          \
-  DIFFHARNESS_ONE_SCOPE(name##_block, T, next)  \
-  DIFFHARNESS_ONE_SCOPE(name##_system, T, next)
-#define DIFFHARNESS_COMPARE_AND_SWAP(T)                               \
-  inline T atomicCAS(T* address, T compare, T value) {                \
+#define DIFFHARNESS_ONE_SCOPE(name, T, next) DIFFHARNESS_UPDATE(name, T, kUpdate, next)
+#define DIFFHARNESS_ATOMIC(name, T, next) DIFFHARNESS_SCOPES(DIFFHARNESS_UPDATE, name, T, kUpdate, next)
+#define DIFFHARNESS_COMPARE_AND_SWAP(name, T)                         \
+  inline T name(T* address, T compare, T value) {                     \
     return diffharness::compare_and_swap(address, compare, value);    \
   }
 #define DIFFHARNESS_EXCHANGE_QUADWORD(name)                           \
@@ -51,23 +51,23 @@ using Quadword = std::enable_if_t<sizeof(T) == 16 && alignof(T) >= 16 && std::is
   diffharness::Quadword<T> name(T* address, T value) {                \
     return diffharness::atomic(address, [=](T) { return value; });    \
   }
-#define DIFFHARNESS_ORDERED(T)                                  \
-  DIFFHARNESS_ATOMIC(atomicMin, T, value < old ? value : old)   \
-  DIFFHARNESS_ATOMIC(atomicMax, T, value > old ? value : old)   \
-  DIFFHARNESS_ATOMIC(atomicAnd, T, old & value)                 \
-  DIFFHARNESS_ATOMIC(atomicOr, T, old | value)                  \
+#define DIFFHARNESS_ORDERED(T)                                                                 \
+  DIFFHARNESS_SCOPES(DIFFHARNESS_UPDATE, atomicMin, T, kExtreme, value < old ? value : old)    \
+  DIFFHARNESS_SCOPES(DIFFHARNESS_UPDATE, atomicMax, T, kExtreme, value > old ? value : old)    \
+  DIFFHARNESS_ATOMIC(atomicAnd, T, old & value)                                                \
+  DIFFHARNESS_ATOMIC(atomicOr, T, old | value)                                                 \
   DIFFHARNESS_ATOMIC(atomicXor, T, old ^ value)
 #define DIFFHARNESS_WORD(T)                       \
   DIFFHARNESS_ORDERED(T)                          \
   DIFFHARNESS_ATOMIC(atomicAdd, T, old + value)   \
   DIFFHARNESS_ATOMIC(atomicExch, T, value)        \
-  DIFFHARNESS_COMPARE_AND_SWAP(T)
+  DIFFHARNESS_SCOPES(DIFFHARNESS_COMPARE_AND_SWAP, atomicCAS, T)
 
 DIFFHARNESS_WORD(int)
 DIFFHARNESS_WORD(unsigned)
 DIFFHARNESS_WORD(unsigned long long)
 DIFFHARNESS_ORDERED(long long)
-DIFFHARNESS_COMPARE_AND_SWAP(unsigned short)
+DIFFHARNESS_COMPARE_AND_SWAP(atomicCAS, unsigned short)
 DIFFHARNESS_ATOMIC(atomicAdd, double, old + value)
 DIFFHARNESS_ATOMIC(atomicAdd, float, diffharness::sum(address, old, value))
 DIFFHARNESS_ATOMIC(atomicAdd, float2, diffharness::sum(address, old, value))

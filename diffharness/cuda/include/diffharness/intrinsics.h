@@ -24,6 +24,7 @@ inline double wide(double x) { return x; }
 inline double wide(__half x) { return __half2float(x); }
 inline double wide(__nv_bfloat16 x) { return __bfloat162float(x); }
 
+inline double reciprocal(double x) { return 1 / x; }
 inline float flushed(float x) { return fabsf(x) < FLT_MIN ? copysignf(0, x) : x; }
 
 // These pass over a NaN, and put -0 below +0.
@@ -63,6 +64,8 @@ inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
 inline long long llmin(long long a, long long b) { return min(a, b); }
 inline long long llmax(long long a, long long b) { return max(a, b); }
+inline unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
+inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
 
 // The three forms of a function, from its value at a long double x.
 #define DIFFHARNESS_FUNCTION(name, value)                                    \
@@ -78,8 +81,6 @@ DIFFHARNESS_FUNCTION(cospi, sinl(M_PIl * (0.5 - fabsl(remainderl(x, 2)))))
 DIFFHARNESS_FUNCTION(sinpi, x == rintl(x) ? 0 * x
                                           : sinl(M_PIl * remainderl(x, 1)) * (fmodl(rintl(x), 2) ? -1 : 1))
 inline void sincospif(float x, float* sine, float* cosine) { *sine = sinpif(x), *cosine = cospif(x); }
-inline float rcbrtf(float x) { return 1 / cbrt(double(x)); }
-inline float norm3df(float a, float b, float c) { return hypot(hypot(double(a), double(b)), double(c)); }
 inline float fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 
@@ -110,18 +111,7 @@ inline float __powf(float a, float b) noexcept { return exp2(b * log2(double(a))
 // A GPU multiplies by the reciprocal, which it flushes to zero.
 inline float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b; }
 
-#define DIFFHARNESS_ROUNDED(letter, T)                          \
-  inline T __##letter##add_rn(T a, T b) { return a + b; }       \
-  inline T __##letter##sub_rn(T a, T b) { return a - b; }       \
-  inline T __##letter##mul_rn(T a, T b) { return a * b; }       \
-  inline T __##letter##div_rn(T a, T b) { return a / b; }       \
-  inline T __##letter##rcp_rn(T x) { return 1 / x; }            \
-  inline T __##letter##sqrt_rn(T x) { return sqrt(x); }
-DIFFHARNESS_ROUNDED(f, float)
-DIFFHARNESS_ROUNDED(d, double)
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
-inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
 
 inline int __float_as_int(float x) { return diffharness::bits<int>(x); }
 inline unsigned __float_as_uint(float x) { return diffharness::bits<unsigned>(x); }
@@ -147,16 +137,15 @@ inline double __hiloint2double(int high, int low) {
 DIFFHARNESS_CONVERT_ALL(__float2int, float, int, INT_MIN, INT_MAX, 0)
 DIFFHARNESS_CONVERT_ALL(__float2uint, float, unsigned, 0, UINT_MAX, 0)
 DIFFHARNESS_CONVERT_ALL(__float2ll, float, long long, LLONG_MIN, LLONG_MAX, LLONG_MIN)
+DIFFHARNESS_CONVERT_ALL(__float2ull, float, unsigned long long, 0, ULLONG_MAX, 1ull << 63)
+DIFFHARNESS_CONVERT_ALL(__double2uint, double, unsigned, 0, UINT_MAX, 1u << 31)
+DIFFHARNESS_CONVERT_ALL(__double2ull, double, unsigned long long, 0, ULLONG_MAX, 1ull << 63)
 DIFFHARNESS_CONVERT_ALL(__double2int, double, int, INT_MIN, INT_MAX, INT_MIN)
 DIFFHARNESS_CONVERT_ALL(__double2ll, double, long long, LLONG_MIN, LLONG_MAX, LLONG_MIN)
 DIFFHARNESS_CONVERT_ROUNDED(__half2int, __half, int, INT_MIN, INT_MAX, 0)
 DIFFHARNESS_CONVERT_ROUNDED(__bfloat162int, __nv_bfloat16, int, INT_MIN, INT_MAX, 0)
-inline float __int2float_rn(int x) { return x; }
-inline float __uint2float_rn(unsigned x) { return x; }
-inline float __ll2float_rn(long long x) { return x; }
-inline float __ull2float_rn(unsigned long long x) { return x; }
-inline float __double2float_rn(double x) { return x; }
 inline double __int2double_rn(int x) { return x; }
+inline double __uint2double_rn(unsigned x) { return x; }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
@@ -171,6 +160,9 @@ inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32;
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
+inline long long __mul64hi(long long a, long long b) { return static_cast<__int128>(a) * b >> 64; }
+inline unsigned __sad(int a, int b, unsigned sum) { return sum + (unsigned(max(a, b)) - min(a, b)); }
+inline unsigned __usad(unsigned a, unsigned b, unsigned sum) { return sum + (max(a, b) - min(a, b)); }
 inline unsigned __brev(unsigned x) {
   unsigned reversed = 0;
   for (int bit = 0; bit < 32; ++bit) reversed |= (x >> bit & 1) << (31 - bit);
@@ -203,11 +195,18 @@ DIFFHARNESS_DOT(int, char4)
 DIFFHARNESS_DOT(unsigned, uchar4)
 // For integers, this name means half of the sum.
 inline int __hadd(int a, int b) { return (int64_t(a) + b) >> 1; }
+inline int __rhadd(int a, int b) { return (int64_t(a) + b + 1) >> 1; }
+inline unsigned __uhadd(unsigned a, unsigned b) { return (uint64_t(a) + b) >> 1; }
+inline unsigned __urhadd(unsigned a, unsigned b) { return (uint64_t(a) + b + 1) >> 1; }
 
 // The half functions that NVIDIA's headers have for the device alone.
 #define DIFFHARNESS_HALF_FUNCTION(T, narrow, name, function)                   \
   inline T h##name(T x) { return narrow(function(diffharness::wide(x))); }     \
   inline T##2 h2##name(T##2 x) { return {h##name(x.x), h##name(x.y)}; }
+#define DIFFHARNESS_HALF_PAIR(T, kind)                                         \
+  inline T##2 __hfma2##kind(T##2 a, T##2 b, T##2 c) {                          \
+    return {__hfma##kind(a.x, b.x, c.x), __hfma##kind(a.y, b.y, c.y)};         \
+  }
 #define DIFFHARNESS_HALF_FUNCTIONS(T, narrow)                                  \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, ceil, ceil)                             \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, floor, floor)                           \
@@ -215,7 +214,7 @@ inline int __hadd(int a, int b) { return (int64_t(a) + b) >> 1; }
   DIFFHARNESS_HALF_FUNCTION(T, narrow, trunc, trunc)                           \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, sqrt, sqrt)                             \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, rsqrt, rsqrt)                           \
-  DIFFHARNESS_HALF_FUNCTION(T, narrow, rcp, __drcp_rn)                         \
+  DIFFHARNESS_HALF_FUNCTION(T, narrow, rcp, diffharness::reciprocal)           \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, exp, exp)                               \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, exp2, exp2)                             \
   DIFFHARNESS_HALF_FUNCTION(T, narrow, exp10, exp10)                           \
@@ -229,9 +228,16 @@ inline int __hadd(int a, int b) { return (int64_t(a) + b) >> 1; }
     using diffharness::wide;                                                   \
     return narrow(diffharness::fused(wide(a), wide(b), wide(c)));              \
   }                                                                            \
-  inline T##2 __hfma2(T##2 a, T##2 b, T##2 c) {                                \
-    return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)};                     \
-  }
+  inline T __hfma_relu(T a, T b, T c) {                                        \
+    const double sum = diffharness::wide(__hfma(a, b, c));                     \
+    return narrow(sum <= 0 ? 0 : sum);                                         \
+  }                                                                            \
+  inline T __hfma_sat(T a, T b, T c) {                                         \
+    return narrow(__saturatef(diffharness::wide(__hfma(a, b, c))));            \
+  }                                                                            \
+  DIFFHARNESS_HALF_PAIR(T, )                                                   \
+  DIFFHARNESS_HALF_PAIR(T, _relu)                                              \
+  DIFFHARNESS_HALF_PAIR(T, _sat)
 DIFFHARNESS_HALF_FUNCTIONS(__half, __double2half)
 DIFFHARNESS_HALF_FUNCTIONS(__nv_bfloat16, __double2bfloat16)
 

@@ -18,6 +18,7 @@
 
 // All that nvcc includes unasked, and the half types in their host versions.
 #include <assert.h>
+#include <fenv.h>
 #include <float.h>
 #include <limits.h>
 #include <math.h>
@@ -25,6 +26,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <type_traits>
 #include <typeinfo>
@@ -42,7 +44,7 @@ constexpr int warpSize = 32;
 #define __DEVICE_LAUNCH_PARAMETERS_H__
 #define __DEVICE_FUNCTIONS_H__
 
-// Overloads that only nvcc has, for host code in the file, which is never run.
+// Overloads that only nvcc has, for host code in the file. runtime_api.h defines them.
 template <class... A> cudaError_t cudaFuncSetAttribute(void (*)(A...), cudaFuncAttribute, int);
 template <class... A> cudaError_t cudaFuncSetCacheConfig(void (*)(A...), cudaFuncCache);
 template <class T>
@@ -53,6 +55,8 @@ cudaError_t cudaMemcpyFromSymbol(void*, const T&, size_t, size_t = 0, cudaMemcpy
 #include "interface.h"
 #include "signature.h"
 #include "intrinsics.h"
+#include "special.h"
+#include "packed.h"
 #include "atomics.h"
 #include "warp.h"
 

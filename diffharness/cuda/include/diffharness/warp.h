@@ -22,9 +22,12 @@ Exchange exchange(const char* operation, unsigned mask, T value) {
   return result;
 }
 
-// A lane that takes no part gives an undefined value. All bits set is NaN in every floating type.
+// A lane that takes no part gives an undefined value: a NaN that can be traced, or all bits set.
 template <class T>
-T value_of(const Exchange& exchange, int source) {
+T value_of(const char* operation, const Exchange& exchange, int source) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (!(exchange.lanes >> source & 1)) return bits<float>(diffharness_missing_lane(operation));
+  }
   const unsigned long long bits = exchange.lanes >> source & 1 ? exchange.values[source] : ~0ull;
   T value;
   __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof(T));
@@ -65,7 +68,7 @@ template <class T, class Combine>
 T reduce(const char* operation, unsigned mask, T value, Combine combine) {
   const Exchange all = exchange(operation, mask, value);
   for (int each = 0; each < 32; ++each) {
-    if ((all.lanes >> each & 1) && each != lane()) value = combine(value, value_of<T>(all, each));
+    if ((all.lanes >> each & 1) && each != lane()) value = combine(value, value_of<T>(operation, all, each));
   }
   return value;
 }
@@ -89,7 +92,7 @@ inline unsigned __activemask() { return diffharness_active_lanes(); }
     const int lane = diffharness::lane(), first = diffharness::group(width);        \
     const int from = source;                                                        \
     const auto all = diffharness::exchange(#name, mask, value);                     \
-    return diffharness::value_of<T>(all, in_range ? from : lane);                   \
+    return diffharness::value_of<T>(#name, all, in_range ? from : lane);            \
   }
 #define DIFFHARNESS_SHUFFLES(T)                                                                        \
   DIFFHARNESS_SHUFFLE(__shfl_sync, T, int, first + (argument & (width - 1)), true)                     \
