@@ -45,8 +45,7 @@ _GPU_LIBRARY = re.compile(
 _ENTRIES = """
 # 1 "<extension>"
 extern "C" { void (*diffharness_kept)(const at::TensorBase*) = diffharness_seen_tensor; }
-extern "C" __attribute__((visibility("default"))) void diffharness_connect(void* answer) {
-  diffharness_host.answer = answer;
+__attribute__((constructor(101))) static void diffharness_connect() {
   diffharness_host.ask = diffharness_ask_python;
 }
 """

@@ -102,11 +102,9 @@ def load(
 
 @functools.cache
 def _loaded(name: str, folder: Path) -> ModuleType:
-    path = str(host_calls.load(folder).path)
-    library = ctypes.PyDLL(path)
-    library.diffharness_connect(ctypes.py_object(_answer))
+    path = str(host_calls.load(folder, _answer).path)
     dispatcher.take_up_new_kernels()
-    if not hasattr(library, f"PyInit_{name.rpartition('.')[2]}"):
+    if not hasattr(ctypes.CDLL(path), f"PyInit_{name.rpartition('.')[2]}"):
         module = ModuleType(name)
         module.__file__ = path
         return module

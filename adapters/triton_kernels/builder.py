@@ -61,6 +61,11 @@ def converted(values: Array, dtype: np.dtype[Any]) -> Array:
     return (values.astype(np.float32) if values.itemsize < 4 else values).astype(dtype)
 
 
+def _array(mask: Any) -> Array:
+    """A descriptor's mask comes bare."""
+    return mask if isinstance(mask, np.ndarray) else mask.data
+
+
 class Builder(InterpreterBuilder):  # type: ignore[misc]
     def __init__(self, memory: Memory) -> None:
         super().__init__()
@@ -144,10 +149,10 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     ) -> Any:
         kind = pointers.get_element_ty()
         rest = np.zeros(1, dtype_of(kind)) if other is None else other.data
-        return TensorHandle(self.memory.load(pointers.data, mask.data, rest, is_volatile), kind)
+        return TensorHandle(self.memory.load(pointers.data, _array(mask), rest, is_volatile), kind)
 
     def create_masked_store(self, pointers: Any, values: Any, mask: Any, *_: Any) -> None:
-        self.memory.store(pointers.data, mask.data, values.data)
+        self.memory.store(pointers.data, _array(mask), values.data)
 
     def create_atomic_rmw(
         self, operation: Any, pointers: Any, values: Any, mask: Any, order: Any, *_: Any

@@ -171,7 +171,10 @@ class _Syntax:
     def callee(function: Any) -> Any:
         function = function.value if isinstance(function, tl.constexpr) else function
         function = _CALLEES.get(id(function), function)
-        if tl.core.is_builtin(function):
+        is_method = inspect.ismethod(function) and isinstance(function.__self__, tl.core.base_value)
+        if tl.core.is_builtin(function) or (
+            is_method and "_semantic" in inspect.signature(function).parameters
+        ):
             return functools.partial(function, _semantic=_semantic())
         if getattr(function, "__module__", None) == declared.__name__:
             raise NotImplementedError(f"libdevice's {function.__name__}")

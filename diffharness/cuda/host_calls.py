@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,8 +38,11 @@ _blocks: dict[int, Array] = {}
 _allowed_shared: dict[int, int] = {}
 
 
-def load(folder: Path) -> Library:
+def load(folder: Path, answer: Callable[..., int]) -> Library:
+    """`answer` is what the program calls, from its static initialisers on."""
     with host_launch.running:
+        runtime = host_launch.runtime(host_build.runtime())
+        ctypes.py_object.in_dll(runtime, "diffharness_host").value = answer
         if (library := host_library.load(folder)) not in _libraries:
             _libraries.append(library)
     return library

@@ -18,6 +18,11 @@ using torch::Tensor;
 using Rows = torch::PackedTensorAccessor32<float, 2, torch::RestrictPtrTraits>;
 
 __constant__ float gain;
+float* scratch = [] {
+  float* memory;
+  cudaMalloc(&memory, 4 * sizeof(float));
+  return memory;
+}();
 
 __global__ void scale(const float* x, float* y, int n, const float* bias = nullptr) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -52,7 +57,7 @@ Tensor run(std::string what, Tensor x, int64_t n) {
   const float two = 2;
   cudaMemcpyToSymbol(gain, &two, sizeof two);
   Tensor y = torch::empty({x.numel()}, x.options().device(torch::kCUDA));
-  float *in = x.data_ptr<float>(), *out = static_cast<float*>(y.data_ptr()), *scratch;
+  float *in = x.data_ptr<float>(), *out = static_cast<float*>(y.data_ptr());
   if (what == "scale") scale<<<(n + 3) / 4, 4>>>(in, out, n);  // <- launch
   if (what == "null") scale << <1, dim3(4), 0, 0 >> >(in, out, n, 0);
   if (what == "far") scale<<<1, 1>>>(in, out, 1, in + n);
@@ -68,16 +73,18 @@ Tensor run(std::string what, Tensor x, int64_t n) {
     add_up<<<x.size(0), x.size(1)>>>(rows, y.data_ptr<at::Half>(), n);
   }
   if (what == "malloc") {
-    cudaMalloc(&scratch, 4 * sizeof(float));
     scale<<<1, 4>>>(in, scratch, 3);
     cudaMemcpy(out, scratch, n * sizeof(float), cudaMemcpyDeviceToDevice);  // <- copy
-    cudaFree(scratch);
   }
   if (what == "table") {
     float *pointers[] = {in, out}, **table;
     cudaMalloc(&table, sizeof pointers);
     cudaMemcpy(table, pointers, sizeof pointers, cudaMemcpyHostToDevice);
     through<<<1, 1>>>(table, n);
+    cudaFree(table);
+  }
+  if (what == "free") {
+    cudaFree(in);  // <- free
   }
   if (what == "shared") {
     cudaFuncSetAttribute(reverse, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536);

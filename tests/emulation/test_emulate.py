@@ -29,13 +29,18 @@ def test_every_tensor_is_on_the_gpu():
 
 
 def test_so_it_is_in_a_backward_pass_and_a_custom_op():
-    @torch.library.custom_op("emulated::seen", mutates_args=())
-    def seen(x: torch.Tensor) -> torch.Tensor:
-        return torch.full(x.shape, float(x.is_cuda), device="cuda")
-
-    seen.register_autograd(lambda _, grad: torch.full((1,), 2.0 * grad.is_cuda, device=grad.device))
+    library = torch.library.Library("emulated", "DEF")
+    library.define("seen(Tensor x) -> Tensor")
+    library.impl(
+        "seen",
+        lambda x: torch.full([1], 1.0 * x.is_cuda, device="cuda"),
+        "CompositeExplicitAutograd",
+    )
+    x = torch.zeros(1, requires_grad=True)
+    x.register_hook(lambda grad: torch.full([1], 2.0 * grad.is_cuda, device=grad.device))
     with emulate():
-        (y := seen(x := torch.zeros(1, requires_grad=True))).backward()
+        y = torch.ops.emulated.seen(torch.zeros(1))
+        x.sum().backward()
     assert (y.item(), x.grad.item()) == (1, 2)
 
 

@@ -62,6 +62,7 @@ def test_a_pointer_inside_an_argument():
         ("freed", 0, KernelFault, "reads memory that was freed", "scale"),
         ("table", 4, KernelFault, "a tensor, at byte offset 16 of 16", "through"),
         ("malloc", 5, KernelFault, "reads 20 bytes, which ends out of bounds", "copy"),
+        ("free", 0, KernelFault, "not from cudaMalloc", "free"),
         ("peek", 0, KernelFault, "race fault in peek", "peek"),
         ("scale", 0, LaunchError, r"refuses the grid \(0, 1, 1\)", "launch"),
         ("tensor cores", 0, NotEmulated, "nvcuda::wmma::fragment", "tensor_cores"),

@@ -29,8 +29,15 @@ def into_another_argument(x, y, WRONG: tl.constexpr):
 
 @triton.jit
 def block_pointer(x, y, WRONG: tl.constexpr):
-    block = tl.make_block_ptr(y, (8,), (1,), (6,), (4,), (0,))
+    block = tl.make_block_ptr(y, (8,), (1,), (2,), (4,), (0,)).advance((4,))
     tl.store(block, tl.zeros([4], tl.float32), boundary_check=() if WRONG else (0,))  # <-
+
+
+@triton.jit
+def descriptor(x, y, WRONG: tl.constexpr):
+    rows = tl.make_tensor_descriptor(x, [2 + WRONG, 4], [4, 1], [4, 4])
+    if tl.program_id(0) == 0:
+        rows.store([0, 0], rows.load([0, 0]))  # <-
 
 
 @triton.jit
@@ -96,6 +103,7 @@ FAULTS = {
     in_a_helper: ("out-of-bounds", "lane [7]", "argument 0 (x), at byte offset 32 of 32"),
     into_another_argument: ("out-of-bounds", "argument 0 (x)"),
     block_pointer: ("out-of-bounds", "writes 4 bytes", "(element 8 of 8)"),
+    descriptor: ("out-of-bounds", "lane [2, 0]"),
     misaligned: ("misaligned", "no multiple of 8"),
     plain_add: ("race", "in program (1, 0, 0)", "the other program: (0, 0, 0)"),
     different_values: ("race", "writes memory that another program writes"),
@@ -119,6 +127,7 @@ def launch(kernel, *arguments, **options):
     return y
 
 
+@pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 @pytest.mark.parametrize("kernel", FAULTS, ids=lambda kernel: kernel.__name__)
 def test_a_fault_is_caught_and_its_twin_passes(kernel):
     with pytest.raises(KernelFault) as caught:
