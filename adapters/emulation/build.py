@@ -11,13 +11,13 @@ from pathlib import Path
 
 import torch
 
-from diffharness.cuda import CompileError, NotEmulated, host_build, rewrite, stand_ins
+from diffharness.cuda import CompileError, host_build, rewrite, stand_ins
 from diffharness.cuda.host_build import check, run
 from diffharness.cuda.source import INCLUDE, cached, nvidia_headers
 
-from . import device_names
+from . import device_names, headers
+from .headers import TORCH
 
-_TORCH = Path(torch.__file__).parent
 _INCLUDE = Path(__file__).parent / "include"
 
 # Without the reordering, the unused tables in pybind11's headers are compiled into every source.
@@ -28,14 +28,6 @@ _SWITCHES = (
     *("__CUDA_NO_BFLOAT16_CONVERSIONS__", "__CUDA_NO_HALF2_OPERATORS__"),
 )
 
-#: torch_cuda.h takes the place of these.
-_GPU_HEADERS = (
-    *(f"c10/cuda/CUDA{name}.h" for name in ("Exception", "Functions", "Guard", "Macros", "Stream")),
-    *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "CUDAContextLight", "Exceptions")),
-)
-#: See torch_prelude.h.
-_WHOLE_HEADERS = [f"torch/{name}.h" for name in ("all", "extension", "python", "torch")]
-_WHOLE = "DIFFHARNESS_WHOLE_TORCH"
 _MAY_NEED_THE_WHOLE = re.compile(r"error: .*(?:'torch|not been declared|incomplete type)")
 
 _TYPED_ADDRESS = re.compile(r"_ZNK2at10TensorBase\d+\w*data_ptrI")
@@ -73,6 +65,7 @@ def library(extension: Extension) -> Path:
         _compiled(extension, path, header, text, _ENTRIES if index == main else "")
         for index, (path, text) in enumerate(zip(sources, texts, strict=True))
     ]
+    objects.append(_pybind())
     flags = [
         each for each in extension.link_flags if not re.match(r"-l(cu|nv|nccl|\w+_cuda)", each)
     ]
@@ -90,30 +83,20 @@ def _recipe() -> list[str | bytes]:
 
 
 def _header_flags() -> list[str]:
-    roots = _TORCH / "include", _TORCH / "include/torch/csrc/api/include"
-    folders = [stand_ins.holding(_stand_ins()), _INCLUDE, *roots, sysconfig.get_path("include")]
+    roots = TORCH / "include", TORCH / "include/torch/csrc/api/include"
+    folders = [headers.folder(), _INCLUDE, *roots, sysconfig.get_path("include")]
     return [*(f"-isystem{folder}" for folder in folders), *host_build.header_flags()]
 
 
-@functools.cache
-def _stand_ins() -> dict[str, str]:
-    name = "ATen/core/TensorBase.h"
-    text, count = re.subn(
-        r"return (this->unsafeGetTensorImpl\(\)|impl_)->(data|mutable_data|storage)\(\);",
-        r"return diffharness_seen(this->unsafeGetTensorImpl())->\2();",
-        (_TORCH / "include" / name).read_text(),
-    )
-    if count != 3:
-        raise NotEmulated(
-            f"cuda-host cannot follow TensorBase::data_ptr in torch {torch.__version__}."
-        )
-    blas = "#if __has_include(<cublas_api.h>)\n#include <cublas_v2.h>\n#endif\n"
-    return {
-        name: f'#line 1 "{_TORCH / "include" / name}"\n{text}',
-        "cublas_v2.h": "#include_next <cublas_v2.h>\n#include <diffharness/cublas.h>\n",
-        **{each: blas if "Context" in each else "" for each in _GPU_HEADERS},
-        **{each: f"#ifdef {_WHOLE}\n#include_next <{each}>\n#endif\n" for each in _WHOLE_HEADERS},
-    }
+def _pybind() -> Path:
+    """Host code alone, so it needs no checks."""
+    command = [host_build.compiler()[0], *_FLAGS, "-fPIC", "-fvisibility=hidden", *_header_flags()]
+    command += ["-ffunction-sections", "-xc++", "-c", "-", "-o"]
+
+    def build(folder: Path) -> None:
+        check(run([*command, folder / "code.o"], headers.PYBIND_SOURCE), "pybind11")
+
+    return cached([*host_build.compiler(), *command], build) / "code.o"
 
 
 def _precompiled(switches: Sequence[str]) -> list[str]:
@@ -129,8 +112,8 @@ def _precompiled(switches: Sequence[str]) -> list[str]:
 
     ours = sorted([*_INCLUDE.glob("*.h"), *INCLUDE.glob("diffharness/*.h")])
     release = [torch.__version__, torch.version.git_version]
-    headers = [path.read_bytes() for path in [*ours, nvidia_headers()[0] / "cuda_runtime_api.h"]]
-    folder = cached([*compiler, *flags, *release, *headers], build)
+    texts = [path.read_bytes() for path in [*ours, nvidia_headers()[0] / "cuda_runtime_api.h"]]
+    folder = cached([*compiler, *flags, *release, *texts], build)
     return [*flags, "-fpch-preprocess", "-include", str(folder / "torch.h")]
 
 
@@ -174,7 +157,7 @@ def _compiled(extension: Extension, path: Path, header: list[str], text: str, mo
         except CompileError as error:
             if not _MAY_NEED_THE_WHOLE.search(str(error)):
                 raise
-            compile_to(folder / "code.o", _preprocessed(extension, path, header, _WHOLE))
+            compile_to(folder / "code.o", _preprocessed(extension, path, header, headers.WHOLE))
 
     return cached([text, more, *_recipe(), *host_build.recipe()], build) / "code.o"
 
@@ -210,7 +193,7 @@ def _link(objects: Sequence[Path], flags: Sequence[str], name: str, folder: Path
     command = [
         *(host_build.compiler()[0], "-fPIC", "-fvisibility=hidden", *host_build.LINK, *options),
         *("-Wl,-Bsymbolic-functions", "-xc++", "-", "-xnone", *objects, host_build.runtime()),
-        *(f"-L{_TORCH / 'lib'}", f"-Wl,-rpath,{_TORCH / 'lib'}"),
+        *(f"-L{TORCH / 'lib'}", f"-Wl,-rpath,{TORCH / 'lib'}"),
         *("-lc10", "-ltorch_cpu", "-ltorch_python", *flags, "-o", folder / host_build.LIBRARY),
     ]
     check(run(command, "\n".join([*glue, "}"])), f"the extension {name}")

@@ -52,7 +52,7 @@ def extension():
     with tempfile.TemporaryDirectory() as folder:
         command = [compiler()[0], "-std=c++20", "-fPIC", "-w", f"-DTORCH_EXTENSION_NAME={name}"]
         command += [f"-isystem{each}" for each in (*folders, *nvidia_headers())]
-        command += ["-xc++", "-c", "-", "-o", f"{folder}/alone.o"]
+        command += ["-shared", "-xc++", "-", "-o", f"{folder}/alone.so"]
         text = PLAIN_CPP + re.sub("<<<.*>>>", "", source.read_text())
         alone = cpu_seconds(lambda: subprocess.run(command, input=text, text=True, check=True))
     peer = "g++ on the file alone"
