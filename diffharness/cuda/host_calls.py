@@ -39,10 +39,10 @@ _allowed_shared: dict[int, int] = {}
 
 
 def load(folder: Path, answer: Callable[..., int]) -> Library:
-    """`answer` is what the program calls, from its static initialisers on."""
+    """The program calls `answer` from its static initialisers on, for as long as it is loaded."""
     with host_launch.running:
         runtime = host_launch.runtime(host_build.runtime())
-        ctypes.py_object.in_dll(runtime, "diffharness_host").value = answer
+        ctypes.c_void_p.in_dll(runtime, "diffharness_host").value = id(answer)
         if (library := host_library.load(folder)) not in _libraries:
             _libraries.append(library)
     return library
