@@ -32,7 +32,8 @@ _SYMPTOMS = (
     *("value", "nan", "inf", "factor", "shape", "dtype", "changed-input", "accepted", "figures"),
     *("inconsistent", "bin-edge", "sample-count", "source-cell", "like-reference"),
     *("exit", "timeout", "signal"),
-    *("out-of-bounds", "race", "barrier", "misaligned", "uninitialised", "trap", "device-fault"),
+    *("out-of-bounds", "race", "barrier", "misaligned", "uninitialised", "trap", "autotune"),
+    "device-fault",
 )
 _EXCEPTIONS = [name for name in vars(builtins) if name.endswith("Error")]
 

@@ -157,11 +157,13 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
     if run.steps > _MOST_STEPS:
         raise RuntimeError("too many steps")
     kind = _KINDS.get(name, other)
-    takes_scalars = name in _KINDS and kind in (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER)
     mapped(found.append, [args, kwargs])
     nominals = [each.nominal for each in found if isinstance(each, Traced) and each.nominal]
     # What comes from integers is as exact as NumPy makes it, and widens nothing that it meets.
     nominal = min(nominals, key=roundoff, default="")
+    numbers: tuple[type, ...] = ()
+    if kind in (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER):
+        numbers = (float, np.floating, int) if nominal else (float, np.floating)
     for each in found:
         _note_stranger(run, each)
     if kwargs.get("dtype") is not None and np.dtype(kwargs["dtype"]).name in dtypes.FLOATS:
@@ -171,12 +173,7 @@ def _step(name: str, other: Kind, function: Callable[..., Any], args: Any, kwarg
     def is_operand(value: Any) -> bool:
         if isinstance(value, np.ndarray):
             return _plain(value).dtype.kind in "fc"
-        return takes_scalars and isinstance(
-            value,
-            (float, np.floating, int)
-            if name in ("add", "subtract", "remainder", "fmod")
-            else (float, np.floating),
-        )
+        return isinstance(value, numbers)
 
     returned: list[Any] = []
 
