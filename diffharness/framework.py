@@ -27,6 +27,8 @@ class Framework(Protocol):
     features: Collection[str]
     #: Whether `pull_back` can differentiate a function.
     differentiates: bool
+    #: Why a right result of the last call would show nothing, if so.
+    doubt: str = ""
 
     def versions(self) -> Mapping[str, str]: ...
 

@@ -84,10 +84,10 @@ def _close(log: state.Log) -> None:
 
 
 @contextlib.contextmanager
-def call() -> Iterator[None]:
+def call() -> Iterator[Emulation]:
     """For one call of a function under test. A function that catches what the emulation raises, and
     falls back to other code, would pass with its kernel unchecked."""
     with emulate() as emulation:
-        yield
+        yield emulation
         if emulation.errors:
             raise emulation.errors[0]

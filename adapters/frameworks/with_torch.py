@@ -195,9 +195,11 @@ def _tensors(device: str) -> Iterator[Callable[[Any], Any]]:
     if device == "cuda-host":
         from ..emulation import context
 
-        with context.call(), _tensors("cpu") as on_cpu:
+        with context.call() as emulation, _tensors("cpu") as on_cpu:
             yield on_cpu
+        Torch.doubt = "" if emulation.launches else "no kernel was launched"
         return
+    Torch.doubt = ""
     copies: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def tensor(array: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import sys
@@ -52,6 +53,7 @@ class Claims:
     #: Whether a layout that the function's signature rules out is left out, rather than an error.
     probing: bool = False
     overwrites: Sequence[str] = ()
+    devices: Sequence[str] = ()
 
 
 class FunctionAdapter:
@@ -115,6 +117,9 @@ class FunctionAdapter:
             self._backward, self._keywords.passed(call.arguments), len(self._op.gradient_names)
         )
         return self._framework.call(backward, given, device)
+
+    def doubt(self) -> str:
+        return self._framework.doubt
 
     def variants(
         self, call: Call, grad_outputs: Sequence[Array] | None, device: str, plain: Sequence[Array]
@@ -249,5 +254,17 @@ def load(config: str) -> FunctionAdapter:
     given = json.loads(config)
     sys.path[:] = dict.fromkeys([*given["path"], *sys.path, ""])
     origin, claims = Origin(**given["origin"]), Claims(**given["claims"])
-    backward = location.load(origin.backward) if origin.backward else None
-    return FunctionAdapter(claims, origin.framework, location.load(origin.forward), backward)
+    return FunctionAdapter(claims, origin.framework, *imported(origin, claims.devices))
+
+
+def imported(origin: Origin, devices: Sequence[str]) -> tuple[Function, Function | None]:
+    """A file for a GPU may build its extension as it is imported."""
+    is_emulated = origin.framework == "torch" and "cuda-host" in devices
+    with contextlib.ExitStack() as stack:
+        if is_emulated:
+            from ..cuda import emulate  # which no other check needs to load
+
+            stack.enter_context(emulate())
+        return location.load(origin.forward), location.load(
+            origin.backward
+        ) if origin.backward else None

@@ -51,6 +51,7 @@ def claims_of(options: Options) -> Claims:
         rejects or [],
         options.allow,
         overwrites=options.overwrites,
+        devices=options.devices,
     )
 
 

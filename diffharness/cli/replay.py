@@ -126,6 +126,7 @@ def _started(stored: Dump, settings: Settings) -> Iterator[Backend]:
         rejects=sorted({case.invalid for case in cases if case.invalid}),
         allow=stored.allow,
         overwrites=origin.overwrites,
+        devices=[stored.device],
     )
     started = function.in_worker(stored.adapter, claims, origin, settings.timeout)
     with contextlib.closing(started):
@@ -154,8 +155,8 @@ def _with_op(stored: Dump) -> Dump:
         raise UsageError(f"the argument {objects[0]} could not be stored. Fill it in, in repro.py.")
     if stored.device not in registry.framework(origin.framework).devices():
         raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
-    backward = location.load(origin.backward) if origin.backward else None
-    own = Side(origin.framework, location.load(origin.forward), stored.device, backward)
+    forward, backward = function.imported(origin, [stored.device])
+    own = Side(origin.framework, forward, stored.device, backward)
     reference = None
     if framework := origin.reference_framework:
         reference = own.beside(Side(framework, location.load(origin.reference)))

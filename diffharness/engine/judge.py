@@ -110,7 +110,7 @@ class Judge:
                 return replace(other, detail=detail, variant=name)
         if disagreement := self._against_figures(check, evidence):
             return disagreement
-        if reason := self._why_blind(check, evidence):
+        if reason := outcome.doubt or self._why_blind(check, evidence):
             return Judgement(Verdict.INCONCLUSIVE, reason, evidence=evidence)
         return replace(judgement, detail=sensitivity(evidence))
 

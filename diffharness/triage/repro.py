@@ -110,7 +110,12 @@ def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
 
 class _Writer:
     def __init__(self, origin: Origin, device: str, outputs: Sequence[str]) -> None:
-        self._origin, self._device, self.outputs = origin, device, outputs
+        self._is_emulated = (origin.framework, device) == ("torch", "cuda-host")
+        self._origin, self._device, self.outputs = (
+            origin,
+            "cuda" if self._is_emulated else device,
+            outputs,
+        )
         self.dialect = _DIALECTS.get(origin.framework, _NUMPY)
         self._is_adapter = origin.framework == "adapter"
 
@@ -131,6 +136,9 @@ class _Writer:
         return list(dict.fromkeys(lines))
 
     def settings(self, case: Case) -> Iterator[str]:
+        if self._is_emulated:
+            yield from ("import diffharness", "", "emulation = diffharness.cuda.emulate()")
+            yield "emulation.__enter__()"
         if self._origin.framework == "jax":
             yield ""
             yield f'jax.config.update("jax_default_device", jax.devices({self._device!r})[0])'

@@ -37,6 +37,8 @@ class Returned:
     changed: Sequence[str]
     #: The results of those `variants` of the call that gave other ones.
     variants: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    #: Why right results would show nothing, if so.
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
@@ -221,7 +223,7 @@ def _outcome(reply: Mapping[str, Any]) -> Outcome:
         return Crashed(reply["fault"], reply["message"], "")
     if "exception" in reply:
         return Raised(reply["exception"], reply["message"], reply["traceback"])
-    return Returned(reply["results"], reply["changed"], reply["variants"])
+    return Returned(reply["results"], reply["changed"], reply["variants"], reply["doubt"])
 
 
 def _description(reply: Mapping[str, Any]) -> Description:

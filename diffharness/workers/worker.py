@@ -79,7 +79,7 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
             results = _checked(adapter.forward(call, device))
         else:
             results = _checked(adapter.backward(call, grad_outputs, device))
-        variants = {}
+        variants, doubt = {}, getattr(adapter, "doubt", str)()
         if hasattr(adapter, "variants"):
             results = [result.copy() for result in results]  # or a later call could change them
             variants = adapter.variants(call, grad_outputs, device, results)
@@ -93,7 +93,7 @@ def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
             return {"fault": "device-fault", "message": str(error), "fatal": True}
         return _raised(error)
     changed = [name for name, array, before in watched if codec.state_of(array) != before]
-    return {"results": results, "changed": changed, "variants": variants}
+    return {"results": results, "changed": changed, "variants": variants, "doubt": doubt}
 
 
 def _checked(results: Any) -> list[Array]:

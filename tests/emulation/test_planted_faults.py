@@ -2,6 +2,8 @@
 
 import functools
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import planted
@@ -10,7 +12,7 @@ import pytest
 import torch
 
 import diffharness
-from diffharness.cuda import KernelFault, emulate
+from diffharness.cuda import KernelFault
 
 
 def reference(x, weight):
@@ -40,7 +42,8 @@ def compared(kernel, fault):
         return kernel(x.T.contiguous().T if fault == "not_contiguous" else x, weight)
 
     options = {"framework": "torch", "reference_framework": "torch", "device": "cuda-host"}
-    return diffharness.compare(function, reference, inputs_for(fault), **options, wrt=[])
+    options |= {"wrt": [], "shrink": 0, "unsupported": "strides"}
+    return diffharness.compare(function, reference, inputs_for(fault), **options)
 
 
 @pytest.mark.parametrize("fault", planted.FAULTS)
@@ -49,11 +52,7 @@ def test_a_fault_is_caught_and_its_twin_passes(kernel_with, fault):
     result, twin = compared(kernel, fault), compared(kernel_with(""), fault)
     assert twin.ok, twin
     assert not result.ok
-    if symptom in ("nan", "value"):
-        assert symptom in {finding.symptom for finding in result.findings}, result
-    else:
-        with emulate(), pytest.raises(KernelFault, match=f"^{symptom} fault"):
-            kernel(*map(torch.from_numpy, inputs_for(fault)))
+    assert symptom in {finding.symptom for finding in result.findings}, str(result)
 
 
 def test_a_fault_that_the_function_catches_is_still_a_finding(kernel_with):
@@ -66,3 +65,41 @@ def test_a_fault_that_the_function_catches_is_still_a_finding(kernel_with):
             return reference(x, weight)
 
     assert not compared(with_fallback, "race").ok
+
+
+def test_a_function_that_launches_no_kernel_shows_nothing_but_can_fail():
+    assert compared(reference, "").counts == {"inconclusive": 1}
+    assert compared(lambda x, weight: 2 * reference(x, weight), "").counts == {"mismatch": 1}
+
+
+AT_IMPORT = """
+import torch, triton, triton.language as tl
+
+ZERO = torch.zeros((), device="cuda")
+
+@triton.jit
+def keep(x, y, n, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(x + i, mask=i < n), mask=i < n)
+
+def triu(x, k):
+    x = x.contiguous()
+    keep[(1,)](x, y := torch.empty_like(x), x.numel(), BLOCK=256)
+    return y + ZERO
+"""
+
+
+def test_the_command_and_the_script_import_a_file_within_the_emulation(shell):
+    (shell.folder / "kernel.py").write_text(AT_IMPORT)
+    options = (
+        "--op triu --framework torch --device cuda-host --dtype float32 --no-backward --shrink 0"
+    )
+    case = shell.folder / "case.json"
+    case.write_text('{"x": [[1, 2], [3, 4]], "k": 0}')
+    printed = shell(
+        "check", "kernel.py:triu", *options.split(), "--add-case", case, "--case", "*own*", status=1
+    )
+    assert "y[1, 0] is 3, expected 0" in printed
+    (script,) = shell.out.glob("failures/*/repro.py")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert "AssertionError: y[1, 0] is 3" in done.stderr
