@@ -16,7 +16,9 @@ FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 #: Types that values are stored in, and not computed in.
 FLOAT8S = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
-NAMES = (*FLOATS, *INTEGERS, "bool", *FLOAT8S)
+#: Those that an op can be tested in, and those that an array can have.
+NAMES = (*FLOATS, *INTEGERS, "bool")
+STORED = (*NAMES, *FLOAT8S)
 #: Those that NumPy itself lacks.
 EXTENDED = ("bfloat16", *FLOAT8S)
 
@@ -32,8 +34,8 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 
 def by_name(name: str) -> np.dtype[Any]:
-    if name not in NAMES:
-        raise ValueError(f"{name!r} is not one of the dtypes {', '.join(NAMES)}")
+    if name not in STORED:
+        raise ValueError(f"{name!r} is not one of the dtypes {', '.join(STORED)}")
     if name in EXTENDED:
         import ml_dtypes
 

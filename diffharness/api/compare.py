@@ -264,7 +264,7 @@ def backend_of(
 ) -> Backend:
     claims = function.Claims(
         op=op.name,
-        dtypes=dtypes.NAMES,
+        dtypes=dtypes.STORED,
         layouts=list(op.layouts),
         features=[],
         unsupported=[] if is_strided else ["strides"],

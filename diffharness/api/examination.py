@@ -109,7 +109,7 @@ class Examination:
         }
         return Share(self.records, header, self._store.claims, self._store.files)
 
-    def result(self, subject: str, order: Sequence[str] = dtypes.NAMES) -> Result:
+    def result(self, subject: str, order: Sequence[str] = dtypes.STORED) -> Result:
         """`order` is that of the findings' dtypes."""
         failing: dict[str, list[Record]] = defaultdict(list)
         for record in self.records:

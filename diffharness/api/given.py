@@ -61,10 +61,10 @@ class Inputs:
         if array.dtype.kind == "c":
             self.complex.append(name)
             array = np.stack([array.real, array.imag], -1)
-        if array.dtype.name not in dtypes.NAMES:
+        if array.dtype.name not in dtypes.STORED:
             raise UsageError(
                 f"{name} has the dtype {array.dtype}, which cannot be judged. "
-                f"Use a complex type or one of {', '.join(dtypes.NAMES)}."
+                f"Use a complex type or one of {', '.join(dtypes.STORED)}."
             )
         # No framework but NumPy has these layouts.
         odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)

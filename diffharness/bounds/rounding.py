@@ -23,7 +23,7 @@ from ..precision import Precision
 
 Kind = enum.Enum(
     "Kind",
-    "CAST ADD PRODUCT REMAINDER LIBRARY EXP TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE "
+    "CAST ADD PRODUCT REMAINDER LIBRARY EXP LOG TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE "
     "RESAMPLING OPAQUE",
 )
 TF32_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
@@ -101,6 +101,8 @@ class Notes:
     #: Steps whose terms may be scaled and rounded first, and those whose result may underflow.
     scaled: set[int] = field(default_factory=set)
     small: set[int] = field(default_factory=set)
+    #: Sums whose logarithm is taken.
+    logged: set[int] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
     kinds: set[Kind] = field(default_factory=set)
     #: The additions and casts of a running total in a half type, each with its length so far.
@@ -219,7 +221,9 @@ class Rounding:
         its terms scaled first or from a saved logsumexp. Then its errors no longer cancel."""
         number, index, result = self._results.get(factor.ctypes.data, (0, 0, factor))
         if number in self._notes.sums:
-            error, terms, _ = self._notes.sums[number][index]
+            error, terms, size = self._notes.sums[number][index]
+            if number in self._notes.logged:
+                terms = terms + finite(size * np.abs(np.log(size)))
             again = self._shake(result.copy("K"), 0, stored * terms + working * error)
         elif number in self._notes.shifts:
             again = self._shake(result.copy("K"), 2 * working * self._notes.shifts[number])
@@ -257,7 +261,9 @@ class Rounding:
         notes.kinds.add(kind)
         made_by = [self._results.get(each.ctypes.data, [0])[0] for each in operands]
         if kind is Kind.PRODUCT:
-            notes.scaled.update(made_by)
+            notes.scaled.update(each for each in made_by if each not in notes.sums)
+        elif kind is Kind.LOG:
+            notes.logged.update(made_by)
         is_fine = roundoff(dtype) <= roundoff("float32")
         if kind is Kind.ADD and is_fine and operands:
             notes.shifts[number] = min(np.abs(finite(_sample(o))).max(initial=0) for o in operands)
@@ -268,7 +274,7 @@ class Rounding:
             for size in map(np.abs, _chunks(result)):
                 if size.min(initial=least) < least and size[size < least].any():
                     notes.small.add(number)
-            if kind is Kind.TAIL or number in notes.shifts:
+            if kind in (*_SUMS, Kind.TAIL) or number in notes.shifts:
                 self._results[result.ctypes.data] = number, 0, result
         if kind in (Kind.ADD, Kind.CAST) and results[0].any():
             # A total is known by its values, which its copies have too.
@@ -334,7 +340,8 @@ class Rounding:
                 absolute = absolute + _LIBRARY_RESULT * working
             elif kind in (Kind.NORMWISE, Kind.OPAQUE):
                 usual = _mean_size(result) if kind is Kind.NORMWISE else _median_size(result)
-                absolute = absolute + working * _root_of_length(operands) * usual
+                sweeps = 2 if kind is Kind.NORMWISE else 1  # to a reduced form, and back
+                absolute = absolute + sweeps * working * _root_of_length(operands) * usual
             elif kind is Kind.RESAMPLING:  # a coordinate is as large as its axis is long
                 length = _root_of_length([*operands, result]) ** 2
                 absolute = absolute + 2 * working * length * _mean_size(result)

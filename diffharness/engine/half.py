@@ -6,6 +6,7 @@ also held against a constant factor, which roundings do not give.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Collection, Sequence
 
@@ -48,7 +49,8 @@ class HalfJudge(Judge):
 
     @functools.cached_property
     def _reference(self) -> Reference:
-        with half_arithmetic():
+        """An oracle is asked for before anything is weighed, and fixes its arithmetic then."""
+        with half_arithmetic() if self._case.op else contextlib.nullcontext():
             return self._make_reference(self._case.call, self._conventions)
 
     def values(self, check: str, outcome: Returned, forward: Outcome | None) -> Judgement:

@@ -95,7 +95,7 @@ def _read_with_form(document: Mapping[str, Any], case_id: str, get: codec.Get) -
     if not all(name.isidentifier() for name in [*form.inputs, *form.arguments, *form.dtypes]):
         raise ValueError("its names are damaged")
     dtype, upstream = (
-        spelling.one_of("dtype", document["dtype"], dtypes.NAMES),
+        spelling.one_of("dtype", document["dtype"], dtypes.STORED),
         shapes.upstream_names(form),
     )
     inputs = {name: read_array(document, name, dtype, get) for name in form.inputs}

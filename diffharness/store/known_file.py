@@ -113,7 +113,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         checks=names("checks", "check", CHECKS),
         symptoms=spelling.Names(symptoms),
         example=example,
-        dtypes=names("dtypes", "dtype", dtypes.NAMES),
+        dtypes=names("dtypes", "dtype", dtypes.STORED),
         devices=spelling.Names(_open("device", n, _DEVICES) for n in table.get("devices", ())),
         where=_where(table.get("where", {}), [] if example.op else ops),
         needs=needs,

@@ -50,7 +50,7 @@ def _node(node: Any) -> Any:
     kind = spelling.one_of("type", spelling.required(node, "type"), _TYPES)
     table = spelling.keyed(node, _ENCODED if kind == "array" else ("type", "value"))
     if kind == "array":
-        table["dtype"] = spelling.one_of("dtype", table["dtype"], dtypes.NAMES)
+        table["dtype"] = spelling.one_of("dtype", table["dtype"], dtypes.STORED)
     elif kind == "dict":
         table["value"] = {key: _node(item) for key, item in table["value"].items()}
     elif kind == "tuple":
@@ -74,7 +74,7 @@ def array(node: Any, dtype: str, get: codec.Get) -> Array:
     table = spelling.keyed(table, _BY_HAND)
     if "fill" in table and "values" in table:
         raise ValueError("give values or fill, not both")
-    kind = dtypes.by_name(spelling.one_of("dtype", table.get("dtype", dtype), dtypes.NAMES))
+    kind = dtypes.by_name(spelling.one_of("dtype", table.get("dtype", dtype), dtypes.STORED))
     given = _numbers(table["fill"] if "fill" in table else table["values"], kind)
     if not given.size and "shape" not in table:
         raise ValueError('an empty array needs its shape, as in {"values": [], "shape": [0, 5]}')

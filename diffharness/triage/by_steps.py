@@ -142,7 +142,7 @@ def _precision(
         cause = f"a step that the reference keeps in float32 goes through {dtype}"
         return Diagnosis("precision", f"precision is lost: {cause}", remedy)
     # Either its steps add up a total in the half type, or one of them does so within itself.
-    has_sum = max(own.simulation.notes.totals.values(), default=0) > 1 or not explains(own)
+    has_sum = max(own.simulation.notes.totals.values(), default=0) > 2 or not explains(own)
     if dtype in dtypes.HALVES and has_sum and fits(got, narrow_steps=True, narrow_sums=True):
         cause = f"a half accumulator: a sum is kept in {dtype}, where float32 is expected"
         return Diagnosis("precision:sum", cause, remedy)

@@ -102,7 +102,7 @@ def _checked(results: Any) -> list[Array]:
     for result in results:
         if not isinstance(result, np.ndarray):
             raise TypeError(f"expected NumPy arrays as results, got a {type(result).__name__}")
-        if dtypes.name_of(result.dtype) not in dtypes.NAMES or not result.dtype.isnative:
+        if dtypes.name_of(result.dtype) not in dtypes.STORED or not result.dtype.isnative:
             raise TypeError(f"a result has the dtype {result.dtype}, which no op returns")
         limits.ARRAY.check(result.size, f"a result of shape {result.shape}")
     return list(results)

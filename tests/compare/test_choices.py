@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from any_ops import gelu, normal, passes, softmax, symptoms, through
+from any_ops import gelu, logsumexp, normal, passes, softmax, symptoms, through
 
 from diffharness import dtypes
 
@@ -242,3 +242,8 @@ def test_the_gradients_of_overlapping_windows_are_a_sum(compare, against):
     }[against]
     unfolded = lambda x: x.unfold(1, 3, 1).unfold(2, 3, 1).amax((3, 4))  # noqa: E731
     passes(compare(unfolded, reference, normal(4, 9, 9), against=against))
+
+
+def test_a_backward_pass_may_start_from_a_rounded_logsumexp(compare):
+    x = normal(64, 90, dtype="float16")
+    passes(compare(lambda x: x.logsumexp(-1), logsumexp, x, against="numpy"))

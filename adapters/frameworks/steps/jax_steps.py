@@ -36,8 +36,9 @@ _KINDS = {
         Kind.PRODUCT: "mul div square integer_pow",
         Kind.REMAINDER: "rem",
         Kind.EXP: "exp exp2",
+        Kind.LOG: "log",
         Kind.TAIL: "erfc",
-        Kind.LIBRARY: """expm1 log log1p logistic sqrt rsqrt cbrt pow sin cos tan asin acos
+        Kind.LIBRARY: """expm1 log1p logistic sqrt rsqrt cbrt pow sin cos tan asin acos
             atan atan2 sinh cosh tanh asinh acosh atanh erf erf_inv lgamma digamma polygamma igamma
             igammac zeta bessel_i0e bessel_i1e abs one_minus_square""",
         Kind.SUM: "reduce_sum scatter-add",

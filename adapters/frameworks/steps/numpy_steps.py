@@ -33,6 +33,7 @@ _KINDS = {
         Kind.PRODUCT: "multiply divide reciprocal square outer",
         Kind.REMAINDER: "remainder fmod",
         Kind.EXP: "exp exp2",
+        Kind.LOG: "log",
         Kind.TAIL: "erfc ndtr",
         Kind.SUM: "add.reduce add.reduceat add.at sum trace bincount",
         Kind.MEAN: "mean",

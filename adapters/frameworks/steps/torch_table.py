@@ -46,6 +46,7 @@ KINDS = {
         Kind.PRODUCT: "mul div reciprocal",
         Kind.REMAINDER: "remainder fmod",
         Kind.EXP: "exp exp2",
+        Kind.LOG: "log",
         Kind.TAIL: "erfc special_ndtr",
         Kind.SUM: """sum nansum trace dot vdot mv index_add scatter_add index_put _index_put_impl
             put _unsafe_index_put embedding_dense_backward col2im unfold_backward _trilinear
