@@ -72,7 +72,8 @@ def test_one_seed_gives_one_result_on_every_front(shell):
         options = (f"--{prefix}{name}={value}" for name, value in selection.items())
         shell(*arguments, *options, status=1, **more)
         assert header(shell)["complete"]
-        return sorted(map(json.dumps, saved(shell.out))), header(shell)["coverage"]
+        records = (record | {"seconds": None} for record in saved(shell.out))
+        return sorted(map(json.dumps, records)), header(shell)["coverage"]
 
     alone = result("run", "-n1")
     assert len(alone[0]) > 100
