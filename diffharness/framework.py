@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from .dtypes import Array
 
 if TYPE_CHECKING:
-    from .bounds.rounding import Arithmetic, Kind, Program
+    from .bounds.arithmetic import Arithmetic, Kind
+    from .bounds.rounding import Program
 
 Function = Callable[..., Any]
 

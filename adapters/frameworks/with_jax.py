@@ -14,7 +14,8 @@ import jaxlib.version
 import numpy as np
 
 from diffharness import dtypes
-from diffharness.bounds.rounding import Arithmetic, Kind, Program
+from diffharness.bounds.arithmetic import Arithmetic, Kind
+from diffharness.bounds.rounding import Program
 from diffharness.dtypes import FLOATS, Array
 from diffharness.framework import Framework, Function, Given, check_count, results_of
 

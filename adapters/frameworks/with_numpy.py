@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from diffharness import strides
-from diffharness.bounds.rounding import Arithmetic, Program
+from diffharness.bounds.arithmetic import Arithmetic
+from diffharness.bounds.rounding import Program
 from diffharness.dtypes import Array
 from diffharness.framework import Framework, Function, Given, results_of
 

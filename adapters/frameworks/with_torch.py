@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from diffharness import codec, dtypes, strides
-from diffharness.bounds.rounding import Arithmetic, Kind, Program
+from diffharness.bounds.arithmetic import Arithmetic, Kind
+from diffharness.bounds.rounding import Program
 from diffharness.dtypes import Array
 from diffharness.errors import UsageError
 from diffharness.framework import Framework, Function, Given, check_count, results_of

@@ -13,9 +13,9 @@ import numpy as np
 
 from .. import dtypes, limits, registry, strides
 from ..adapter import Call
+from ..bounds.arithmetic import TF32_KINDS, Arithmetic, roundoff
 from ..bounds.oracle import Oracle, Passes
 from ..bounds.programs import Code
-from ..bounds.rounding import TF32_KINDS, Arithmetic, roundoff
 from ..errors import InvalidInput, UsageError, is_out_of_memory, stop_if_out_of_memory
 from ..framework import Function
 from ..precision import Precision

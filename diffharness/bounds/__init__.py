@@ -1,15 +1,13 @@
 """Expectations: what the reference says about one array, in a form that can judge it.
 
 A value and a bound is the plain kind (`Bounded`). It is not always enough: an interval would
-accept a value between two legal answers (`AnyOf`, `Choices`) and any sum over tied cells
-(`TiedSums`). What is only selected has no bound (`Copied`, `Pointers`).
+accept any sum over tied cells (`TiedSums`). What is only selected has no bound (`Copied`, `Pointers`).
 
 The `oracle` makes these for any function. It takes the function's `programs` through a `simulation`
-of their `rounding`, and gives a `simulated` expectation for each result, with its `sums` and its
-other legal `choices`. `differences` check a gradient.
+of their `rounding` in some `arithmetic`, and gives a `simulated` expectation for each result, with
+its `sums` and its other legal `choices`. `differences` check a gradient.
 """
 
-from .alternatives import AnyOf, Choices
 from .base import Claim, Comparison, Expectation
 from .bounded import DIFFERENCES, FINAL_ROUNDING, UNDERFLOW, Bounded
 from .exact import Copied, Pointers
@@ -19,9 +17,7 @@ __all__ = [
     "DIFFERENCES",
     "FINAL_ROUNDING",
     "UNDERFLOW",
-    "AnyOf",
     "Bounded",
-    "Choices",
     "Claim",
     "Comparison",
     "Copied",

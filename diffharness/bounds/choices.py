@@ -12,10 +12,10 @@ import math
 import numpy as np
 
 from ..dtypes import Array
+from .arithmetic import finite, roundoff
 from .base import Comparison, Expectation
 from .bounded import Bounded
 from .exact import Copied
-from .rounding import finite, roundoff
 from .simulation import Simulation
 from .sums import Summed
 from .ties import TiedSums

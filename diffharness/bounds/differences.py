@@ -15,8 +15,8 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import Array
+from .arithmetic import finite, roundoff
 from .bounded import DIFFERENCES, Bounded
-from .rounding import finite, roundoff
 from .simulated import SHARED, Simulated
 from .simulation import Simulation, spreads_allowed
 from .sums import Sum, Summed

@@ -13,11 +13,12 @@ from .. import dtypes
 from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
 from ..spec.op import Lapse, Result
+from .arithmetic import Arithmetic, finite, roundoff
 from .base import Claim, Comparison, Expectation, Index
 from .differences import Differences
 from .exact import Copied
 from .programs import Code, is_random, widened
-from .rounding import Arithmetic, Rounding, finite, roundoff
+from .rounding import Rounding
 from .simulated import Simulated
 from .simulation import Simulation, nudged
 from .sums import Summed

@@ -12,7 +12,8 @@ from .. import codec, dtypes, limits
 from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
 from ..framework import Framework, Function
-from .rounding import Arithmetic, Kind, Program, Rounding, finite, is_held, roundoff
+from .arithmetic import Arithmetic, Kind, finite, is_held, roundoff
+from .rounding import Program, Rounding
 from .simulation import Simulation
 
 

@@ -7,10 +7,8 @@ value, so that equal values are rounded alike, as they really are. docs/bounds.m
 
 from __future__ import annotations
 
-import enum
-import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,13 +18,8 @@ from numpy.lib.stride_tricks import as_strided
 from .. import dtypes
 from ..dtypes import Array
 from ..precision import Precision
+from .arithmetic import TF32_KINDS, Arithmetic, Kind, finite, is_held, roundoff
 
-Kind = enum.Enum(
-    "Kind",
-    "CAST ADD PRODUCT REMAINDER LIBRARY EXP LOG TAIL SUM MEAN SCAN MATMUL CONVOLUTION NORMWISE "
-    "RESAMPLING OPAQUE",
-)
-TF32_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
 _CORRECTLY_ROUNDED = (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER, Kind.SUM, *TF32_KINDS)
 
@@ -59,35 +52,6 @@ class Program(Protocol):
 
         A result is the caller's to write to, unless it shares memory with an input or another.
         """
-
-
-@functools.cache
-def roundoff(dtype: str) -> float:
-    """In float64 the reference errs as much as the function, and its own grid is as coarse."""
-    return max(2.0 ** -Precision.of(dtype).stored_bits, 2.0**-51)
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """What counts as right."""
-
-    #: The dtype under test, and the finest that a step is held to.
-    dtype: str
-    finest: str
-    #: Whether steps that the reference keeps wider, and sums, may round to the dtype under test.
-    narrow_steps: bool = False
-    narrow_sums: bool = False
-    #: The kinds of step whose operands may be cut to TF32. With `tf32_as`, they are, in that way.
-    tf32: Collection[Kind] = ()
-    tf32_as: str = ""
-    #: For a function's own steps, which must not excuse themselves: the coarsest that any may be.
-    coarsest: str = ""
-    #: Which eigenvectors and the like change their signs, by their numbers.
-    flips: frozenset[int] = frozenset()
-
-    def stored(self, dtype: str) -> str:
-        dtype = min(dtype, self.coarsest or dtype, key=roundoff)
-        return max(dtype, self.dtype if self.narrow_steps else self.finest, key=roundoff)
 
 
 @dataclass
@@ -389,20 +353,6 @@ def _sum_errors(
         variance = count * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
         errors.append((finite(np.sqrt(variance)), finite(np.sqrt(square)), np.abs(result)))
     return errors
-
-
-def finite(array: Array) -> Array:
-    """With 0 for each NaN and infinity."""
-    return array if (kept := np.isfinite(array)).all() else np.where(kept, array, 0)
-
-
-def is_held(array: Array, dtype: str) -> Array:
-    """Which values the dtype holds exactly."""
-    if array.dtype.kind == "c":
-        return is_held(array.real, dtype) & is_held(array.imag, dtype)
-    if dtype == "float64":  # as do all, but those that were rounded to it use its last bits
-        return np.asarray(array).view(np.int64) % 2**8 == 0
-    return array.astype(dtypes.by_name(dtype)).astype(np.float64) == array
 
 
 def _are_held(operands: Sequence[Array], dtype: str) -> bool:

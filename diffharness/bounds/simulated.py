@@ -18,10 +18,10 @@ from .. import dtypes
 from ..dtypes import Array
 from ..precision import Precision
 from . import choices
+from .arithmetic import finite, roundoff
 from .base import Claim, Comparison, Expectation, Index
 from .bounded import Bounded
 from .exact import Copied
-from .rounding import finite, roundoff
 from .simulation import Simulation, least_spread, spreads_allowed
 from .sums import Sum, Summed
 

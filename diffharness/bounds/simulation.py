@@ -12,7 +12,8 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
-from .rounding import GAIN, Arithmetic, Notes, Program, Rounding, finite, is_held, roundoff
+from .arithmetic import Arithmetic, finite, is_held, roundoff
+from .rounding import GAIN, Notes, Program, Rounding
 
 #: The chance that a right result fails one test, if every step rounds as much as it may.
 FALSE_ALARM = 1e-6

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..dtypes import Array
+from .arithmetic import finite
 from .base import Claim, Comparison, Expectation, Index, over
-from .rounding import finite
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import dtypes, strides
+from ..bounds.arithmetic import TF32_KINDS, finite, is_held, roundoff
 from ..bounds.oracle import Oracle, Pass
 from ..bounds.programs import is_random
-from ..bounds.rounding import TF32_KINDS, finite, is_held, roundoff
 from ..dtypes import Array
 from ..engine.evidence import Evidence
 from ..engine.judge import Judge

@@ -15,7 +15,8 @@ from jax import lax
 from jax.extend.core import Literal
 
 from diffharness import dtypes
-from diffharness.bounds.rounding import Kind, Rounding, roundoff
+from diffharness.bounds.arithmetic import Kind, roundoff
+from diffharness.bounds.rounding import Rounding
 from diffharness.dtypes import Array
 from diffharness.errors import stop_if_out_of_memory
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from diffharness import dtypes
-from diffharness.bounds.rounding import Arithmetic, Kind, Rounding, roundoff
+from diffharness.bounds.arithmetic import Arithmetic, Kind, roundoff
+from diffharness.bounds.rounding import Rounding
 from diffharness.dtypes import Array
 
 _COPIES = set(

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from diffharness.bounds.rounding import Kind, Rounding, roundoff
+from diffharness.bounds.arithmetic import Kind, roundoff
+from diffharness.bounds.rounding import Rounding
 from diffharness.dtypes import Array
 from diffharness.errors import stop_if_out_of_memory
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from diffharness.bounds.rounding import Kind
+from diffharness.bounds.arithmetic import Kind
 
 aten = torch.ops.aten
 

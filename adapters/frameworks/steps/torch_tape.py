@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from diffharness.bounds.rounding import roundoff
+from diffharness.bounds.arithmetic import roundoff
 
 _NESTED = (list, tuple, dict)
 

@@ -9,10 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from diffharness import dtypes
-from diffharness.bounds import AnyOf, Bounded, Choices, Expectation
+from diffharness.bounds import Bounded, Expectation
 from diffharness.dtypes import Array
 from diffharness.spec.op import Lapse
 
+from .alternatives import AnyOf, Choices
 from .axis import Axis, branch
 from .regions import ALL, Regions
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..dtypes import Array
-from .base import Claim, Comparison, Expectation, Index
-from .bounded import Bounded
-from .ties import TiedSums
+from diffharness.bounds import Bounded, Claim, Comparison, Expectation, TiedSums
+from diffharness.bounds.base import Index
+from diffharness.dtypes import Array
 
 #: The most combinations that `Choices` tries one by one.
 _MAX_COMBINATIONS = 256
