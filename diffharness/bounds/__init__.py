@@ -1,7 +1,7 @@
 """Expectations: what the reference says about one array, in a form that can judge it.
 
-A value and a bound is the plain kind (`Bounded`). It is not always enough: an interval would
-accept any sum over tied cells (`TiedSums`). What is only selected has no bound (`Copied`, `Pointers`).
+A value and a bound is the plain kind (`Bounded`). It is not always enough: it would accept any sum
+over tied cells (`TiedSums`). What is only selected has no bound (`Copied`, `Pointers`).
 
 The `oracle` makes these for any function. It takes the function's `programs` through a `simulation`
 of their `rounding` in some `arithmetic`, and gives a `simulated` expectation for each result, with

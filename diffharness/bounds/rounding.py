@@ -113,6 +113,7 @@ class Rounding:
             results = run(operands)
             if self._learns:
                 self._learn(kind, run, operands, results, dtype)
+                self._hand_on(kind, operands, results)
             return results
         stored = roundoff(dtype)
         working = min(stored, roundoff("float32"))
@@ -137,6 +138,7 @@ class Rounding:
                     np.copyto(result, exact, where=is_held(exact, dtype))
                 elif kind in (*_SUMS, Kind.EXP):
                     self._results[result.ctypes.data] = self._number, index, result
+        self._hand_on(kind, operands, results)
         return results
 
     def decide(self, operands: Sequence[Array], dtype: str) -> Sequence[Array]:
@@ -180,6 +182,14 @@ class Rounding:
             return array
         return self._shake(array.copy(), roundoff(dtype))
 
+    def _hand_on(self, kind: Kind, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        """A sum that is cast is still that sum."""
+        if kind is Kind.CAST and operands and operands[0].ctypes.data in self._results:
+            number, index, old = self._results[operands[0].ctypes.data]
+            arrays = old, operands[0], results[0]
+            if all(each.flags.c_contiguous and each.size == old.size for each in arrays):
+                self._results[results[0].ctypes.data] = number, index, results[0]
+
     def _computed_again(self, factor: Array, stored: float, working: float) -> Array:
         """A factor that is a sum or an exponential may be worked out anew for each product, with
         its terms scaled first or from a saved logsumexp. Then its errors no longer cancel."""
@@ -188,7 +198,9 @@ class Rounding:
             error, terms, size = self._notes.sums[number][index]
             if number in self._notes.logged:
                 terms = terms + finite(size * np.abs(np.log(size)))
-            again = self._shake(result.copy("K"), 0, stored * terms + working * error)
+            again = self._shake(
+                result.copy("K"), 0, np.reshape(stored * terms + working * error, result.shape)
+            )
         elif number in self._notes.shifts:
             again = self._shake(result.copy("K"), 2 * working * self._notes.shifts[number])
         else:
