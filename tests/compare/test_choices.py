@@ -245,6 +245,6 @@ def test_the_gradients_of_overlapping_windows_are_a_sum(compare, against):
 
 
 def test_a_backward_pass_may_start_from_a_rounded_logsumexp(compare):
-    x = normal(64, 90, dtype="float16")
+    x = normal(2048, 90, dtype="bfloat16")
     passes(compare(lambda x: x.logsumexp(-1), logsumexp, x, against="numpy"))
     passes(compare(lambda x: x.logsumexp(-1), lambda x: jax.nn.logsumexp(x, -1), x, against="jax"))

@@ -77,15 +77,14 @@ def _dot(a: Array, b: Array, dimension_numbers: Any, **_: Any) -> Array:
 
 #: XLA compiles each primitive anew for each shape, so NumPy stands in for the common ones.
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
-    **{
-        name: _ufunc(name)
-        for name in "add abs exp log log1p expm1 sqrt square sin cos tanh".split()
-    },
+    **{name: _ufunc(name) for name in "add exp log log1p expm1 sqrt square sin cos tanh".split()},
     **{"add_any": _ufunc("add"), "sub": _ufunc("subtract"), "neg": _ufunc("negative")},
     **{"mul": _ufunc("multiply"), "div": _ufunc("divide"), "is_finite": _ufunc("isfinite")},
     **{"max": _ufunc("maximum"), "lt": _ufunc("less"), "le": _ufunc("less_equal")},
     **{"min": _ufunc("minimum"), "gt": _ufunc("greater"), "ge": _ufunc("greater_equal")},
     **{"eq": _ufunc("equal"), "ne": _ufunc("not_equal")},
+    # A sum of positive terms stays the same array, and so is known again.
+    "abs": lambda x: x if np.isrealobj(x) and not np.signbit(x).any() else np.abs(x),
     "rsqrt": lambda x, **_: 1 / np.sqrt(x),
     "logistic": lambda x, **_: 1 / (1 + np.exp(-x)),
     "integer_pow": lambda x, y: x**y,

@@ -54,7 +54,9 @@ def record(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Tape
     is_pure, steps = not any(map(may_write, tape.steps)), tape.steps
     tape.steps = []
     for step in reversed(steps):
-        if is_pure and not any(slot and slot.number in read for slot in step.results):
+        is_read = any(slot and slot.number in read for slot in step.results)
+        # A logarithm tells how a sum may have been saved, whether or not it is read.
+        if is_pure and not is_read and step.op is not torch.ops.aten.log.default:
             continue
         tape.steps.append(step)
         slots = leaves([step.args, list(step.kwargs.values()), step.results])
