@@ -26,6 +26,7 @@ def rms_norm():
     yield Figure(
         "Ten million elements", large["seconds"], "a million", small["seconds"], at_most=11
     )
+    yield Figure("The same", large["seconds"], "a float64 pass of those", large["pass"], at_most=60)
     yield Figure(
         "Their memory", large["bytes"], "a million", small["bytes"], at_most=11, unit="bytes"
     )

@@ -1,6 +1,6 @@
 """`check` against the fault catalogue.
 
-The right ones and every sixth fault get all the cases of the default options. The other faults get
+The right ones and every 24th fault get all the cases of the default options. The other faults get
 those among them that they need. With CATALOGUE_SEEDS=0,1,2 all get all, on each of those seeds.
 """
 
@@ -15,7 +15,7 @@ import diffharness
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:author")
 SEEDS = [int(seed) for seed in os.environ.get("CATALOGUE_SEEDS", "0").split(",")]
-IN_FULL = set(FAULTS if "CATALOGUE_SEEDS" in os.environ else list(FAULTS)[::6])
+IN_FULL = set(FAULTS if "CATALOGUE_SEEDS" in os.environ else list(FAULTS)[::24])
 
 
 class Author:

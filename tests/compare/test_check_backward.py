@@ -72,7 +72,7 @@ KINKED = {
 }
 
 
-@pytest.mark.parametrize(("name", "dtype"), zip(KINKED, dtypes.FLOATS, strict=True))
+@pytest.mark.parametrize(("name", "dtype"), [*zip(KINKED, dtypes.FLOATS, strict=True)])
 def test_inputs_on_and_beside_kinks(name, dtype):
     rng, kind = np.random.default_rng(1), dtypes.by_name(dtype)
     x = rng.choice([0, -0.3, 1, 0.6, -2], (12, 4)) + rng.choice(

@@ -21,7 +21,7 @@ def gradient_times(factor):
     return through("torch", lambda x: x, lambda grad: grad * factor)
 
 
-@pytest.mark.parametrize(("number", "name"), enumerate(FORMS))
+@pytest.mark.parametrize(("number", "name"), [*enumerate(FORMS)])
 def test_right_forms_pass(compare, number, name):
     dtype, against = dtypes.FLOATS[number % 4], ("torch", "numpy")[number % 3 == 0]
     for framework, fn in implementations(name)[-2:]:
