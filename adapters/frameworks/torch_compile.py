@@ -18,10 +18,20 @@ _NO_LIMIT = 2**30
 _given_up = 0
 
 
+def _could_give_up() -> bool:
+    """torchvision imports Dynamo, and changing its settings would slow every small call."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    dynamo = torch._dynamo
+    has_compiled = bool(dynamo.convert_frame.input_codes.seen)
+    is_default = dynamo.eval_frame._stance.stance == "default"
+    return has_compiled or dynamo.config.suppress_errors or not is_default
+
+
 @contextlib.contextmanager
 def always_compiled() -> Iterator[None]:
     global _given_up
-    if "torch._dynamo" not in sys.modules:
+    if not _could_give_up():
         yield
         return
     reasons = torch._dynamo.utils.counters["unimplemented"]
