@@ -30,6 +30,8 @@ class Framework(Protocol):
     differentiates: bool
     #: Why a right result of the last call would show nothing, if so.
     doubt: str = ""
+    #: The configurations of autotuned kernels that gave another result in the last call.
+    other_configurations: Mapping[int, str] = {}
 
     def versions(self) -> Mapping[str, str]: ...
 
@@ -74,6 +76,10 @@ class Framework(Protocol):
     def tf32(self, device: str) -> Collection[Kind]:
         """The kinds of step that the framework is set to run in TF32."""
         return ()
+
+    def configured(self, number: int) -> contextlib.AbstractContextManager[Any]:
+        """Within it, calls take that one of `other_configurations`."""
+        return contextlib.nullcontext()
 
     def read(self, value: Any) -> Given | None:
         """What the author gives as an input, if it is one of the framework's arrays."""

@@ -16,8 +16,8 @@ from . import device, dispatcher, extensions, state
 
 
 class Emulation(state.Log):
-    def __init__(self, undo: contextlib.ExitStack) -> None:
-        super().__init__()
+    def __init__(self, undo: contextlib.ExitStack, configuration: int | None) -> None:
+        super().__init__(configuration=configuration)
         self._undo = undo
 
     def build(
@@ -47,9 +47,9 @@ _shared = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
-def emulate() -> Iterator[Emulation]:
+def emulate(configuration: int | None = None) -> Iterator[Emulation]:
     with contextlib.ExitStack() as undo:
-        emulation = Emulation(undo)
+        emulation = Emulation(undo, configuration)
         _open(emulation)
         undo.callback(_close, emulation)
         undo.enter_context(device.AsCuda())

@@ -17,6 +17,10 @@ class Log:
     """Of one open context."""
 
     launches: int = 0
+    #: The one configuration of each autotuned kernel that is to run, if not all are.
+    configuration: int | None = None
+    #: Those that gave another result than the one that the caller got, by number.
+    other_configurations: dict[int, str] = field(default_factory=dict)
     #: What the emulation raised, whether or not the caller caught it.
     errors: list[Exception] = field(default_factory=list)
 
@@ -37,6 +41,18 @@ def logged(launches: int = 0) -> Iterator[None]:
         for log in logs:
             log.errors.append(error)
         raise
+
+
+def configuration() -> int | None:
+    """That of the innermost context that names one."""
+    return next((log.configuration for log in logs[::-1] if log.configuration is not None), None)
+
+
+def differs(number: int, description: str) -> None:
+    for log in logs:
+        known = log.other_configurations.setdefault(number, description)
+        if description not in known:
+            log.other_configurations[number] = f"{known} and {description}"
 
 
 def forget(error: Exception) -> None:

@@ -101,6 +101,11 @@ class Torch(Framework):
             k for k, each in settings.items() if device == "cuda" and each.fp32_precision == "tf32"
         ]
 
+    def configured(self, number: int) -> contextlib.AbstractContextManager[Any]:
+        from ..emulation import context
+
+        return context.emulate(number)
+
     def read(self, value: Any) -> Given | None:
         if not isinstance(value, torch.Tensor):
             return None
@@ -199,8 +204,9 @@ def _tensors(device: str) -> Iterator[Callable[[Any], Any]]:
         with context.call() as emulation, _tensors("cpu") as on_cpu:
             yield on_cpu
         Torch.doubt = "" if emulation.launches else "no kernel was launched"
+        Torch.other_configurations = emulation.other_configurations
         return
-    Torch.doubt = ""
+    Torch.doubt, Torch.other_configurations = "", {}
     copies: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def tensor(array: Any) -> Any:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from diffharness.cuda import CompileError, KernelFault
-from diffharness.dtypes import Array
 
 from ..emulation import state
 from . import buffers
@@ -30,15 +30,25 @@ class _Storages:
             if memory.tobytes() != data:
                 memory[:] = np.frombuffer(data, np.uint8)
 
-    def numbers(self, results: Sequence[Sequence[bytes]]) -> Array:
-        """A row for each result, of the storages in which they differ."""
-        parts = [np.zeros((len(results), 0))]
-        for dtype, versions in zip(self._dtypes, zip(*results, strict=True), strict=True):
-            if len(set(versions)) > 1:
-                count = len(versions[0]) // dtype.itemsize
-                rows = [torch.frombuffer(bytearray(v), dtype=dtype, count=count) for v in versions]
-                parts.append(torch.stack(rows).double().numpy())
-        return np.concatenate(parts, axis=1)
+    def nans(self) -> int:
+        """An element that no program wrote is one."""
+        pairs = zip(self._bytes, self._dtypes, strict=True)
+        return sum(
+            int(torch.frombuffer(data, dtype=dtype, count=count).isnan().sum())
+            for data, dtype in pairs
+            if dtype.is_floating_point and dtype.itemsize > 1
+            if (count := data.size // dtype.itemsize)
+        )
+
+
+@dataclass(frozen=True)
+class _Trial:
+    number: int
+    config: Any
+    nans: int
+    #: The storages after the launch, and after the autotuner has cleaned up.
+    result: list[bytes]
+    left: list[bytes]
 
 
 def run(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -48,28 +58,20 @@ def run(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     if len(configs) == 1 or kwargs.get("warmup"):
         _launch(tuner, configs[0], args, kwargs)
         return
+    numbered = list(enumerate(_distinct(configs, tuner.arg_names)))
+    if (asked := state.configuration()) is not None:
+        first = asked % len(numbered)
+        numbered = numbered[first:] + numbered[:first]
     storages = _Storages([*args, *kwargs.values()])
-    start, trials, refusal = storages.saved(), [], None
-    for config in _distinct(configs, tuner.arg_names):
-        storages.restore(start)
-        try:
-            _launch(tuner, config, args, kwargs, tuner.pre_hook)
-        except CompileError as error:  # the autotuner passes over a failed static_assert
-            if type(error.__cause__).__name__ != "StaticAssertion":
-                raise
-            refusal = error
-            state.forget(error)
-            continue
-        result = storages.saved()
-        tuner.post_hook({**tuner.nargs, **kwargs, **config.all_kwargs()}, exception=None)
-        trials.append((config, result, storages.saved()))
-    if refusal and not trials:
-        raise refusal
-    config, result, left = trials[_most_suspect(storages.numbers([t[1] for t in trials]), start)]
-    storages.restore(left)
-    _launch(tuner, config, args, kwargs, lambda named: tuner.pre_hook(named, reset_only=True))
-    if storages.saved() != result:
-        code = tuner.base_fn.__code__
+    each = _trials(tuner, numbered, storages, args, kwargs)
+    trials = list(each) if asked is None else [next(each)]
+    chosen, code = max(trials, key=lambda trial: trial.nans), tuner.base_fn.__code__
+    for trial in trials:
+        if next(t for t in [chosen, *trials] if t.result == trial.result) is trial is not chosen:
+            state.differs(trial.number, f"{trial.config.kwargs} of {code.co_name}")
+    storages.restore(chosen.left)
+    _launch(tuner, chosen.config, args, kwargs, functools.partial(tuner.pre_hook, reset_only=True))
+    if storages.saved() != chosen.result:
         raise KernelFault(
             f"autotune fault in {code.co_name}: the autotuner's trials change its result, as it "
             f"reads what it writes\n  at {code.co_filename}:{code.co_firstlineno}\n"
@@ -79,6 +81,31 @@ def run(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
             file=code.co_filename,
             line=code.co_firstlineno,
         )
+
+
+def _trials(
+    tuner: Any,
+    numbered: Sequence[tuple[int, Any]],
+    storages: _Storages,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Iterator[_Trial]:
+    start, refusals = storages.saved(), []
+    for number, config in numbered:
+        storages.restore(start)
+        try:
+            _launch(tuner, config, args, kwargs, tuner.pre_hook)
+        except CompileError as error:  # the autotuner passes over a failed static_assert
+            if type(error.__cause__).__name__ != "StaticAssertion":
+                raise
+            refusals.append(error)
+            state.forget(error)
+            continue
+        nans, result = storages.nans(), storages.saved()
+        tuner.post_hook({**tuner.nargs, **kwargs, **config.all_kwargs()}, exception=None)
+        yield _Trial(number, config, nans, result, storages.saved())
+    if len(refusals) == len(numbered):
+        raise refusals[-1]
 
 
 def _distinct(configs: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
@@ -102,18 +129,3 @@ def _launch(
     except KernelFault as fault:
         fault.args = (f"{fault}\n  in the configuration {config.kwargs}",)
         raise
-
-
-def _most_suspect(results: Array, start: Sequence[bytes]) -> int:
-    """The caller can judge only one: that with the most NaN, which an unwritten element is.
-
-    Otherwise it is one of two that are far apart. If any is far from right, one of these is. The
-    inputs decide between them, and so other inputs try the other.
-    """
-    nans = np.isnan(results).sum(axis=1)
-    if nans.min() < nans.max():
-        return int(nans.argmax())
-    finite = np.nan_to_num(results, posinf=1e200, neginf=-1e200)
-    first = int(abs(finite - finite[0]).sum(axis=1).argmax())
-    second = int(abs(finite - finite[first]).sum(axis=1).argmax())
-    return second if zlib.crc32(b"".join(start)) & 1 else first

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from diffharness import races
 from diffharness.cuda import KernelFault, NotEmulated, lines
 from diffharness.cuda.errors import Index
 from diffharness.cuda.host_library import Region
@@ -118,7 +119,7 @@ class Memory:
             self._check(part, [_WRITES, _UPDATES, _READS], memory[part.index] != new)
             self._note(part, _WRITES)
             memory[part.index] = new
-            if (lost := memory[part.index] != new).any() and not lines.is_harmless(self._line()):
+            if (lost := memory[part.index] != new).any() and not races.is_harmless(self._line()):
                 self._raise("race", "writes two values to one address at once", part, lost.argmax())
         self._polls = 0
 
@@ -209,7 +210,7 @@ class Memory:
             for number in np.unique(numbers[racing]) if racing.any() else ():
                 theirs = self._accesses[number]
                 is_right = theirs.is_swap and ours.verb == _READS
-                if not (is_right or lines.is_harmless(ours.line) or lines.is_harmless(theirs.line)):
+                if not (is_right or races.is_harmless(ours.line) or races.is_harmless(theirs.line)):
                     what = f"{ours.verb} memory that another program {verb}"
                     at = (racing & (numbers == number)).any(axis=1).argmax()
                     self._raise("race", f"{what}, with nothing to order the two", part, at, theirs)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import dtypes, registry
+from .. import dtypes, registry, variants
 from ..adapter import AdapterSpec, Call, Support
 from ..dtypes import Array
 from ..engine.backend import Backend, Origin
@@ -20,7 +20,7 @@ from ..spec import shapes
 from ..spec.case import Case
 from ..spec.form import Form
 from ..spec.op import Op, dtype_of, traits_of
-from ..variants import INTERLEAVED, TRACKED, WHEN
+from ..variants import INTERLEAVED, PLAIN, TRACKED
 from ..workers import location, wire
 from ..workers.executor import InProcess, Worker
 from . import signature
@@ -30,6 +30,8 @@ _WORKER = AdapterSpec(f"{__name__}:load", environment={"XLA_PYTHON_CLIENT_PREALL
 
 #: State that outlives a call shows on any input, so so many calls in a row without it are enough.
 _INTERLEAVINGS = 64
+
+_Make = Callable[[], Sequence[Array]]
 
 
 class _OtherCallFailed(Exception):
@@ -139,7 +141,7 @@ class FunctionAdapter:
                 self._interleavings = _INTERLEAVINGS
                 check = "forward" if grad_outputs is None else "backward"
                 raise RuntimeError(
-                    f"{WHEN[name, check]}: {type(error).__name__}: {error}"
+                    f"{variants.when(name, check)}: {type(error).__name__}: {error}"
                 ) from error
             if [(r.shape, r.tobytes()) for r in results] != [(r.shape, r.tobytes()) for r in plain]:
                 found[name] = results
@@ -149,15 +151,20 @@ class FunctionAdapter:
 
     def _ways(
         self, call: Call, grad_outputs: Sequence[Array] | None, device: str
-    ) -> Iterator[tuple[str, Callable[[], Sequence[Array]]]]:
+    ) -> Iterator[tuple[str, _Make]]:
         framework, function, wrt = self._framework, self._bound(call), self._wrt(call)
         inputs = list(call.inputs.values())
         is_own = self._claims.backward and framework.differentiates and self._backward is None
         is_own = is_own and all(dtypes.name_of(inputs[i].dtype) in dtypes.FLOATS for i in wrt)
         # An op of `compare` has the same values in each layout, so one of those is enough.
         is_repeat = isinstance(self._op, Form) and not all(x.flags.c_contiguous for x in inputs)
+        if grad_outputs is None:
+            yield from self._configured(PLAIN, lambda: self.forward(call, device))
+        else:
+            yield from self._configured(PLAIN, lambda: self.backward(call, grad_outputs, device))
         if grad_outputs is None and is_own and wrt and not is_repeat:
-            yield TRACKED, lambda: framework.track(function, inputs, wrt, device)
+            yield TRACKED, (track := lambda: framework.track(function, inputs, wrt, device))
+            yield from self._configured(TRACKED, track)
         if not self._interleavings or not hasattr(self._op, "sibling"):
             return
         try:
@@ -190,6 +197,16 @@ class FunctionAdapter:
                 INTERLEAVED,
                 lambda: framework.pull_back(interleaved, both, wrt, grad_outputs, device),
             )
+
+    def _configured(self, way: str, make: _Make) -> Iterator[tuple[str, _Make]]:
+        """The call that was just made, in each other configuration that a GPU may choose."""
+
+        def again(number: int) -> Sequence[Array]:
+            with self._framework.configured(number):
+                return make()
+
+        for number, description in sorted(self._framework.other_configurations.items()):
+            yield variants.configured(way, number, description), functools.partial(again, number)
 
     def _bound(self, call: Call) -> Function:
         def function(*arrays: Any, **arguments: Any) -> Any:

@@ -56,7 +56,7 @@ def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[
         raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
     if stored.function and settings.backends:
         raise UsageError("this dump is of a function, not of a backend. Give --function.")
-    engine = Engine(known_file.load(built_in=stored.function is None))
+    engine = Engine(known_file.load(built_in=stored.function is None), stored.harmless)
     if stored.function:
         stored = replace(stored, function=_origin(stored, stored.function, folder, named))
     if stored.case.op:

@@ -10,7 +10,8 @@ from importlib import metadata
 from types import ModuleType
 from typing import Protocol
 
-from . import lines
+from .. import races
+from ..errors import UsageError
 from .errors import Unavailable
 
 
@@ -19,6 +20,8 @@ class Emulation(Protocol):
 
     #: How many kernels have run in the context.
     launches: int
+    #: The configurations of autotuned kernels that gave another result, by their numbers.
+    other_configurations: dict[int, str]
 
     def build(
         self,
@@ -32,18 +35,23 @@ class Emulation(Protocol):
 
 
 @contextlib.contextmanager
-def emulate(*, harmless_races: Sequence[str] = ()) -> Iterator[Emulation]:
+def emulate(
+    *, harmless_races: Sequence[str] = (), configuration: int | None = None
+) -> Iterator[Emulation]:
     """Within it torch's CPU stands in for a GPU, and each kernel runs with every access checked.
 
     `harmless_races` has places such as "softmax.cu:41". A race with an access on one of those
-    lines is let pass, and the kernel goes on.
+    lines is let pass, and the kernel goes on. With a `configuration`, an autotuned Triton kernel
+    runs only the one of that number.
     """
-    with lines.harmless_races(harmless_races), _context()() as emulation:
+    if configuration is not None and (type(configuration) is not int or configuration < 0):
+        raise UsageError(f"configuration is a number, 0 or more, not {configuration!r}.")
+    with races.harmless(harmless_races), _context()(configuration) as emulation:
         yield emulation
 
 
 @functools.cache
-def _context() -> Callable[[], contextlib.AbstractContextManager[Emulation]]:
+def _context() -> Callable[[int | None], contextlib.AbstractContextManager[Emulation]]:
     try:
         return metadata.entry_points(group="diffharness.emulation")["torch"].load()
     except ModuleNotFoundError as error:

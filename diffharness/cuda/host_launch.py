@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import races
 from . import host_build, lines
 from .errors import Index, KernelFault, LaunchError, NotEmulated
 from .host_library import Library, Region, Space
@@ -119,14 +120,14 @@ def run(launch: Run, arguments: Sequence[Region]) -> None:
         Region("dynamic shared memory", Space.DYNAMIC_SHARED, dynamic, launch.shared_bytes),
         *library.regions(),
     ]
-    writable = [each for each in regions if lines.harmless and each.space in _WRITABLE]
+    writable = [each for each in regions if races.places and each.space in _WRITABLE]
     before = [(each.begin, ctypes.string_at(each.begin, each.size)) for each in writable]
     excused: list[int] = []
     while (fault := _attempt(launch, regions, excused)).kind:
         if _KINDS[fault.kind] == "interrupted":
             raise KeyboardInterrupt
         places = [fault.place, fault.other] if _KINDS[fault.kind] == "race" else []
-        if not (lines.harmless and any(lines.is_harmless(_line(library, p)) for p in places)):
+        if not (races.places and any(races.is_harmless(_line(library, p)) for p in places)):
             raise _error(fault, launch, regions)
         excused += [place.frames[0] - library.base for place in places]
         for begin, data in before:

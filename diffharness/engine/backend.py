@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import registry
@@ -34,6 +34,9 @@ class Answer:
     lacks: Mapping[str, str]
     #: The last cases that the same worker ran before.
     earlier: Sequence[Earlier]
+    #: The places of the races that were let pass, and for each check the first such race.
+    harmless: Sequence[str] = ()
+    raced: Mapping[str, Crashed] = field(default_factory=dict)
 
     @property
     def crashed(self) -> bool:
@@ -173,17 +176,17 @@ class Backend:
             needs.add("strides")
         return next((f"no {name}" for name in sorted(needs.difference(support.features))), "")
 
-    def run(self, case: Case, device: str) -> Answer:
+    def run(self, case: Case, device: str, harmless: Sequence[str] = ()) -> Answer:
         lacks = {check: why for check in case.checks if (why := self.lacks(case, device, check))}
         if len(lacks) == len(case.checks):
             return Answer({}, lacks, ())
         made, outcomes = self.fit(case, device), {}
         for check in (each for each in case.checks if each not in lacks):
             grad_outputs = made.grad_outputs if check == "backward" else None
-            outcomes[check] = self.executor.run(made.call, device, grad_outputs)
+            outcomes[check] = self.executor.run(made.call, device, grad_outputs, harmless)
             if not isinstance(outcomes[check], Returned):
                 break
-        answer = Answer(outcomes, lacks, list(self._earlier))
+        answer = Answer(outcomes, lacks, list(self._earlier), harmless)
         self._earlier.append((case, device))
         if answer.crashed:
             self._earlier.clear()

@@ -65,6 +65,8 @@ class Judgement:
     values: Judgement | None = None
     #: How many more elements those results have than they should.
     surplus: int = 0
+    #: The places of the known races that were let pass, so that the call could go on.
+    harmless: Sequence[str] = ()
 
     @property
     def failed(self) -> list[Evidence]:

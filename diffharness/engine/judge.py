@@ -106,7 +106,7 @@ class Judge:
             is_alike = _form(variant, wanted).keys() <= _form(outcome, wanted).keys()
             other = self.values(check, variant, None) if is_alike else self(check, variant)
             if other.symptom:
-                detail = f"{variants.WHEN[name, check]}: {other.detail}"
+                detail = f"{variants.when(name, check)}: {other.detail}"
                 return replace(other, detail=detail, variant=name)
         if disagreement := self._against_figures(check, evidence):
             return disagreement

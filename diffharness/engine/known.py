@@ -17,7 +17,7 @@ import numpy as np
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from .. import dtypes, registry
+from .. import dtypes, races, registry
 from ..dtypes import Array
 from ..records import Verdict
 from ..spec.case import Case
@@ -85,6 +85,8 @@ class Divergence:
     message: str
     #: The name of a model, and one of its flaws.
     model: tuple[str, str] | None
+    #: The place of a race that is let pass, after which the values are judged.
+    harmless_race: str = ""
 
     def concerns(self, target: Target) -> bool:
         try:
@@ -160,6 +162,8 @@ def _blamed(
 def _within_range(entry: Divergence, judgement: Judgement) -> bool:
     error = judgement.relative_error
     if error is not None and (entry.error is None or not entry.error[0] <= error <= entry.error[1]):
+        return False
+    if entry.harmless_race and not races.involves(judgement.detail, entry.harmless_race):
         return False
     return entry.message in judgement.detail
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .. import registry
+from .. import races, registry
 from ..records import MAX_DETAIL, Record, Verdict, capped
 from ..spec.case import Case
+from ..workers.executor import Crashed
 from . import known
 from .backend import Answer, Backend, Earlier
 from .evidence import Judgement
@@ -75,7 +76,11 @@ class Judged:
 
 
 class Engine:
-    def __init__(self, divergences: Sequence[Divergence] = ()) -> None:
+    def __init__(
+        self, divergences: Sequence[Divergence] = (), harmless: Sequence[str] = ()
+    ) -> None:
+        """`harmless` has places of races that are let pass without an entry."""
+        self._harmless = harmless
         self._own = functools.cache(lambda target: [e for e in divergences if e.concerns(target)])
         self._case: Case | None = None
         self._judges: dict[object, Judge] = {}
@@ -91,7 +96,7 @@ class Engine:
     ) -> list[Record]:
         """One record for each check. `keep` is given each, and says where a finding's dump is."""
         began = time.perf_counter()
-        answer, records = _ask(case, backend, device, checks), []
+        answer, records = self._ask(case, backend, device, checks), []
         judgements = self._judgements(case, backend, device, answer, checks)
         seconds = round((time.perf_counter() - began) / max(1, len(judgements)), 6)
         for check, judgement in judgements.items():
@@ -103,7 +108,29 @@ class Engine:
     def judge(
         self, case: Case, backend: Backend, device: str, checks: Collection[str] = CHECKS
     ) -> dict[str, Judgement]:
-        return self._judgements(case, backend, device, _ask(case, backend, device, checks), checks)
+        answer = self._ask(case, backend, device, checks)
+        return self._judgements(case, backend, device, answer, checks)
+
+    def _ask(self, case: Case, backend: Backend, device: str, checks: Collection[str]) -> Answer:
+        """A backward call always follows its forward call, which may have saved what it needs.
+
+        After a race that is known to be harmless, the case runs again with that one let pass.
+        """
+        asked = case if "backward" in checks else case.up_to("forward")
+        harmless, raced = list(self._harmless), dict[str, Crashed]()
+        while (answer := backend.run(asked, device, harmless)).crashed:
+            check, outcome = list(answer.outcomes.items())[-1]
+            assert isinstance(outcome, Crashed)
+            crash = Judgement(Verdict.CRASH, outcome.message, outcome.cause)
+            target = _target(backend, device)
+            entries = [e for e in self._own(target) if e.harmless_race not in ("", *harmless)]
+            if outcome.cause != races.RACE or not (
+                entry := known.match(entries, target, case, check, crash)
+            ):
+                break
+            harmless = [*harmless, entry.harmless_race]
+            raced.setdefault(check, outcome)
+        return replace(answer, raced=raced) if raced else answer
 
     def _judgements(
         self, case: Case, backend: Backend, device: str, answer: Answer, checks: Collection[str]
@@ -118,6 +145,10 @@ class Engine:
             )
             if check in outcomes:
                 judgements[check] = judge(check, outcomes[check], outcomes.get("forward"))
+                if check in answer.raced and not judgements[check].symptom:  # it stays listed
+                    judgements[check] = judge(check, answer.raced[check])
+                elif answer.harmless:
+                    judgements[check] = replace(judgements[check], harmless=answer.harmless)
                 continue
             forward = judge("forward", outcomes["forward"])
             crashed = forward.verdict == Verdict.CRASH and "forward" not in checks
@@ -153,7 +184,10 @@ class Engine:
         target, case = _target(backend, device), entry.example
         if not entry.concerns(target):
             return None
-        judged = self.judge(case, backend, device, entry.checks)
+        answer = self._ask(case, backend, device, entry.checks)
+        if entry.harmless_race in answer.harmless:
+            return "present"
+        judged = self._judgements(case, backend, device, answer, entry.checks)
         verdicts = {judgement.verdict for judgement in judged.values()}
         if verdicts == {Verdict.UNSUPPORTED}:
             return None
@@ -180,11 +214,6 @@ def places(backends: Sequence[Backend], devices: Sequence[str]) -> Iterator[tupl
     """Each backend with each of its devices that is selected."""
     for backend in backends:
         yield from ((backend, each) for each in backend.supports if not devices or each in devices)
-
-
-def _ask(case: Case, backend: Backend, device: str, checks: Collection[str]) -> Answer:
-    """A backward call always follows its forward call, which may have saved what it needs."""
-    return backend.run(case if "backward" in checks else case.up_to("forward"), device)
 
 
 def _target(backend: Backend, device: str) -> Target:

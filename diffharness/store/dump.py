@@ -82,6 +82,8 @@ class Dump:
     earlier: Sequence[Earlier] = ()
     conventions: Mapping[str, str] = field(default_factory=dict)
     allow: Sequence[str] = ()
+    #: The places of the known races that were let pass.
+    harmless: Sequence[str] = ()
     #: An author's function, and whether this user made the dump of it.
     function: Origin | None = None
     is_own: bool = False
@@ -110,6 +112,7 @@ class Dump:
             case=found.case,
             conventions=backend.conventions(registry.op_of(found.case), found.device),
             allow=backend.allow,
+            harmless=judgement.harmless,
             function=backend.function and backend.origin(found.case.call.op),
             cause=found.known.cause if found.known else None,
             extent=Extent([], [], found.footprint),
@@ -144,6 +147,7 @@ def files(dump: Dump) -> dict[str, bytes]:
         "clues": list(dump.clues),
         "conventions": dict(dump.conventions),
         "allow": list(dump.allow),
+        **({"harmless_races": list(dump.harmless)} if dump.harmless else {}),
         "function": dump.function and vars(dump.function),
         **failure(dump),
         "shrunk": dump.shrunk and failure(dump.shrunk),
@@ -226,6 +230,7 @@ def read(path: Path) -> Dump:
             versions={name: str(version) for name, version in document["versions"].items()},
             conventions=documents.table_at(document, "conventions"),
             allow=[str(name) for name in document.get("allow", [])],
+            harmless=[str(place) for place in document.get("harmless_races", [])],
             function=function and _origin(function),
             is_own=bool(function) and authorship.is_own(document, buffers),
             shrunk=shrunk and Shrunk(**failure(shrunk)),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from packaging.version import InvalidVersion, Version
 
-from .. import codec, dtypes
+from .. import codec, dtypes, races
 from ..engine.footprint import ELEMENT_KINDS, SIZE_KINDS
 from ..errors import UsageError
 from . import case_table, documents, known_file, outdir
@@ -63,6 +63,8 @@ def draft(dump: Dump, name: str | None, cause: str) -> str:
         entry["example_misfit"] = float(f"{smallest.misfit:.6g}")
     if dump.verdict == "error":
         entry["message"] = dump.detail.partition(": ")[2].partition("\n")[0]
+    elif dump.symptom == races.RACE and (place := races.place_of(dump.detail)):
+        entry["harmless_race"] = place
     elif dump.verdict == "crash":
         entry["message"] = ""
     example = case_table.write(smallest.case, codec.put_inline)

@@ -15,7 +15,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from .. import dtypes, registry
+from .. import dtypes, races, registry
 from ..engine import footprint
 from ..engine.known import Divergence
 from ..engine.loop import CHECKS
@@ -123,7 +123,14 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         example_misfit=table.get("example_misfit"),
         message=table.get("message", ""),
         model=_model(table["model"]) if "model" in table else None,
+        harmless_race=table.get("harmless_race", ""),
     )
+    if "harmless_race" in table and not races.is_place(entry.harmless_race):
+        raise ValueError(
+            f'harmless_race must be a place such as "softmax.cu:41", not {entry.harmless_race!r}'
+        )
+    if entry.harmless_race and (symptoms != [races.RACE] or entry.model):
+        raise ValueError("harmless_race goes with the symptom 'race' alone, and with no model")
     if entry.error and not entry.error[0] <= entry.error[1]:
         raise ValueError(f"error must be [lowest, highest], not {list(entry.error)}")
     if "value" in entry.symptoms and entry.error is None and entry.model is None:

@@ -29,6 +29,7 @@ class _Entry(TypedDict, total=False):
     example_misfit: _Size
     message: str
     model: str
+    harmless_race: str
 
 
 def checked(table: Any) -> dict[str, Any]:

@@ -77,7 +77,7 @@ class _Study:
         )
         if judgement.variant is None:
             return smallest
-        clue = f"only {variants.WHEN[judgement.variant, self._found.check]}"
+        clue = f"only {variants.when(judgement.variant, self._found.check)}"
         return replace(smallest, clues=[clue, *smallest.clues])
 
     def in_workers(self) -> Reduced:

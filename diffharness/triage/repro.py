@@ -16,7 +16,7 @@ from .. import codec, dtypes, registry, strides, variants, words
 from ..bounds import Claim
 from ..dtypes import Array
 from ..engine.backend import Earlier, Origin
-from ..engine.evidence import Evidence
+from ..engine.evidence import Evidence, Judgement
 from ..engine.judge import INCONSISTENT
 from ..engine.loop import Judged
 from ..precision import Precision
@@ -102,7 +102,8 @@ def script(shown: Judged, earlier: Sequence[Earlier]) -> str:
         blocks.append([*lines, *other.inputs(made), *other.call(made)])
     blocks += [list(writer.inputs(case)), list(writer.test(case, shown))]
     body = "\n\n".join("\n".join(block) for block in blocks)
-    setup = [*literals.imports(body), *filter(None, [writer.dialect.setup]), *writer.settings(case)]
+    setup = [*literals.imports(body), *filter(None, [writer.dialect.setup])]
+    setup += writer.settings(case, shown.judgement)
     versions = words.versions(shown.backend.versions)
     title = f"{shown.finding} ({versions}). Exits 0 once that is repaired."
     return "\n".join([f"# {title!r}".replace("'", ""), *setup, "", body, ""])
@@ -135,10 +136,18 @@ class _Writer:
             lines += ["from diffharness import Call", "", "adapter = Adapter()"]
         return list(dict.fromkeys(lines))
 
-    def settings(self, case: Case) -> Iterator[str]:
+    def settings(self, case: Case, judgement: Judgement) -> Iterator[str]:
+        harmless = list(judgement.harmless)
         if self._is_emulated:
-            yield from ("import diffharness", "", "emulation = diffharness.cuda.emulate()")
+            options = [f"harmless_races={harmless!r}"] if harmless else []
+            if (number := variants.configuration_of(judgement.variant)) is not None:
+                options.append(f"configuration={number}")
+            yield from ("import diffharness", "")
+            yield f"emulation = diffharness.cuda.emulate({', '.join(options)})"
             yield "emulation.__enter__()"
+        elif harmless:
+            yield from ("from diffharness import races", "")
+            yield f"(excused := races.harmless({harmless!r})).__enter__()"
         if self._origin.framework == "jax":
             yield ""
             yield f'jax.config.update("jax_default_device", jax.devices({self._device!r})[0])'
@@ -201,8 +210,8 @@ class _Writer:
             yield f"before = {self._copies(case, watched)}"
         yield from self.call(case)
         if judgement.variant:
-            yield from ("", f"# It fails only {variants.WHEN[judgement.variant, shown.check]}.")
-            yield from self._variant(case, judgement.variant)
+            yield from ("", f"# It fails only {variants.when(judgement.variant, shown.check)}.")
+            yield from self._variant(case, variants.way_of(judgement.variant))
         if watched:
             yield f"after = {self._copies(case, watched)}"
             yield "same = [np.array_equal(*pair, equal_nan=True) for pair in zip(before, after)]"
@@ -220,6 +229,8 @@ class _Writer:
 
     def _variant(self, case: Case, variant: str) -> Iterator[str]:
         op, names = registry.op_of(case), list(case.call.inputs)
+        if variant == variants.PLAIN:  # `settings` has chosen the configuration
+            return
         if variant == variants.TRACKED:
             call = f"function({', '.join(names)}, **arguments)"
             yield self.dialect.tracked.format(x=_varied(op), call=call, y=", ".join(self.outputs))

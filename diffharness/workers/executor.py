@@ -74,8 +74,17 @@ class Description:
 class Executor(Protocol):
     def describe(self) -> Description: ...
 
-    def run(self, call: Call, device: str, grad_outputs: Sequence[Array] | None = None) -> Outcome:
-        """The forward call, or the backward one if there are upstream gradients."""
+    def run(
+        self,
+        call: Call,
+        device: str,
+        grad_outputs: Sequence[Array] | None = None,
+        harmless: Sequence[str] = (),
+    ) -> Outcome:
+        """The forward call, or the backward one if there are upstream gradients.
+
+        `harmless` has the places of races that are let pass.
+        """
 
     def preamble(self) -> list[str]: ...
 
@@ -89,8 +98,14 @@ class InProcess:
     def describe(self) -> Description:
         return _description(worker.describe(self._adapter))
 
-    def run(self, call: Call, device: str, grad_outputs: Sequence[Array] | None = None) -> Outcome:
-        request = wire.copy(_request(call, device, grad_outputs))
+    def run(
+        self,
+        call: Call,
+        device: str,
+        grad_outputs: Sequence[Array] | None = None,
+        harmless: Sequence[str] = (),
+    ) -> Outcome:
+        request = wire.copy(_request(call, device, grad_outputs, harmless))
         return _outcome(wire.copy(worker.answer(self._adapter, request)))
 
     def preamble(self) -> list[str]:
@@ -129,10 +144,16 @@ class Worker:
             self._description = _description(reply)
         return self._description
 
-    def run(self, call: Call, device: str, grad_outputs: Sequence[Array] | None = None) -> Outcome:
+    def run(
+        self,
+        call: Call,
+        device: str,
+        grad_outputs: Sequence[Array] | None = None,
+        harmless: Sequence[str] = (),
+    ) -> Outcome:
         self.describe()
         self._log.truncate(0)
-        reply = self._exchange(_request(call, device, grad_outputs), self._timeout)
+        reply = self._exchange(_request(call, device, grad_outputs, harmless), self._timeout)
         if isinstance(reply, Crashed):
             return reply
         if reply.get("fatal"):
@@ -213,9 +234,11 @@ class Worker:
         return UsageError(f"{problem}: {reply['exception']}: {reply['message']}.{remedy}")
 
 
-def _request(call: Call, device: str, grad_outputs: Sequence[Array] | None) -> dict[str, Any]:
+def _request(
+    call: Call, device: str, grad_outputs: Sequence[Array] | None, harmless: Sequence[str]
+) -> dict[str, Any]:
     grads = None if grad_outputs is None else list(grad_outputs)
-    return {"call": vars(call), "device": device, "grad_outputs": grads}
+    return {"call": vars(call), "device": device, "grad_outputs": grads, "harmless": list(harmless)}
 
 
 def _outcome(reply: Mapping[str, Any]) -> Outcome:

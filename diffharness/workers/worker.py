@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, dtypes, limits
+from .. import codec, dtypes, limits, races
 from ..adapter import Adapter, Call, Support
 from ..dtypes import Array, arrays_in
 from ..errors import DeviceFault, Unsupported
@@ -68,6 +68,11 @@ def _plain(support: Support) -> dict[str, Any]:
 
 def answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
     """Makes one call, and reports its results or its exception, and the inputs that it changed."""
+    with races.harmless(request["harmless"]):
+        return _answer(adapter, request)
+
+
+def _answer(adapter: Adapter, request: Mapping[str, Any]) -> dict[str, Any]:
     call, grad_outputs, device = Call(**request["call"]), request["grad_outputs"], request["device"]
     watched = [
         (name, array, codec.state_of(array))

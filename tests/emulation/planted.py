@@ -3,6 +3,7 @@
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SIGNATURE = "torch::Tensor planted(std::string name, torch::Tensor x, torch::Tensor weight)"
 
 #: A fault's symptom; then the text that it replaces and its own, in the extension and in Triton.
 FAULTS = {
@@ -45,5 +46,4 @@ def cuda_source():
         body = _with("rms_norm.cu", change).removeprefix(head).partition("PYBIND11")[0]
         parts.append(f"namespace planted_{name} {{\n{body}}}")
         calls.append(f'if (name == "{name}") return planted_{name}::rms_norm(x, weight, 1e-6);')
-    signature = "torch::Tensor planted(std::string name, torch::Tensor x, torch::Tensor weight)"
-    return "\n".join([*parts, signature, "{", *calls, "return {}; }"])
+    return "\n".join([*parts, SIGNATURE, "{", *calls, "return {}; }"])

@@ -10,6 +10,7 @@ import planted
 import probes
 import pytest
 import torch
+from torch.utils.cpp_extension import load_inline
 
 import diffharness
 from diffharness.cuda import KernelFault
@@ -37,11 +38,11 @@ def inputs_for(fault):
     return [rng.normal(0, 100, size).astype(dtype) for size in ((3, 50), 50)]
 
 
-def compared(kernel, fault):
+def compared(kernel, fault, device="cuda-host"):
     def function(x, weight):
         return kernel(x.T.contiguous().T if fault == "not_contiguous" else x, weight)
 
-    options = {"framework": "torch", "reference_framework": "torch", "device": "cuda-host"}
+    options = {"framework": "torch", "reference_framework": "torch", "device": device}
     options |= {"wrt": [], "shrink": 0, "unsupported": "strides"}
     return diffharness.compare(function, reference, inputs_for(fault), **options)
 
@@ -53,6 +54,25 @@ def test_a_fault_is_caught_and_its_twin_passes(kernel_with, fault):
     assert twin.ok, twin
     assert not result.ok
     assert symptom in {finding.symptom for finding in result.findings}, str(result)
+
+
+@functools.cache
+def built_by_torch():
+    declaration = planted.SIGNATURE + ";"
+    return load_inline("planted", declaration, planted.cuda_source(), functions=["planted"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", ["", "not_contiguous", "half_accumulator"])
+def test_a_gpu_gives_the_same_verdicts(kernel_with, fault):
+    """Whether it shows the other faults depends on its timing, and on what its memory held."""
+    kernel = kernel_with(fault)
+    emulated = compared(kernel, fault)
+    if isinstance(kernel, functools.partial):
+        kernel = functools.partial(built_by_torch().planted, fault)
+    real = compared(kernel, fault, "cuda")
+    assert real.counts == emulated.counts == {"mismatch" if fault else "pass": 1}, real
+    assert [f.symptom for f in real.findings] == [f.symptom for f in emulated.findings]
 
 
 def test_a_fault_that_the_function_catches_is_still_a_finding(kernel_with):

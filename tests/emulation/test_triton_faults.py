@@ -9,6 +9,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from diffharness.cuda import CompileError, KernelFault, LaunchError, NotEmulated, emulate
+from diffharness.errors import UsageError
 
 
 @triton.jit
@@ -227,8 +228,17 @@ def test_every_configuration_is_checked(sizes):
         tuned(sizes)(torch.ones(4), torch.zeros(4))
     unwritten = tuned(sizes)(torch.ones(8), torch.full([8], torch.nan))
     assert unwritten == pytest.approx([1] * 4 + [torch.nan] * 4, nan_ok=True)
-    last = {tuned(sizes)(torch.full([8], n + 1.0), torch.zeros(8))[-1] > 0 for n in range(8)}
-    assert last == {False, True}
+
+
+def test_the_configurations_with_another_result_are_listed_and_can_be_chosen():
+    with emulate() as emulation:
+        assert tuned((8, 4, 2, 1))(torch.ones(8), torch.zeros(8)) == [1] * 8
+    assert emulation.other_configurations == {1: "{'SIZE': 4} of add", 3: "{'SIZE': 1} of add"}
+    for number, count in enumerate([8, 4, 1, 1, 8]):
+        with emulate(configuration=number):
+            assert sum(tuned((8, 4, 2, 1))(torch.ones(8), torch.zeros(8))) == count
+    with pytest.raises(UsageError, match="0 or more"), emulate(configuration=-1):
+        pass
 
 
 def test_a_configuration_that_does_not_compile_is_passed_over():
