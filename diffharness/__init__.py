@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .api.compare import check_backward, compare
     from .api.result import Finding, Result
     from .api.suite import suite
+    from .declared.declaration import op
+    from .declared.tensor import Tensor
     from .errors import Unsupported, UsageError
 
 __all__ = [
@@ -29,11 +31,13 @@ __all__ = [
     "Recipe",
     "Result",
     "Support",
+    "Tensor",
     "Unsupported",
     "UsageError",
     "check",
     "check_backward",
     "compare",
+    "op",
     "suite",
 ]
 __version__ = "0.3.0"
@@ -44,6 +48,8 @@ _HOMES = {
     **dict.fromkeys(["Unsupported", "UsageError"], "errors"),
     "Finding": "api.result",
     "Result": "api.result",
+    "Tensor": "declared.tensor",
+    "op": "declared.declaration",
     "check": "api.check",
     "check_backward": "api.compare",
     "compare": "api.compare",

@@ -94,3 +94,5 @@ class AdapterSpec:
     environment: Mapping[str, str] = field(default_factory=dict)
     #: For a framework that needs an environment of its own, or whose releases are compared.
     recipe: Recipe | None = None
+    #: Whether it takes any op whose reference is a torch function, an author's own too.
+    takes_any_op: bool = False

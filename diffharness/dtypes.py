@@ -33,6 +33,12 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def spelled(dtype: Any) -> str:
+    """The name of NumPy's, JAX's or torch's own object, or of a name."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    return name.removeprefix("torch.")
+
+
 def by_name(name: str) -> np.dtype[Any]:
     if name not in STORED:
         raise ValueError(f"{name!r} is not one of the dtypes {', '.join(STORED)}")

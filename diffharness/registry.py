@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import fnmatch
 import functools
-from collections.abc import Mapping
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
+from . import location
 from .adapter import AdapterSpec
 from .errors import InvalidInput, MissingFramework, UnknownName, UsageError
 from .framework import Framework
 from .spec import validation
 from .spec.case import Case
+from .spec.declaration import Declaration
+from .spec.form import Form
 from .spec.matrix import Family, Row
 from .spec.op import Op
+
+#: The variable through which workers learn the files of `run --ops`.
+SOURCES = "DIFFHARNESS_OPS"
+
+_from_sources: dict[str, Mapping[str, Op | Declaration]] = {}
 
 
 @functools.cache
@@ -43,20 +55,104 @@ def load(group: str) -> Mapping[str, Any]:
 
 
 @functools.cache
-def ops() -> Mapping[str, Op]:
+def installed() -> Mapping[str, Op | Declaration]:
+    found: dict[str, Op | Declaration] = {}
     for name, each in load("ops").items():
-        _refuse("ops", name, validation.op_problem(name, each))
-    return load("ops")
+        if isinstance(each, Declaration):
+            _refuse("ops", name, f"its op is named {each.name!r}" * (each.name != name))
+        else:
+            _refuse("ops", name, validation.op_problem(name, each))
+        found[name] = each
+    return found
+
+
+def source_of(text: str) -> str:
+    """A file, or the module that an entry point in `diffharness.sources` has under this name."""
+    named = {each.name: each.value for each in _entry_points().select(group="diffharness.sources")}
+    if text in named or text.endswith(".py"):
+        return named.get(text) or os.path.abspath(text)
+    raise UsageError(f"--ops takes {' or '.join(['FILE.py', *named])}, not {text!r}.")
+
+
+@contextlib.contextmanager
+def with_sources(sources: Sequence[str]) -> Iterator[None]:
+    """Within it, and in processes that start there, `ops` are those of these files."""
+    before = os.environ.get(SOURCES, "")
+    os.environ[SOURCES] = json.dumps(sources) if sources else before
+    try:
+        yield
+    finally:
+        os.environ[SOURCES] = before
+
+
+def ops() -> Mapping[str, Op | Declaration]:
+    """A declared one is not made until `op` is asked for it."""
+    if not (sources := os.environ.get(SOURCES)):
+        return installed()
+    if sources not in _from_sources:
+        _from_sources[sources] = installed()  # for the files themselves, as they are imported
+        try:
+            found = _ops_of(json.loads(sources))
+        finally:
+            del _from_sources[sources]
+        _from_sources[sources] = found
+    return _from_sources[sources]
+
+
+def suites(source: str) -> dict[str, Any]:
+    """What `diffharness.suite` made in this file, by its name there."""
+    found = vars(location.module(source)).items() if source.endswith(".py") else ()
+    tests = {name: each for name, each in found if isinstance(each, functools.partial)}
+    return {name: each.diffharness for name, each in tests.items() if hasattr(each, "diffharness")}
+
+
+def _ops_of(sources: Sequence[str]) -> Mapping[str, Op | Declaration]:
+    declared: dict[str, Op | Declaration] = {}
+    tested: dict[str, Op | Declaration] = {}
+    for source in sources:
+        for each in vars(location.module(source)).values():
+            if isinstance(each, Declaration):
+                declared.setdefault(each.name, each)
+        for each in (suite.op for suite in suites(source).values()):
+            if tested.setdefault(each.name, each) is not each:
+                raise UsageError(f"two ops are named {each.name}. Give one of them another name=.")
+    if not declared and not tested:
+        raise UsageError(f"{', '.join(sources)} has no diffharness.op and no diffharness.suite.")
+    return declared | tested
+
+
+def select(patterns: Sequence[str], strictly: bool = True) -> list[str]:
+    """The ops with these names or categories, or whose names match."""
+    names: list[str] = []
+    for pattern in patterns:
+        kin = [n for n, each in ops().items() if getattr(each, "category", "") == pattern]
+        found = [pattern] if pattern in ops() else kin or fnmatch.filter(ops(), pattern)
+        if strictly and not found:
+            raise UnknownName("op", pattern, ops())
+        names += found or [pattern]
+    return list(dict.fromkeys(names))
 
 
 def op(name: object) -> Op:
-    if not isinstance(name, str) or name not in ops():
+    if isinstance(name, str) and name in ops():
+        name = ops()[name]
+    elif not isinstance(name, Declaration):
         raise UnknownName("op", name, ops())
-    return ops()[name]
+    found: Op = name.op if isinstance(name, Declaration) else name
+    return found
 
 
 def op_of(case: Case) -> Op:
     return case.op or op(case.call.op)
+
+
+def bound(case: Case, to: Op | None = None) -> Case | None:
+    """A stored case as one of this op, or of the one that it names; None if it is of another."""
+    if to is None and case.call.op in ops():
+        to = op(case.call.op)
+    if case.op is None:
+        return None if isinstance(to, Form) else case
+    return dataclasses.replace(case, op=to) if case.op.fits(to) else None
 
 
 def adapters() -> Mapping[str, AdapterSpec]:
@@ -99,8 +195,15 @@ def framework(name: str) -> Framework:
     return loaded
 
 
+def families(of: str | Op, tier: str) -> Sequence[Family]:
+    source = ops().get(of) if isinstance(of, str) else getattr(of, "source", None)
+    if isinstance(source, Declaration):
+        return source.families(tier)
+    return _registered_families(of if isinstance(of, str) else of.name, tier)
+
+
 @functools.cache
-def families(op_name: str, tier: str) -> list[Family]:
+def _registered_families(op_name: str, tier: str) -> list[Family]:
     found: list[Family] = []
     for name, source in sorted(load("families").items(), key=lambda item: not _is_ours(item[1])):
         try:

@@ -30,6 +30,36 @@ def describe(array: Array) -> str:
     return "permuted" if array.transpose(_order(array)).flags.c_contiguous else "sliced"
 
 
+def lay_out(array: Array, memory: str) -> Array:
+    """The same values in another layout. "broadcast" and "expanded" repeat the first ones."""
+    if not array.ndim and memory != "offset":
+        return array
+    if memory == "contiguous":
+        return np.ascontiguousarray(array)
+    if memory == "broadcast":  # the gradient of a plain sum: one value, with strides of 0
+        return np.broadcast_to(array.ravel()[:1].copy(), array.shape)
+    if memory == "expanded":
+        return np.broadcast_to(array[:1].copy(), array.shape)
+    if array.ndim == 1 and memory in ("channels_last", "transposed", "narrowed"):
+        return array
+    if memory == "channels_last":
+        return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+    if memory == "transposed":
+        return np.ascontiguousarray(array.swapaxes(-1, -2)).swapaxes(-1, -2)
+    if memory == "offset":  # contiguous, but not at the start of its memory, and so not aligned
+        view = np.full(array.size + 1, GAP, array.dtype)[1:].reshape(array.shape)
+    elif memory == "narrowed":  # as x[:, :C] is, or the gradient of a concatenation
+        view = np.full((len(array), array.shape[1] + 2, *array.shape[2:]), GAP, array.dtype)[:, :-2]
+    elif memory == "padded":  # as x[..., :n] is, or one part of a fused projection
+        view = np.full((*array.shape[:-1], array.shape[-1] + 3), GAP, array.dtype)[..., :-3]
+    else:
+        assert memory == "sliced", memory
+        shape = [*(side + 1 for side in array.shape[:-1]), 2 * array.shape[-1] + 1]
+        view = np.full(shape, GAP, array.dtype)[*[slice(1, None)] * (array.ndim - 1), 1::2]
+    view[...] = array
+    return view
+
+
 def like(values: Array, template: Array) -> Array:
     """The values, in the template's dtype, with its order of axes, its gaps and its offset."""
     with np.errstate(all="ignore"):

@@ -39,6 +39,8 @@ class Outcome:
         notes = [f"Not checked: {what}." for what in run.header.get("not_checked", [])]
         if any(place.endswith("/cuda-host") for _, place, _ in run.cells):
             notes.insert(0, _NOT_A_GPU)
+        if run.header.get("first_night"):
+            notes.insert(0, "This is the first night: there is no baseline to compare with yet.")
         return replace(Outcome._verdict(run, entries), notes=notes)
 
     @staticmethod

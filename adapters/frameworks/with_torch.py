@@ -123,7 +123,12 @@ class Torch(Framework):
     def with_state(self, function: Function, state: Mapping[str, Any]) -> Function:
         if not isinstance(function, torch.nn.Module):
             return function
-        chosen = {n: state.get(_uncompiled(n), b.clone()) for n, b in function.named_buffers()}
+        chosen = {}
+        for name, buffer in function.named_buffers():
+            given = state.get(_uncompiled(name))
+            chosen[name] = (
+                given if given is not None and given.shape == buffer.shape else buffer.clone()
+            )
         for name, own in function.named_parameters():
             if (given := state.get(_uncompiled(name))) is not None:
                 chosen[name] = given if own.requires_grad else given.detach()

@@ -12,9 +12,9 @@ from diffharness import Call, dtypes, registry
 from diffharness.dtypes import Array
 from diffharness.extend import Axis, Case, Family
 from diffharness.spec.matrix import ASKS, Row
+from diffharness.strides import lay_out
 
 from ..axes import apart, interactions
-from ..memory import lay_out
 from . import values
 
 _Make = Callable[[Row, np.random.Generator], Case]

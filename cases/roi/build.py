@@ -14,9 +14,9 @@ from diffharness.dtypes import Array
 from diffharness.precision import Precision
 from diffharness.spec.case import Case
 from diffharness.spec.matrix import Row
+from diffharness.strides import lay_out
 
 from .. import data
-from ..memory import lay_out
 from . import geometry
 
 #: Layouts in which the RoIs of an image stand together.

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import dtypes, registry
 from ..engine.backend import Backend
+from ..engine.footprint import kinds_of
 from ..engine.loop import CHECKS, FORWARD_CRASHED
 from ..errors import Unsupported, UsageError
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.matrix import Family
+from ..spec.matrix import Family, NoCase
 from ..triage.diagnosis import Diagnosis
+from ..words import count
 from ..workers.executor import Raised
+from .covered import Covered
 from .examination import Examination
 from .options import Options
 from .plan import REJECTS, Plan
@@ -30,38 +37,84 @@ _CRASHES = 3
 _DECLINING = (Unsupported.__name__, NotImplementedError.__name__)
 
 
+@dataclass(frozen=True)
+class Portion:
+    """The part of a plan that one night or one test runs."""
+
+    seconds: float | None = None
+    #: This part, from 1, and how many there are.
+    shard: tuple[int, int] | None = None
+    #: The failing cases of a baseline, which go first.
+    replays: Sequence[Case] = ()
+
+    def of(self, ids: Sequence[str]) -> list[str]:
+        """Each family lists its most telling cases first, so under a budget they take turns."""
+        turns: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for case_id in ids:
+            turns[*case_id.split("-")[1:3]].append(case_id)
+        index, count = self.shard or (1, 1)
+        own = [each[(index + n) % count :: count] for n, each in enumerate(turns.values())]
+        if self.seconds:
+            return [each for turn in itertools.zip_longest(*own) for each in turn if each]
+        kept = set(itertools.chain(*own))
+        return [case_id for case_id in ids if case_id in kept]
+
+
 class CatalogueExamination(Examination):
     def __init__(self, options: Options, backend: Backend, out: Path | None) -> None:
-        super().__init__(registry.op(options.op), backend, out, options.settings(Path()))
+        super().__init__(options.op, backend, out, options.settings(Path()))
         self._options, self.wants_backward = options, options.backward is False
         #: What a plain call raised, in each dtype that the options do not name.
         self._raised: dict[str, Raised] = {}
         self._passed_over: list[str] = []
         self._given_up: set[str] = set()
         self.families: Sequence[Family] = []
+        self._replays: dict[str, Case] = {}
+        self._unreached, self._coverage = 0, Covered()
 
     def build(self, case_id: str) -> Case:
-        return self._plan.build(case_id)
+        return self._replays.get(case_id) or self._plan.build(case_id)
+
+    def remember(self, case: Case) -> None:
+        """Each can be built again."""
 
     def run_all(
-        self, device: str, only: str | None = None, checks: Collection[str] = CHECKS
+        self,
+        device: str,
+        only: str | None = None,
+        checks: Collection[str] = CHECKS,
+        portion: Portion | None = None,
     ) -> None:
         """Every case on this device, or those of `only` one dtype."""
+        budget = self._options.budget
+        portion = portion or Portion(budget and budget / len(self._options.devices))
         self._plan = plan = self.plan(device)
         self.families = plan.families
+        stored = (registry.bound(case, self.op) for case in portion.replays)
+        self._replays = {c.id: c for c in stored if c and c.call.op == self.op.name}
+        ids = [*self._replays, *portion.of(plan.ids)]
+        ids = [i for i in ids if only in (None, i.split("-")[1]) and _may_have(i, checks)]
+        deadline = time.monotonic() + (portion.seconds or math.inf)
         crashes: Counter[tuple[str, str]] = Counter()
-        for case_id in plan.ids:
+        for number, case_id in enumerate(ids):
+            if self.records and case_id not in self._replays and time.monotonic() > deadline:
+                self._unreached += len(ids) - number
+                break
             dtype = case_id.split("-")[1]
-            if only not in (None, dtype) or not _may_have(case_id, checks):
-                continue
             spent = {check for (at, check), n in crashes.items() if at == dtype and n >= _CRASHES}
             left = [
                 c for c in checks if c not in spent and not (c == "backward" and "forward" in spent)
             ]
             if spent:
                 self._given_up |= {f"{dtype} {check}" for check in set(checks) - set(left)}
-            if _may_have(case_id, left):
-                added = self.run(plan.build(case_id), device, left)
+            try:
+                case = self.build(case_id) if _may_have(case_id, left) else None
+            except NoCase:
+                self._coverage.leave_out(case_id)
+                continue
+            if case:
+                added = self.run(case, device, left)
+                self._coverage.add(case, added)
                 crashes.update((dtype, r.check) for r in added if _cost_a_worker(r))
         self._passed_over = [dtype for dtype in self._passed_over if only in (None, dtype)]
         self.wants_backward |= "backward" in checks
@@ -76,7 +129,7 @@ class CatalogueExamination(Examination):
         if device not in backend.supports:
             has = ", ".join(backend.supports)
             raise UsageError(f"{options.framework} has no device {device!r} here. It has: {has}.")
-        support = backend.supports[device][options.op]
+        support = backend.supports[device][options.op.name]
         offered = [dtype for dtype in options.offered("dtype") if dtype in support.dtypes]
         for dtype in () if options.dtypes else offered:
             if case := Plan(options, support, [dtype]).plain():
@@ -111,11 +164,25 @@ class CatalogueExamination(Examination):
             yield f"{', '.join(declined)}, in which every call is unsupported"
         if lacking := self.backend.origin(self.op.name).lacking:
             yield f"{' and '.join(lacking)}, which the function has no argument for"
+        if self._unreached:
+            yield f"{count(self._unreached, 'case')} that the budget left no time for"
+        yield from getattr(self.op, "notes", ())
         yield from super().not_checked()
+
+    def remedy(self, smallest: Case, records: Sequence[Record]) -> str:
+        """Names a kind of call that all of its failures are of, and a plain call is not."""
+        plain = self._plan.plain()
+        needs = [record.footprint["needs"] for record in records if record.footprint]
+        for kind in kinds_of(smallest):
+            if all(kind in each for each in needs) and not (plain and kind in kinds_of(plain)):
+                return f'if it is not meant to take such calls, say unsupported=["{kind}"]'
+        return ""
 
     def backward_usage(self) -> str:
         op = self.op
-        return usage("fn", op, [*shapes.upstream_names(op), *op.layouts[self._options.layouts[0]]])
+        return usage(
+            "fn", op.arguments, [*shapes.upstream_names(op), *op.layouts[self._options.layouts[0]]]
+        )
 
     def notes(self) -> Iterator[str]:
         options, op = self._options, self.op
@@ -123,12 +190,14 @@ class CatalogueExamination(Examination):
         forward = {r.verdict for r in self.records if r.check == "forward"} - set(SHOWED_NOTHING)
         if forward == {Verdict.ERROR}:
             yield (
-                f"Every call failed. The function is called as {usage('fn', op, inputs)}, with "
+                "Every call failed. "
+                f"The function is called as {usage('fn', op.arguments, inputs)}, with "
                 f"{options.framework} arrays, and must return {outputs} as such."
             )
         if self._given_up:
             which = ", ".join(sorted(self._given_up))
             yield f"Not run to the end, after {_CRASHES} crashes: {which}."
+        yield from self._coverage.notes()
         yield from super().notes()
 
 

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes, registry
+from .. import dtypes, location, registry
+from ..declared.given import Inputs
+from ..declared.oracle_op import Side
 from ..engine.backend import Backend, Origin
 from ..errors import UnknownName, UsageError
 from ..framework import Function
@@ -21,10 +23,9 @@ from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING, Verdict
 from ..spec.case import Case
 from ..spec.op import check_names
-from ..workers import location
 from . import function, given, options, output, signature
 from .examination import Examination
-from .function_op import FunctionOp, Side, with_cases_of
+from .function_op import FunctionOp
 from .result import Result
 
 _Names = str | Sequence[str]
@@ -158,7 +159,7 @@ class Comparison:
             chosen.backward if chosen.backward is None else _callable("backward", chosen.backward)
         )
         own = Side(str(framework), _callable("fn", fn), backward=backward)
-        self._inputs = given.Inputs(own, reference, inputs, chosen.kwargs)
+        self._inputs = Inputs(own, reference, inputs, chosen.kwargs)
         device = chosen.device or next(iter(self._inputs.arrays.values())).device
         if device not in (devices := registry.framework(own.framework).devices()):
             raise UnknownName(f"{own.framework} device", device, devices)
@@ -194,7 +195,7 @@ class Comparison:
         is_strided = "strides" not in options.listed("unsupported", self._chosen.unsupported)
         backend = backend_of(op, self._name, self._origin, settings.allow, is_strided)
         with output.adding(self._folder, op.name, backend, device, dtype, self._scope) as save:
-            examination = Examination(op, backend, self._folder, settings, self._example)
+            examination = Examination(op, backend, self._folder, settings)
             with np.errstate(all="ignore"):
                 self._examine(examination, is_strided)
             result = examination.result(self._subject)
@@ -255,9 +256,6 @@ class Comparison:
         axes = {"family": "own", "memory": layout}
         return dataclasses.replace(case, id=f"{self.op.name}-{case.dtype}-{layout}", axes=axes)
 
-    def _example(self, case: Case) -> Case | None:
-        return with_cases_of(self.op, case)
-
 
 def backend_of(
     op: FunctionOp, name: str, origin: Origin, allow: Sequence[str], is_strided: bool = True
@@ -273,6 +271,7 @@ def backend_of(
         rejects=[],
         allow=allow,
         overwrites=[each for each in op.overwrites if each not in op.inputs],
+        is_flat=True,
     )
     return function.in_process(name, claims, origin, *op.flat(op.own), op)
 

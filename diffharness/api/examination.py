@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +29,11 @@ _OUT_OF_TIME = "(Shrinking ran out of time. The option shrink gives it more seco
 
 
 class Examination:
-    def __init__(
-        self,
-        op: Op,
-        backend: Backend,
-        out: Path | None,
-        settings: Settings,
-        example: Callable[[Case], Case | None] = lambda case: None if case.op else case,
-    ) -> None:
-        """`example` gives that of a known divergence as a case that can run here, if it is one."""
+    def __init__(self, op: Op, backend: Backend, out: Path | None, settings: Settings) -> None:
         self.op, self.backend, self._store = op, backend, MemoryStore(out)
         self._strict = settings.strict
         entries = known_file.load(settings.known_files, built_in=False)
-        self._divergences = [replace(e, example=c) for e in entries if (c := example(e.example))]
+        self._divergences = known_file.bound(entries, op)
         self._engine = Engine(self._divergences)
         self._dumper = dumper.Dumper(self._engine, self._store, settings.shrink, by_family=False)
         self._diagnosers: dict[str, Diagnoser] = {}
@@ -55,6 +46,9 @@ class Examination:
     def build(self, case_id: str) -> Case:
         return self._cases[case_id]
 
+    def remember(self, case: Case) -> None:
+        self._cases[case.id] = case
+
     def run(self, case: Case, device: str, checks: Collection[str] = CHECKS) -> list[Record]:
         if device not in self._diagnosers:
             self._diagnosers[device] = Diagnoser(
@@ -65,8 +59,7 @@ class Examination:
             self._diagnosers[device].remember(judged)
             return self._dumper(judged)
 
-        if case.op:  # any other can be built again
-            self._cases[case.id] = case
+        self.remember(case)
         records = self._engine.run(case, self.backend, device, keep, checks)
         self.records += records
         return records
@@ -132,6 +125,10 @@ class Examination:
         if any(record.detail == NO_BACKWARD for record in self.wanted()):
             yield f"the backward, which is missing. Give it as backward={self.backward_usage()}"
 
+    def remedy(self, smallest: Case, records: Sequence[Record]) -> str:
+        """For a finding whose cause has none."""
+        return ""
+
     def backward_usage(self) -> str:
         return "fn(*grad_outputs, *inputs)"
 
@@ -179,7 +176,7 @@ class Examination:
             cases=[record.case for record in records],
             detail=exhibit["detail"],
             cause=diagnosis.cause if diagnosis else None,
-            remedy=diagnosis.remedy if diagnosis else "",
+            remedy=(diagnosis.remedy if diagnosis else "") or self.remedy(case, records),
             clues=list(stored.clues),
             call=case.call,
             grad_outputs=case.grad_outputs,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import json
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import dtypes, registry, variants
+from .. import dtypes, location, registry, variants
 from ..adapter import AdapterSpec, Call, Support
 from ..dtypes import Array
 from ..engine.backend import Backend, Origin
@@ -21,7 +22,7 @@ from ..spec.case import Case
 from ..spec.form import Form
 from ..spec.op import Op, dtype_of, traits_of
 from ..variants import INTERLEAVED, PLAIN, TRACKED
-from ..workers import location, wire
+from ..workers import wire
 from ..workers.executor import InProcess, Worker
 from . import signature
 
@@ -29,7 +30,8 @@ from . import signature
 _WORKER = AdapterSpec(f"{__name__}:load", environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
 
 #: State that outlives a call shows on any input, so so many calls in a row without it are enough.
-_INTERLEAVINGS = 64
+#: The function of a declared op may be an interpreted kernel, and gets fewer.
+_INTERLEAVINGS, _FEW_INTERLEAVINGS = 64, 4
 
 _Make = Callable[[], Sequence[Array]]
 
@@ -56,6 +58,8 @@ class Claims:
     probing: bool = False
     overwrites: Sequence[str] = ()
     devices: Sequence[str] = ()
+    #: For `compare`: its functions take a form's flat arrays, and have only one input to try.
+    is_flat: bool = False
 
 
 class FunctionAdapter:
@@ -69,8 +73,14 @@ class FunctionAdapter:
     ) -> None:
         self._claims, self._op = claims, op or registry.op(claims.op)
         self._framework = registry.framework(framework)
+        self._interleavings = self._most = _INTERLEAVINGS
+        if isinstance(self._op, Form):
+            self._interleavings = self._most = 0 if claims.is_flat else _FEW_INTERLEAVINGS
+            if not claims.is_flat:
+                signature.check_form(self._op, self._framework, function, backward)
+                function = self._op.forward(function, self._framework, {})
+                backward = backward and self._op.backward(backward, self._framework, {})
         self._function, self._backward = function, backward
-        self._interleavings = _INTERLEAVINGS
         self._inputs_first = signature.takes_inputs_first(self._op, backward)
         self._keywords = signature.keywords(self._op, function, backward)
         problems = {layout: self._signature_problem(layout) for layout in claims.layouts}
@@ -138,7 +148,7 @@ class FunctionAdapter:
             except Exception as error:
                 if name == TRACKED:  # the backward check shows that
                     continue
-                self._interleavings = _INTERLEAVINGS
+                self._interleavings = self._most
                 check = "forward" if grad_outputs is None else "backward"
                 raise RuntimeError(
                     f"{variants.when(name, check)}: {type(error).__name__}: {error}"
@@ -146,7 +156,7 @@ class FunctionAdapter:
             if [(r.shape, r.tobytes()) for r in results] != [(r.shape, r.tobytes()) for r in plain]:
                 found[name] = results
         if INTERLEAVED in found:
-            self._interleavings = _INTERLEAVINGS
+            self._interleavings = self._most
         return dict(found)
 
     def _ways(
@@ -156,7 +166,7 @@ class FunctionAdapter:
         inputs = list(call.inputs.values())
         is_own = self._claims.backward and framework.differentiates and self._backward is None
         is_own = is_own and all(dtypes.name_of(inputs[i].dtype) in dtypes.FLOATS for i in wrt)
-        # An op of `compare` has the same values in each layout, so one of those is enough.
+        # The cases of a form have the same values in each layout, so one of those is enough.
         is_repeat = isinstance(self._op, Form) and not all(x.flags.c_contiguous for x in inputs)
         if grad_outputs is None:
             yield from self._configured(PLAIN, lambda: self.forward(call, device))
@@ -167,12 +177,15 @@ class FunctionAdapter:
             yield from self._configured(TRACKED, track)
         if not self._interleavings or not hasattr(self._op, "sibling"):
             return
+        dtype = ""
         try:
-            self._op.validate(call)
+            if not isinstance(self._op, Form):  # which has only valid calls
+                self._op.validate(call)
+                dtype = dtype_of(self._op, call)
         except InvalidInput:
             return
         self._interleavings -= 1
-        other = self._op.sibling(Case("", call, dtype_of(self._op, call))).call
+        other = self._op.sibling(Case("", call, dtype)).call
         traits = traits_of(self._op)
         if any(traits[name](other) for name in self._claims.unsupported if name in traits):
             return
@@ -227,7 +240,9 @@ class FunctionAdapter:
         order = [*inputs, *grads] if self._inputs_first else [*grads, *inputs]
         keywords = self._keywords.passed(dict.fromkeys(self._op.arguments, 0))
         for function, arrays in ((self._function, inputs), (self._backward, order)):
-            if problem := signature.problem(function, self._op, arrays, keywords):
+            if problem := signature.problem(
+                function, self._op, arrays, keywords, self._op.arguments
+            ):
                 return problem
         return ""
 
@@ -260,8 +275,10 @@ def in_process(
     return Backend(name, name, lambda: InProcess(adapter), origin, claims.allow)
 
 
-def in_worker(name: str, claims: Claims, origin: Origin, timeout: float) -> Backend:
-    config = json.dumps({"claims": vars(claims), "origin": vars(origin), "path": sys.path})
+def in_worker(name: str, claims: Claims, origin: Origin, timeout: float, op: Op) -> Backend:
+    form = repr(op.literal()) if isinstance(op, Form) else None
+    given = {"claims": vars(claims), "origin": vars(origin), "path": sys.path, "form": form}
+    config = json.dumps(given)
     start = functools.partial(Worker, name, _WORKER, timeout, config)
     return Backend(name, name, start, origin, claims.allow)
 
@@ -271,7 +288,8 @@ def load(config: str) -> FunctionAdapter:
     given = json.loads(config)
     sys.path[:] = dict.fromkeys([*given["path"], *sys.path, ""])
     origin, claims = Origin(**given["origin"]), Claims(**given["claims"])
-    return FunctionAdapter(claims, origin.framework, *imported(origin, claims.devices))
+    form: Any = given["form"] and Form.of_literal(ast.literal_eval(given["form"]))
+    return FunctionAdapter(claims, origin.framework, *imported(origin, claims.devices), form)
 
 
 def imported(origin: Origin, devices: Sequence[str]) -> tuple[Function, Function | None]:

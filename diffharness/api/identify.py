@@ -13,8 +13,10 @@ from dataclasses import dataclass, replace
 
 from .. import registry
 from ..engine.backend import Backend
+from ..errors import UsageError
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..spec.case import Case
+from ..spec.form import Form
 from ..spec.op import traits_of
 from ..words import printable
 from . import measure
@@ -44,7 +46,9 @@ class Identity:
 
 
 def identify(options: Options, start: Start) -> Identity:
-    op = registry.op(options.op)
+    op = options.op
+    if isinstance(op, Form):
+        raise UsageError(f"{op.name} is a declared op, which has no conventions. Use `check`.")
     every = replace(options, layouts=list(op.layouts))
     with contextlib.closing(start(replace(claims_of(every), probing=True))) as backend:
         options, settled = _conventions(every, backend)
@@ -63,7 +67,7 @@ def _examine(options: Options, start: Start) -> tuple[list[Record], Plan, Result
 
 
 def _conventions(options: Options, backend: Backend) -> tuple[Options, dict[str, bool]]:
-    op, device = registry.op(options.op), options.devices[0]
+    op, device = options.op, options.devices[0]
     scores: dict[str, list[float]] = {}
     fitting: dict[str, float] = {}
     CatalogueExamination(options, backend, None).plan(device)  # refuses a device that is missing
@@ -96,7 +100,7 @@ def _ruled_out(options: Options, records: Sequence[Record], plan: Plan) -> Optio
     """Leaves out the dtypes, the backward and the kinds of call that mostly fail."""
     records = [record for record in records if record.verdict not in SHOWED_NOTHING]
     tests: dict[str, Callable[[Case], bool]] = {"strides": measure.is_strided}
-    for name, trait in traits_of(registry.op(options.op)).items():
+    for name, trait in traits_of(options.op).items():
         tests[name] = lambda case, trait=trait: trait(case.call)  # type: ignore[misc]
     built = map(plan.build, dict.fromkeys(record.case for record in records))
     kinds = {case.id: {name for name, test in tests.items() if test(case)} for case in built}
@@ -139,7 +143,7 @@ def describe(identity: Identity, target: str) -> str:
 
 def _lines(identity: Identity, target: str) -> Iterator[str]:
     options, result = identity.options, identity.result
-    op = registry.op(options.op)
+    op = options.op
     yield f"{result.subject}"
     yield f"  layouts: {', '.join(options.layouts)}"
     for name, choices in op.conventions.items():

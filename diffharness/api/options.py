@@ -14,9 +14,9 @@ from .. import dtypes, registry
 from ..engine.footprint import input_kinds
 from ..errors import UnknownName, UsageError
 from ..plan.options import DEFAULT_SHRINK, DEFAULT_TIMEOUT
-from ..plan.settings import Settings
+from ..plan.settings import Settings, check_seconds
 from ..spec.matrix import ASKS
-from ..spec.op import check_names, conventions_of, traits_of
+from ..spec.op import Op, check_names, conventions_of, traits_of
 
 #: The full tier has no end.
 _TIERS = ("quick", "nightly")
@@ -27,7 +27,7 @@ _LISTS = ("dtypes", *_NAMES, "cases", "known")
 
 @dataclass(frozen=True)
 class Options:
-    op: str
+    op: Op
     framework: str
     #: A function, or whether the framework's own gradient is checked.
     backward: Callable[..., Any] | bool = True
@@ -53,9 +53,11 @@ class Options:
     name: str = ""
     shrink: float = DEFAULT_SHRINK
     timeout: float = DEFAULT_TIMEOUT
+    #: Seconds after which no more cases are started.
+    budget: float | None = None
 
     @staticmethod
-    def of(op: str, framework: str, given: Mapping[str, Any]) -> Options:
+    def of(named: object, framework: str, given: Mapping[str, Any]) -> Options:
         """One name may stand for a list of one, and None for the default."""
         check_names("option", given, [each.name for each in fields(Options)][2:])
         values = {name: value for name, value in given.items() if value is not None}
@@ -63,14 +65,15 @@ class Options:
             if not isinstance(values[name], bool) or name != "rejects":
                 values[name] = listed(name, values[name])
         if "dtypes" in values:
-            values["dtypes"] = list(dict.fromkeys(map(_dtype_name, values["dtypes"])))
+            values["dtypes"] = list(dict.fromkeys(map(dtypes.spelled, values["dtypes"])))
         if "known" in values:
             values["known"] = files(values["known"])
-        values.setdefault("layouts", list(registry.op(op).layouts)[:1])
+        op = registry.op(named)
+        values.setdefault("layouts", list(op.layouts)[:1])
         return Options(op, framework, **values)
 
     def __post_init__(self) -> None:
-        op = registry.op(self.op)
+        op = self.op
         registry.check_framework(self.framework)
         for name in _NAMES:
             check_type(name, getattr(self, name), str, "a list of names")
@@ -78,6 +81,9 @@ class Options:
         check_type("seed", [self.seed], (int, np.integer), "an integer")
         check_type("name", [self.name], str, "text")
         check_type("shrink and timeout", [self.shrink, self.timeout], (int, float), "seconds")
+        if self.budget is not None:
+            check_type("budget", [self.budget], (int, float), "seconds")
+            check_seconds("budget", self.budget)
         if not callable(self.backward):
             check_type("backward", [self.backward], bool, "a function, True or False")
         check_names("dtype", self.dtypes, self.offered("dtype") or dtypes.NAMES)
@@ -104,11 +110,11 @@ class Options:
         """What the op's cases may need, and a function has only if it says so."""
         axes = (axis for family in registry.families(self.op, "full") for axis in family.axes)
         needs = {name for axis in axes for name in axis.needs}
-        return sorted(needs - {ASKS, "strides", *traits_of(registry.op(self.op))})
+        return sorted(needs - {ASKS, "strides", *traits_of(self.op)})
 
     def settings(self, out: Path) -> Settings:
         return Settings(
-            ops=[self.op],
+            ops=[self.op.name],
             dtypes=self.dtypes,
             devices=self.devices,
             cases=self.select,
@@ -137,12 +143,6 @@ def listed(name: str, value: Any) -> list[Any]:
 def files(known: Any) -> list[Path]:
     check_type("known", listed("known", known), (str, os.PathLike), "a list of files")
     return [Path(path) for path in listed("known", known)]
-
-
-def _dtype_name(dtype: Any) -> str:
-    """Of a name, or of NumPy's, JAX's or torch's own object."""
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
-    return name.removeprefix("torch.")
 
 
 def check_type(name: str, values: Sequence[Any], kind: Any, wanted: str) -> None:

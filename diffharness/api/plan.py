@@ -6,6 +6,7 @@ here the first that it takes becomes the default, and meets every other axis.
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import functools
 import os
@@ -22,7 +23,7 @@ from ..errors import UsageError
 from ..plan import covering
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.matrix import ASKS, Axis, Family, Row
+from ..spec.matrix import ASKS, Axis, Family, NoCase, Row
 from ..spec.op import check_names
 from ..store import case_table, documents, spelling
 from .function import Claims
@@ -41,7 +42,7 @@ def claims_of(options: Options) -> Claims:
         rejects = kinds if rejects is True else rejects
         check_names("kind of invalid input", rejects, kinds)
     return Claims(
-        options.op,
+        options.op.name,
         options.dtypes,
         options.layouts,
         options.features,
@@ -58,7 +59,7 @@ def claims_of(options: Options) -> Claims:
 class Plan:
     def __init__(self, options: Options, support: Support, taken: Sequence[str]) -> None:
         """`taken` are the dtypes to check."""
-        self._options, self._taken = options, taken
+        self._options, self.taken = options, taken
         self._wanted = {
             "dtype": taken,
             "layout": [n for n in options.layouts if n in support.layouts],
@@ -79,6 +80,7 @@ class Plan:
         return [i for i in ids if any(fnmatch.fnmatchcase(i, p) for p in patterns or ["*"])]
 
     def build(self, case_id: str) -> Case:
+        """Raises `NoCase` where the reference has no right answer."""
         if case_id in self._own:
             return self._own[case_id]
         whole, row = self._rows[case_id]
@@ -89,7 +91,8 @@ class Plan:
         for family in self.families:
             if family.name != REJECTS and (row := family.complete({})):
                 whole = self._whole.get(family.name, family)
-                return whole.build({**whole.defaults, **row}, self._options.seed)
+                with contextlib.suppress(NoCase):
+                    return whole.build({**whole.defaults, **row}, self._options.seed)
         return None
 
     @functools.cached_property
@@ -130,7 +133,7 @@ class Plan:
         return cases
 
     def _read(self, document: dict[str, Any], number: int) -> Iterator[Case]:
-        options, op = self._options, registry.op(self._options.op)
+        options, op = self._options, self._options.op
         documents.check_version(spelling.first(document, "version", 1), 1)
         if str(named := spelling.first(document, "op", op.name)).lower() != op.name.lower():
             raise ValueError(f"its op is {named}, which is not being checked")
@@ -142,17 +145,20 @@ class Plan:
         fixed = document.get("dtype") or spelling.known_as(own, dtypes.NAMES)
         for name, value, allowed in (
             ("layout", document["layout"], options.layouts),
-            ("dtype", fixed, [None, *self._taken]),
+            ("dtype", fixed, [None, *self.taken]),
         ):
             if value not in allowed:
                 raise ValueError(f"its {name} is {value}, which is not being checked")
-        for dtype in [fixed] if fixed else self._taken:
+        for dtype in [fixed] if fixed else self.taken:
             case_id = f"{op.name}-{dtype}-{_OWN}-{number}"
-            case = case_table.read({**document, "dtype": dtype}, case_id)
+            case = case_table.read({**document, "dtype": dtype}, case_id, op=op)
             if case.grad_outputs is None and case.invalid is None and dtype in dtypes.FLOATS:
-                rng, kind = np.random.default_rng(abs(options.seed)), dtypes.by_name(dtype)
+                rng = np.random.default_rng(abs(options.seed))
                 upstream = shapes.upstream(op, op.outputs(case.call))
-                grads = [rng.standard_normal(each.shape).astype(kind) for each in upstream]
+                grads = [
+                    rng.standard_normal(each.shape).astype(dtypes.by_name(each.dtype))
+                    for each in upstream
+                ]
                 case = replace(case, grad_outputs=grads or None)
             yield replace(case, axes={"family": _OWN})
 

@@ -5,16 +5,22 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..engine.backend import Origin
-from ..framework import Function
+from ..errors import UsageError
+from ..framework import Framework, Function
+from ..spec.form import Form
 from ..spec.op import Op
 
 
 def problem(
-    function: Function | None, op: Op, arrays: Sequence[str], keywords: Mapping[str, Any]
+    function: Function | None,
+    op: Op | Form,
+    arrays: Sequence[str],
+    keywords: Mapping[str, Any],
+    shown: Iterable[str],
 ) -> str:
     """Why it cannot be called with these, if its signature shows that."""
     try:
@@ -28,16 +34,35 @@ def problem(
         takes = ", ".join(str(p.replace(annotation=p.empty)) for p in declared.parameters.values())
         return (
             f"{name}({takes}) cannot be called as {op.name} is: {error}. "
-            f"Expected {usage(name, op, arrays)}; wrap it in a function like that."
+            f"Expected {usage(name, shown, arrays)}; wrap it in a function like that."
         )
     return ""
 
 
-def usage(name: str, op: Op, arrays: Sequence[str]) -> str:
-    return f"{name}({', '.join([*arrays, *(f'{each}=...' for each in op.arguments)])})"
+def check_form(form: Form, framework: Framework, fn: Function, backward: Function | None) -> None:
+    """Raises unless these can be called as the op's reference is."""
+    arrays = [each if isinstance(each, str) else "[...]" for each in form.args]
+    grads = [f"grad_{name}" for name in form.dtypes if name not in form.index_names]
+    for function, first in ((fn, []), (backward, grads)):
+        function = getattr(function, "forward", function)
+        if found := problem(function, form, [*first, *arrays], form.kwargs, form.kwargs):
+            raise UsageError(found)
+    if takes_inputs_first(form, backward):
+        raise UsageError(f"expected {usage('backward', form.kwargs, [*grads, *arrays])}.")
+    parameters, _ = framework.state(fn)
+    lacking = {own for name, own in form.parameters.items() if name in form.wrt} - {*parameters}
+    if form.parameters and (odd := lacking | ({*parameters} - {*form.parameters.values()})):
+        raise UsageError(
+            f"the reference is a module, so {name_of(fn)} must be one whose parameters have the "
+            f"same names. Only one of the two has {', '.join(sorted(odd))}."
+        )
 
 
-def takes_inputs_first(op: Op, backward: Function | None) -> bool:
+def usage(name: str, arguments: Iterable[str], arrays: Sequence[str]) -> str:
+    return f"{name}({', '.join([*arrays, *(f'{each}=...' for each in arguments)])})"
+
+
+def takes_inputs_first(op: Op | Form, backward: Function | None) -> bool:
     """A backward takes the upstream gradient first, unless it names the op's first input first."""
     try:
         first = next(iter(inspect.signature(backward).parameters), None)  # type: ignore[arg-type]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..engine.backend import Origin
+from ..engine.backend import Backend, Origin
 from ..errors import UsageError
 from ..framework import Function
+from ..spec.declaration import Declaration
+from ..spec.op import Op
 from . import function, signature
 from .check import origin_of
 from .options import Options
@@ -24,6 +26,22 @@ class Suite:
     #: Where the function could not be found by name, the test's own attributes stand in.
     origin: Origin
 
+    @property
+    def op(self) -> Op | Declaration:
+        return getattr(self.options.op, "source", self.options.op)
+
+    def start(self, options: Options, test: str, label: str) -> Backend:
+        """In a worker. `test` is where this suite is, as "FILE.py:NAME"."""
+        own = {"forward": "function", "backward": "backward"}
+        own |= {"reference": "diffharness.op"} if self.origin.reference_framework else {}
+        lost: Any = {n: f"{test}.{at}" for n, at in own.items() if getattr(self.origin, n) == ""}
+        origin = replace(self.origin, **lost)
+        backend = function.in_worker(
+            self.name, claims_of(options), origin, options.timeout, options.op
+        )
+        backend.label = signature.label(label)
+        return backend
+
 
 class _Test(functools.partial[None]):
     """Its attributes are slots, since `pytest -k` also matches the names in a test's `__dict__`."""
@@ -36,7 +54,9 @@ class _Test(functools.partial[None]):
     backward: Function | None
 
 
-def suite(op: str, fn: Function, *, framework: str, **options: Any) -> Callable[..., None]:
+def suite(
+    op: str | Declaration, fn: Function, *, framework: str, **options: Any
+) -> Callable[..., None]:
     """A test function for pytest, with one test for each dtype and direction.
 
     Assign it to a name that starts with `test_`. The options are those of `check`, and `timeout`;
@@ -47,7 +67,8 @@ def suite(op: str, fn: Function, *, framework: str, **options: Any) -> Callable[
     given = Options.of(op, framework, options)
     origin = origin_of(given, fn, sys._getframe(1).f_globals)
     backward = given.own_backward
-    function.FunctionAdapter(claims_of(given), framework, fn, backward)  # refuses its signature
+    # This refuses a wrong signature.
+    function.FunctionAdapter(claims_of(given), framework, fn, backward, given.op)
 
     def test(self: object = None, /, *, diffharness_part: Callable[[], None]) -> None:
         __tracebackhide__ = True

@@ -44,6 +44,9 @@ class Arithmetic:
     coarsest: str = ""
     #: Which eigenvectors and the like change their signs, by their numbers.
     flips: frozenset[int] = frozenset()
+    #: For one case of many: a result that is clearly right passes after a few runs, and how small
+    #: an error would have shown is not worked out.
+    glances: bool = False
 
     def stored(self, dtype: str) -> str:
         dtype = min(dtype, self.coarsest or dtype, key=roundoff)

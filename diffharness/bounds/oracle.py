@@ -29,6 +29,10 @@ _LIKE_REFERENCE_CAUSE = (
 )
 
 
+#: A case that would pass a result this much of the right one is swamped by its bound.
+SWAMPED_GAIN = 0.75
+
+
 class Unusable(Exception):
     """A pass that is missing, raises in every dtype, or gives results of the wrong shapes."""
 
@@ -148,6 +152,23 @@ class Oracle:
         pairs = zip(expected, map(dtypes.exact, results), strict=True)
         return all(e.value.shape == got.shape and e.compare(got).ok for e, got in pairs)
 
+    def holds_up(self, grad_outputs: Sequence[Array] | None) -> bool:
+        """Whether the reference is right here in the dtype under test, with room to spare in each
+        step, and a quarter less would be wrong."""
+        with np.errstate(all="ignore"):
+            own = self.first if grad_outputs is None else self._backward(grad_outputs).theirs
+            if own is None or not own.simulation.notes.has_room:
+                return False
+            shown = [each for each in own.expectations if not each.empty]
+            if shown and all(each.admits(each.value * SWAMPED_GAIN) for each in shown):
+                return False
+            for each, got in zip(
+                own.expectations, map(dtypes.exact, own.native or ()), strict=False
+            ):
+                if not (grad_outputs is None or np.isfinite(got).all()) or not each.compare(got).ok:
+                    return False
+            return True
+
     def follow(self, outputs: Sequence[Array]) -> bool:
         """Takes each free sign as the function chose it. Says whether that changed any."""
         simulation = self.first.simulation
@@ -209,7 +230,7 @@ class Oracle:
             expectations = self._checked(second, upstream, not is_own)
             if code is lifted and any(each.derivative or each.gaps for each in second.expectations):
                 continue
-            if size and not self._spreads:
+            if size and not self._spreads and not self.arithmetic.glances:
                 self._spreads = [finite(each.spread()) / size for each in second.expectations]
             return _Gradients(
                 upstream, expectations, second if code is theirs and not is_own else None

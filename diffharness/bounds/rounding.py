@@ -34,6 +34,9 @@ _LIBRARY_RESULT, _LIBRARY_ARGUMENT = 4, 2
 #: A function's own total of more terms than this is a sum, which must be kept in float32.
 _LONG_TOTAL = 8
 
+#: A step has room if its results stay so many times below the largest number.
+_ROOM = 4
+
 #: So many values stay in the cache between the passes of a hash.
 _CHUNK = 2**14
 
@@ -72,6 +75,11 @@ class Notes:
     #: The additions and casts of a running total in a half type, each with its length so far.
     totals: dict[int, int] = field(default_factory=dict)
     free_signs: int = 0
+    #: How many steps there are, and how many elements they make.
+    steps: int = 0
+    elements: int = 0
+    #: Whether another order of the steps could not overflow either.
+    has_room: bool = True
 
 
 class Rounding:
@@ -235,6 +243,7 @@ class Rounding:
         notes, number = self._notes, self._number
         notes.dtypes.add(dtype)
         notes.kinds.add(kind)
+        notes.steps, notes.elements = number, notes.elements + sum(each.size for each in results)
         made_by = [self._results.get(each.ctypes.data, [0])[0] for each in operands]
         if kind is Kind.PRODUCT:
             notes.scaled.update(each for each in made_by if each not in notes.sums)
@@ -245,9 +254,15 @@ class Rounding:
             notes.shifts[number] = min(np.abs(finite(_sample(o))).max(initial=0) for o in operands)
         elif kind is Kind.EXP and is_fine and made_by[0] in notes.shifts:
             notes.shifts[number] = notes.shifts[made_by[0]]
-        least = Precision.of(dtype).smallest_normal
+        least, most = Precision.of(dtype).smallest_normal, Precision.of(dtype).largest / _ROOM
+        if kind in (Kind.OPAQUE, Kind.NORMWISE):  # whose hidden steps may square its operands
+            wide = Precision.of(min(dtype, "float32", key=roundoff))
+            squares = (np.abs(finite(_sample(each))).max(initial=0) ** 2 for each in operands)
+            notes.has_room &= all(not s or wide.smallest_normal < s < wide.largest for s in squares)
         for result in filter(_is_inexact, results):
             for size in map(np.abs, _chunks(result)):
+                if size.max(initial=0) > most and finite(size).max() > most:
+                    notes.has_room = False
                 if size.min(initial=least) < least and size[size < least].any():
                     notes.small.add(number)
             if kind in (*_SUMS, Kind.TAIL) or number in notes.shifts:

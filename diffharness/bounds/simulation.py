@@ -22,6 +22,9 @@ FALSE_ALARM = 1e-6
 #: A small one skips the first, since its runs cost little and its sum needs more of them.
 _STAGES, _LARGE = (6, 20, 96), 2**16
 
+#: The runs of a glance, which come before those.
+_GLANCE = 4
+
 #: The runs that only choose the weights of a result's sum.
 _PILOT = 2
 
@@ -67,7 +70,8 @@ class Simulation:
         self.is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
         self.stages = _STAGES[0 if self.is_large else 1 :]
         self._tallies = [_Tally(value) for value in self.values]
-        self._spreads: list[list[Spread]] = []
+        self._spreads: dict[int, list[Spread]] = {}
+        self.glances = arithmetic.glances and not self.is_large
         self._others: dict[int, Sequence[Array] | None] = {}
 
     def exact(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
@@ -75,9 +79,11 @@ class Simulation:
         return self._run(inputs, Rounding(self.arithmetic))
 
     def spreads(self, stage: int) -> Sequence[Spread]:
-        while len(self._spreads) <= stage:
-            done = len(self._spreads)
-            for run in range(self.stages[done - 1] if done else 0, self.stages[done]):
+        """Stage -1 is the glance."""
+        for runs in [_GLANCE] * self.glances + [*self.stages[: stage + 1]]:
+            if runs in self._spreads:
+                continue
+            for run in range(max(self._spreads, default=0), runs):
                 rng = np.random.default_rng([run, 1])
                 results = self._run(
                     self.inputs, Rounding(self.arithmetic, self.notes, rng, self.decisions)
@@ -88,8 +94,8 @@ class Simulation:
                     is_shared = any(np.may_share_memory(results[number], each) for each in others)
                     tally.add(results[number], is_shared or not results[number].flags.c_contiguous)
                 del results, others
-            self._spreads.append([tally.spread() for tally in self._tallies])
-        return self._spreads[stage]
+            self._spreads[runs] = [tally.spread() for tally in self._tallies]
+        return self._spreads[runs]
 
     def otherwise(self, run: int) -> Sequence[Array] | None:
         """The exact results under the discrete choices that one rounded run makes."""

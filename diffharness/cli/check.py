@@ -8,8 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .. import location
 from ..api import function, signature
-from ..api.check import examine
+from ..api.check import examine, with_op
 from ..api.function import Claims
 from ..api.options import Options
 from ..api.plan import claims_of
@@ -17,19 +18,20 @@ from ..engine.backend import Backend, Origin
 from ..errors import UsageError
 from ..plan import options as shared
 from ..records import SHOWED_NOTHING
-from ..workers import location
+from ..spec.declaration import Declaration
 
 HELP = "check your own function; shrink and explain what fails"
 
 _PASSED_ON = (
     *("dtypes", "layouts", "devices", "features", "unsupported", "rejects", "strict", "tier"),
     *("seed", "select", "cases", "known", "name", "shrink", "timeout", "allow", "overwrites"),
+    "budget",
 )
 
 
 def declare_function(add: Callable[..., object]) -> None:
     add("function", metavar="FILE.py:FUNCTION", help="or MODULE:FUNCTION")
-    add("--op", required=True, help="the op that it implements")
+    add("--op", required=True, metavar="NAME|FILE.py:OP", help="the op that it implements")
     add("--framework", required=True, metavar="torch|jax|numpy", help="whose arrays it takes")
     add("--backward", metavar="FILE.py:FUNCTION", help="its backward, if autograd does not have it")
     add("--device", dest="devices", action="append", metavar="D", help="default: cpu")
@@ -53,6 +55,7 @@ def declare(add: Callable[..., object]) -> None:
     many("--known", "known", "FILE", "its known divergences")
     add("--rejects", action="store_true", help="check that it raises on invalid input")
     add("--tier", metavar="quick|nightly", help="how many cases (default: quick)")
+    add("--budget", type=float, metavar="SECONDS", help="start no new cases after this time")
     add("--name", help="its name in findings and known divergences (default: the function's)")
     shared.declare(add, {n: shared.RUNNING[n] for n in ("shrink", "strict", "allow", "out")})
 
@@ -75,11 +78,16 @@ def options_of(arguments: argparse.Namespace) -> Options:
             raise UsageError(f"--convention takes NAME=CHOICE, not {name!r}.")
     given["conventions"] = {name: choice for name, _, choice in pairs}
     given["backward"] = not getattr(arguments, "no_backward", False)
-    return Options.of(arguments.op, arguments.framework, given)
+    op = location.load(location.absolute(arguments.op)) if ":" in arguments.op else arguments.op
+    if not isinstance(op, (str, Declaration)):
+        raise UsageError(f"{arguments.op} is a plain function. Declare it with diffharness.op.")
+    return Options.of(op, arguments.framework, given)
 
 
 def start(arguments: argparse.Namespace, options: Options, claims: Claims) -> Backend:
     backward = arguments.backward and location.absolute(arguments.backward)
     origin = Origin(options.framework, location.absolute(arguments.function), backward)
     name = options.name or location.split(arguments.function)[1].removesuffix(".apply")
-    return function.in_worker(signature.label(name), claims, origin, options.timeout)
+    return function.in_worker(
+        signature.label(name), claims, with_op(origin, options.op), options.timeout, options.op
+    )

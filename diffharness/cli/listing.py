@@ -10,7 +10,7 @@ from ..engine.backend import Backend
 from ..plan import labels, options, startup
 from ..plan.selection import Selection
 from ..plan.settings import Settings
-from ..run import runner
+from ..run import runner, suites
 from ..spec.op import Op
 from ..workers import environments
 
@@ -19,12 +19,12 @@ HELP = "show the ops, backends and known divergences"
 
 def declare(add: Callable[..., object]) -> None:
     add("--cases", dest="list_cases", action="store_true", help="print the case IDs instead")
-    options.declare(add, options.SELECTING)
+    options.declare(add, options.OPS | options.SELECTING)
 
 
 def main(arguments: argparse.Namespace) -> int:
     lines = _case_ids if arguments.list_cases else _overview
-    for line in lines(Settings.of(arguments)):
+    for line in lines(suites.completed(Settings.of(arguments))):
         print(line)
     return 0
 

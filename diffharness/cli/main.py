@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from .. import __version__
+from .. import __version__, registry
 from ..errors import UsageError
 from . import accept, check, export, identify, listing, replay, report, run, set_up, status
 
@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        code: int = arguments.command(arguments)
+        files = getattr(arguments, "sources", None) or ()
+        with registry.with_sources([*map(registry.source_of, files)]):
+            code: int = arguments.command(arguments)
         sys.stdout.flush()
         return code
     except UsageError as error:

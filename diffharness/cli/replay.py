@@ -7,24 +7,27 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from .. import registry, words
+from .. import location, registry, words
 from ..api import function
 from ..api.compare import backend_of
-from ..api.function_op import FunctionOp, Side
-from ..engine.backend import Backend, Origin
+from ..api.function_op import FunctionOp
+from ..declared.oracle_op import Side
+from ..engine.backend import DECLARED, Backend, Origin
 from ..engine.evidence import Judgement
 from ..engine.loop import Engine, Judged
 from ..errors import UsageError
 from ..plan import labels, options, startup
 from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING
+from ..spec.case import Case
 from ..spec.form import Form
 from ..store import dump, dump_text, known_file
 from ..store.dump import Dump, Shrunk
 from ..store.outdir import FAILURES
 from ..triage import repro_form
-from ..workers import environments, location
+from ..workers import environments
 
 HELP = "run a dump again; exit 1 if its finding shows"
 
@@ -33,9 +36,9 @@ def declare(add: Callable[..., object]) -> None:
     add("dump", type=Path, metavar="DUMP", help="a folder in failures/")
     add("--function", metavar="FILE.py:NAME", help="in place of the function that the dump names")
     add("--backward", metavar="FILE.py:NAME", help="in place of its backward")
-    add("--reference", metavar="FILE.py:NAME", help="in place of the reference of compare()")
+    add("--reference", metavar="FILE.py:NAME", help="in place of its reference or op")
     backend = {**options.SELECTING["backend"], "help": "run it under this interpreter or release"}
-    options.declare(add, {"backend": backend, "timeout": options.RUNNING["timeout"]})
+    options.declare(add, {"backend": backend, "timeout": options.RUNNING["timeout"], **options.OPS})
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -56,11 +59,14 @@ def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[
         raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
     if stored.function and settings.backends:
         raise UsageError("this dump is of a function, not of a backend. Give --function.")
-    engine = Engine(known_file.load(built_in=stored.function is None), stored.harmless)
+    entries = known_file.load(built_in=stored.function is None)
+    entries = [entry for entry in entries if stored.case.call.op in entry.ops]
+    engine = Engine(known_file.bound(entries), stored.harmless)
     if stored.function:
         stored = replace(stored, function=_origin(stored, stored.function, folder, named))
     if stored.case.op:
-        stored = _with_op(stored)
+        is_compared = stored.function and stored.function.reference_framework != DECLARED
+        stored = _with_op(stored) if is_compared else _with_declared(stored)
     with _started(stored, settings) as started:
         if not settings.backends:
             started.label = stored.backend
@@ -110,7 +116,7 @@ def _started(stored: Dump, settings: Settings) -> Iterator[Backend]:
         with startup.started(settings) as (started,):
             yield started
         return
-    origin, call = stored.function, stored.case.call
+    origin, call, op = stored.function, stored.case.call, registry.op_of(stored.case)
     if isinstance(stored.case.op, FunctionOp):
         yield backend_of(stored.case.op, stored.adapter, origin, stored.allow)
         return
@@ -119,7 +125,7 @@ def _started(stored: Dump, settings: Settings) -> Iterator[Backend]:
         op=call.op,
         dtypes=sorted({case.dtype for case in cases}),
         layouts=sorted({case.call.layout for case in cases if case.call.layout}),
-        features=[] if stored.case.invalid else [*registry.op(call.op).features(call)],
+        features=[] if stored.case.invalid else [*op.features(call)],
         unsupported=[],
         conventions=stored.conventions,
         backward=True,
@@ -128,7 +134,7 @@ def _started(stored: Dump, settings: Settings) -> Iterator[Backend]:
         overwrites=origin.overwrites,
         devices=[stored.device],
     )
-    started = function.in_worker(stored.adapter, claims, origin, settings.timeout)
+    started = function.in_worker(stored.adapter, claims, origin, settings.timeout, op)
     with contextlib.closing(started):
         if stored.device not in started.supports:
             raise UsageError(f"{origin.framework} has no device {stored.device!r} here.")
@@ -141,9 +147,31 @@ def _origin(stored: Dump, origin: Origin, folder: Path, named: argparse.Namespac
     backward, reference = named.backward, named.reference
     if backward is None and origin.backward is not None:
         backward = _found(origin.backward, stored, folder, "--backward")
-    if reference is None and origin.reference_framework:
+    if reference is None and origin.reference.isidentifier():  # an installed op
+        reference = origin.reference
+    elif reference is None and origin.reference_framework:
         reference = _found(origin.reference, stored, folder, "--reference")
     return replace(origin, forward=forward, backward=backward, reference=reference or "")
+
+
+def _with_declared(stored: Dump) -> Dump:
+    """With the op that the dump names, or that is installed."""
+    name = stored.case.call.op
+    place = stored.function.reference if stored.function else name
+    if ":" not in place and place not in registry.ops():
+        raise UsageError(f"the op {name} is not installed. Name its file with --ops.")
+    op = registry.op(location.load(place) if ":" in place else place)
+
+    def bound(case: Case) -> Case:
+        if found := registry.bound(case, op if case.call.op == name else None):
+            return found
+        raise UsageError(f"the op {case.call.op} has other inputs or outputs than in this dump.")
+
+    def failure(each: Any) -> Any:
+        earlier = [(bound(case), device) for case, device in each.earlier]
+        return replace(each, case=bound(each.case), earlier=earlier)
+
+    return replace(failure(stored), shrunk=stored.shrunk and failure(stored.shrunk))
 
 
 def _with_op(stored: Dump) -> Dump:

@@ -20,6 +20,9 @@ from ..workers.executor import Crashed, Executor, Outcome, Returned, Worker
 _EARLIER_CASES = 32
 _EARLIER_BYTES = 2**24
 
+#: In place of the framework of a reference that is a declared op.
+DECLARED = "declared"
+
 #: A case and the device that it ran on.
 Earlier = tuple[Case, str]
 
@@ -60,7 +63,7 @@ class Origin:
     optional: Sequence[str] = ()
     #: The inputs, or "grad_outputs", that it may write to.
     overwrites: Sequence[str] = ()
-    #: For `compare`: where the reference is. With no framework, the function is its own.
+    #: Where the reference is. With no framework, the op is a built-in one or the function itself.
     reference: str = ""
     reference_framework: str = ""
 
@@ -86,7 +89,7 @@ class Backend:
 
         `allow` names the lower precision that is meant.
         """
-        self.allow = allow
+        self.allow, self.is_strict = allow, False
         self.label, self.adapter, self._start, self.function = label, adapter, start, function
         self.executor = start()
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)
@@ -129,6 +132,10 @@ class Backend:
             return Origin(**self._functions[op])
         spec = registry.adapters().get(self.adapter)
         return Origin("adapter", spec.target if spec else "")
+
+    def op_for(self, case: Case, device: str) -> Op:
+        op = registry.op_of(case)
+        return op.against(self, device) if hasattr(op, "against") else op
 
     def conventions(self, op: Op, device: str) -> dict[str, str]:
         return conventions_of(op, self.supports[device][op.name].conventions)

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import dtypes
 from ..bounds import Comparison, Expectation
+from ..bounds.oracle import SWAMPED_GAIN
 from ..dtypes import Array
 from ..precision import Precision, Unbounded, half_arithmetic
 from ..records import Verdict
@@ -21,7 +22,7 @@ from ..spec.case import Case
 from ..spec.op import Reference
 from ..workers.executor import Outcome, Returned
 from .evidence import Evidence, Judgement, summary
-from .judge import INCONSISTENT, SWAMPED_GAIN, Judge
+from .judge import INCONSISTENT, Judge
 
 HALF_ARITHMETIC = "half-arithmetic"
 

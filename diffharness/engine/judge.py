@@ -13,6 +13,7 @@ import numpy as np
 from .. import dtypes, variants
 from ..adapter import Call
 from ..bounds import Bounded, Copied, Expectation
+from ..bounds.oracle import SWAMPED_GAIN
 from ..dtypes import Array
 from ..errors import Unsupported
 from ..precision import Precision
@@ -22,9 +23,6 @@ from ..spec.case import Case
 from ..spec.op import INDEX, Lapse, Op, Reference, Result
 from ..workers.executor import Crashed, Outcome, Raised, Returned
 from .evidence import Evidence, Judgement, sensitivity, summary
-
-#: A case that would pass a result this much of the right one is swamped by its bound.
-SWAMPED_GAIN = 0.75
 
 #: The symptom of a backward that would be right, had its forward picked other cells.
 INCONSISTENT = "inconsistent"
@@ -266,6 +264,8 @@ def _form(outcome: Returned, results: Sequence[Result]) -> dict[str, str]:
             detail = f"{result.name} has the shape {got.shape}, expected {result.shape}"
             faults.setdefault("shape", detail)
         found = dtypes.name_of(got.dtype)
+        if result.may_widen and found in dtypes.FLOATS and result.dtype in dtypes.FLOATS:
+            found = result.dtype if got.itemsize > dtypes.by_name(result.dtype).itemsize else found
         if found not in (dtypes.INTEGERS if result.dtype == INDEX else [result.dtype]):
             wanted = "an integer type" if result.dtype == INDEX else result.dtype
             faults.setdefault("dtype", f"{result.name} has the dtype {found}, expected {wanted}")

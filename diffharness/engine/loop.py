@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .. import races, registry
+from .. import races
 from ..records import MAX_DETAIL, Record, Verdict, capped
 from ..spec.case import Case
 from ..workers.executor import Crashed
@@ -140,9 +140,7 @@ class Engine:
             if check in answer.lacks:
                 judgements[check] = Judgement(Verdict.UNSUPPORTED, answer.lacks[check])
                 continue
-            judge = self._judge(
-                case, backend.conventions(registry.op_of(case), device), backend.allow
-            )
+            judge = self._judge(case, backend, device)
             if check in outcomes:
                 judgements[check] = judge(check, outcomes[check], outcomes.get("forward"))
                 if check in answer.raced and not judgements[check].symptom:  # it stays listed
@@ -199,14 +197,17 @@ class Engine:
         matches = (known.match(entries, target, case, *item) for item in judged.items())
         return "present" if any(match is entry for match in matches) else "changed"
 
-    def _judge(self, case: Case, conventions: Mapping[str, str], allow: Collection[str]) -> Judge:
-        """Backends that run the same case under the same conventions share one reference."""
+    def _judge(self, case: Case, backend: Backend, device: str) -> Judge:
+        """Backends that run the same case under the same conventions share one reference. An op
+        that is made of a function shares its own."""
         if case is not self._case:
             self._case, self._judges = case, {}
-        kind = HalfJudge if in_half(case, allow) else Judge
-        key = (kind, *conventions.items())
+        op = backend.op_for(case, device)
+        conventions = backend.conventions(op, device)
+        kind = HalfJudge if in_half(case, backend.allow) else Judge
+        key = (kind, *conventions.items(), case.op and (backend, device))
         if key not in self._judges:
-            self._judges[key] = kind(registry.op_of(case), case, conventions)
+            self._judges[key] = kind(op, case, conventions)
         return self._judges[key]
 
 

@@ -28,7 +28,9 @@ def _many(field: str, metavar: str, text: str, **more: Any) -> dict[str, Any]:
 
 
 SELECTING: dict[str, dict[str, Any]] = {
-    "op": _many("ops", "OP", "only this op; may be repeated, as may every filter"),
+    "op": _many(
+        "ops", "OP", "only this op, category or pattern; may be repeated, as may every filter"
+    ),
     "backend": _many(
         "backends",
         "NAME[@PYTHON]",
@@ -66,6 +68,27 @@ RUNNING: dict[str, dict[str, Any]] = {
         "metavar": "DIR",
         "help": f"where results go (default: {DEFAULT_OUT})",
     },
+}
+
+NIGHTLY: dict[str, dict[str, Any]] = {
+    "budget": {
+        "dest": "budget",
+        "type": float,
+        "metavar": "SECONDS",
+        "help": "start no new cases after this time",
+    },
+    "shard": {"dest": "shard", "metavar": "I/N", "help": "run part I of N, for `report` to merge"},
+    "baseline": {
+        "dest": "baseline",
+        "type": folder,
+        "metavar": "DIR",
+        "help": "an earlier run to compare with; if there is none yet, this is the first night",
+    },
+    "retire": _many("retired", "LABEL", "a backend or suite of the baseline to forget"),
+}
+
+OPS = {
+    "ops": _many("sources", "FILE.py", "the ops and suites of this file, not the installed ones")
 }
 
 

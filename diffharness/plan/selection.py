@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Set
 from .. import registry
 from ..errors import UsageError
 from ..spec.case import Case
-from ..spec.matrix import Family, Row
+from ..spec.matrix import Family, NoCase, Row
 from ..store import vectors
 from . import covering
 from .settings import Settings
@@ -34,14 +34,18 @@ class Selection:
         self._settings, self._only = settings, only
         self._vectors = vectors.Vectors(settings.vectors)
         self._replays = {name: vectors.read_stored(each) for name, each in settings.replays.items()}
-        ops = [] if settings.vectors else dict.fromkeys(settings.ops or registry.ops())
+        ops = [] if settings.vectors else registry.select(settings.ops) or list(registry.ops())
         named = [op for op in ops if self._may_start(f"{op}-")]
         named = [op for op in named if only is None or any(op == each for each, _ in only)]
         self.families = [family for op in named for family in registry.families(op, settings.tier)]
 
     def build(self, case_id: str) -> Case:
-        case = self._vectors.get(case_id) or self._replays.get(case_id)
-        case = case or build_from_id(case_id, self._settings.seed)
+        """Raises `NoCase` where there is none after all."""
+        if case_id in self._replays:
+            if stored := registry.bound(self._replays[case_id]):
+                return stored
+            raise NoCase
+        case = self._vectors.get(case_id) or build_from_id(case_id, self._settings.seed)
         assert case is not None, f"{case_id} was selected, so it is in the matrix"
         return case
 
@@ -97,7 +101,7 @@ class Selection:
         """Those of one op stay together and in order, as a failure may need the ones before it."""
         groups: dict[str, _Batch] = defaultdict(list)
         for case_id, case in self._replays.items():
-            if self._settings.wants(case.call.op, case.dtype):
+            if self._settings.wants(case.call.op, case.dtype) and case.call.op in registry.ops():
                 groups[case.call.op].append(case_id)
         return groups.values()
 

@@ -29,6 +29,8 @@ class Settings:
     tier: str = "quick"
     seed: int = 0
     timeout: float = DEFAULT_TIMEOUT
+    #: Files whose ops and suites run in place of the installed ops.
+    sources: Sequence[str] = ()
     #: Files to run in place of the matrix.
     vectors: Sequence[Path] = ()
     strict: bool = False
@@ -41,8 +43,12 @@ class Settings:
     shrink: float = DEFAULT_SHRINK
     #: This run's part, from 1, and how many there are.
     shard: tuple[int, int] | None = None
-    #: Whether there is a budget, none of which goes to an op that a backend lacks.
-    is_timed: bool = False
+    budget: float | None = None
+    #: An earlier run, and those of its backends that are to be forgotten.
+    baseline: Path | None = None
+    retired: Sequence[str] = ()
+    #: Whether that run is not there yet.
+    is_first_night: bool = False
     #: Stored cases to run before all others, by their IDs.
     replays: Mapping[str, Any] = field(default_factory=dict)
     #: The interpreter of each label that names one.
@@ -54,12 +60,17 @@ class Settings:
         given = {each.name: getattr(parsed, prefix + each.name, None) for each in fields(Settings)}
         chosen = labels.parse(given["backends"] or ())
         given["backends"] = list(chosen)
+        given["shard"] = None if given["shard"] is None else parse_shard(given["shard"])
+        if path := given["baseline"]:
+            given["is_first_night"] = not path.exists() or (
+                path.is_dir() and not any(path.iterdir())
+            )
+        # Under pytest, a test file may yet declare the op.
+        given["ops"] = registry.select(given["ops"] or (), strictly=not prefix)
         given["pythons"] = {label: python for label, python in chosen.items() if python}
         return Settings(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
-        for name in self.ops:
-            registry.op(name)
         for label in self.backends:
             registry.adapter(labels.adapter_of(label) if label in self.pythons else label)
         for name in self.dtypes:
@@ -69,6 +80,10 @@ class Settings:
         if self.tier not in TIERS:
             raise UnknownName("tier", self.tier, TIERS)
         check_seconds("timeout", self.timeout)
+        if self.budget is not None:
+            check_seconds("budget", self.budget)
+        if self.retired and not self.baseline:
+            raise UsageError("--retire takes a backend out of a baseline, so it needs --baseline.")
         if self.shrink != 0:
             check_seconds("time to shrink, unless it is 0,", self.shrink)
 

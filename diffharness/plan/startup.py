@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from .. import dtypes, registry
 from ..engine.backend import Backend
 from ..errors import MissingFramework, UnknownName, UsageError
+from ..spec.declaration import Declaration
 from ..spec.op import check_names, conventions_of, traits_of
 from ..workers import environments, interpreter
 from .settings import Settings
@@ -16,9 +17,9 @@ from .settings import Settings
 
 def names(settings: Settings) -> list[str]:
     """The labels of the backends that were named, or else of all that are installed."""
-    return list(dict.fromkeys(settings.backends)) or [
-        name for name in registry.adapters() if is_here(name) or _own_environment(name)
-    ]
+    if settings.backends or settings.sources:
+        return list(dict.fromkeys(settings.backends))
+    return [name for name in registry.adapters() if is_here(name) or _own_environment(name)]
 
 
 def is_here(name: str) -> bool:
@@ -32,8 +33,8 @@ def _own_environment(name: str) -> str | None:
 
 
 @contextlib.contextmanager
-def started(settings: Settings) -> Iterator[list[Backend]]:
-    """The run's backends, loading side by side, and ended on leaving."""
+def started(settings: Settings, others: Sequence[Backend] = ()) -> Iterator[list[Backend]]:
+    """The run's backends, loading side by side, and ended on leaving. `others` run already."""
     with contextlib.ExitStack() as stack:
         starting = []
         for label in names(settings):
@@ -42,7 +43,7 @@ def started(settings: Settings) -> Iterator[list[Backend]]:
                 interpreter.check(label, python)
             backend = Backend.in_worker(label, settings.timeout, python, settings.allow)
             starting.append(stack.enter_context(contextlib.closing(backend)))
-        backends = []
+        backends = list(others)
         for backend in starting:
             try:
                 _validate(backend)
@@ -57,6 +58,11 @@ def started(settings: Settings) -> Iterator[list[Backend]]:
 def _validate(backend: Backend) -> None:
     for ops in backend.supports.values():
         for name, support in ops.items():
+            if (
+                isinstance(registry.ops().get(name), Declaration)
+                or name in registry.installed().keys() - registry.ops().keys()
+            ):
+                continue  # it has no conventions or layouts, or is not in this run
             try:
                 op = registry.op(name)
                 for choices in (support.conventions, *support.offers):

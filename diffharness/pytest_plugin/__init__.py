@@ -15,7 +15,7 @@ import pytest
 
 from .. import listeners
 from ..plan import options
-from .common import PREFIX, SHARE, refusing
+from .common import PREFIX, REPLAYS, SHARE, refusing
 from .common import FindingWarning as FindingWarning  # as a warning filter names it
 
 if TYPE_CHECKING:
@@ -33,12 +33,14 @@ _DESELECTED = pytest.StashKey[bool]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("diffharness", "diffharness suites, and its matrix")
-    options.declare(group.addoption, options.SELECTING | options.RUNNING, PREFIX)
+    options.declare(group.addoption, options.SELECTING | options.RUNNING | options.NIGHTLY, PREFIX)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Controller(config))
+    else:
+        config.stash[REPLAYS] = config.workerinput.get(PREFIX, "{}")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -126,10 +128,12 @@ class _Controller:
         """Refuses wrong options once, before xdist's workers would each stumble over them."""
         given = vars(self._config.option)
         if any(name.startswith(PREFIX) and value is not None for name, value in given.items()):
-            from ..plan.settings import Settings
-
             with refusing():
-                Settings.of(self._config.option, PREFIX)
+                self._config.stash[REPLAYS] = self._opened().replays
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[PREFIX] = self._config.stash.get(REPLAYS, "{}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for share in vars(report).pop("diffharness_calls", ()):

@@ -12,6 +12,9 @@ PREFIX = "diffharness-"
 #: What a test has for the output folder. xdist sends it along as an attribute of its report.
 SHARE = pytest.StashKey[str]()
 
+#: The failing cases of the baseline, as JSON. The controller reads them before any test writes.
+REPLAYS = pytest.StashKey[str]()
+
 
 class FindingWarning(UserWarning):
     """Something to look at that does not fail the run."""

@@ -7,9 +7,11 @@ controller through the `pytest11` plugin.
 from __future__ import annotations
 
 import contextlib
+import json
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -23,7 +25,7 @@ from ..results.writer import Share
 from ..run import runner
 from ..run.runner import Runner
 from ..store.memory_store import MemoryStore
-from .common import PREFIX, SHARE, FindingWarning, refusing
+from .common import PREFIX, REPLAYS, SHARE, FindingWarning, refusing
 
 
 class Matrix:
@@ -45,7 +47,7 @@ class Matrix:
         if known := sorted({record.known for record in records if record.known}):
             pytest.xfail(f"known: {', '.join(known)}")
         if all(record.verdict in SHOWED_NOTHING for record in records):
-            pytest.skip(f"{records[0].verdict}: {records[0].detail}" if records else "no device")
+            pytest.skip(f"{records[0].verdict}: {records[0].detail}" if records else "no case")
 
     def examine_known(self) -> None:
         statuses = self._runner.examine_known()
@@ -77,7 +79,15 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if not hasattr(session.config, "workerinput"):
         with refusing():
             settings = _settings(session.config)
-            if settings.cases or settings.vectors or settings.dtypes or settings.tier == "full":
+            if settings.budget:
+                raise UsageError("the matrix takes no budget here. Use `diffharness run --budget`.")
+            if (
+                settings.ops
+                or settings.cases
+                or settings.vectors
+                or settings.dtypes
+                or settings.tier == "full"
+            ):
                 _case_ids(settings)
             if settings.known_files:
                 runner.divergences(settings)
@@ -113,7 +123,8 @@ def matrix(
 
 
 def _settings(config: pytest.Config) -> Settings:
-    return Settings.of(config.option, PREFIX)
+    settings = Settings.of(config.option, PREFIX)
+    return replace(settings, replays=json.loads(config.stash.get(REPLAYS, "{}")))
 
 
 def _case_ids(settings: Settings) -> list[str]:

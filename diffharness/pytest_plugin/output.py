@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import json
 
 import pytest
 
 from ..errors import UsageError
+from ..plan import startup
 from ..plan.selection import Selection
 from ..plan.settings import Settings
+from ..results import baseline
+from ..results.baseline import Baseline
 from ..results.header import CALLS, read_header
 from ..results.restart import restarted
 from ..results.saved import SavedRun
@@ -32,6 +37,8 @@ class Output:
         self._calls: list[Share] = []
         self._names_folder = getattr(config.option, PREFIX + "out") is not None
         self.summary = ""
+        self._before = Baseline.of(self._settings)
+        self.replays = json.dumps(self._before.replays if self._before else {})
 
     def start(self) -> None:
         """From the first test of ours on, the folder says that the session is incomplete."""
@@ -95,15 +102,23 @@ class Output:
         out = self._settings.out
         try:
             if self._has_matrix and complete:
-                with contextlib.closing(Pool(self._settings)) as pool:
-                    causes.diagnose(pool, writer, None)
+                # A suite in the same session has diagnosed its own.
+                settings = dataclasses.replace(self._settings, replays=json.loads(self.replays))
+                with contextlib.closing(Pool(settings)) as pool:
+                    causes.diagnose(pool, writer, None, startup.names(settings))
         finally:
+            if self._before:
+                self._before.begin(writer)
+                baseline.label(writer.out, writer.header, final=True)
             writer.finish(complete)
         saved = SavedRun.read(out)
         text = saved.report()
         # A suite's failures have said the rest.
         lines = text.split("\n")
         closing = [line for line in lines if line.startswith("Not checked") or f"in {out}." in line]
-        self.summary = text if self._has_matrix or saved.showed_nothing else "\n".join(closing)
-        if saved.showed_nothing and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = 2
+        is_whole = self._has_matrix or saved.showed_nothing or self._settings.baseline
+        self.summary = text if is_whole else "\n".join(closing)
+        if session.exitstatus == pytest.ExitCode.OK:
+            is_lost = saved.header.get("baseline", {}).get("missing")
+            is_part = self._settings.shard not in (None, (1, 1))  # their merge tells
+            session.exitstatus = 1 if is_lost else 2 * (saved.showed_nothing and not is_part)

@@ -6,25 +6,25 @@ Those are all of a finding's key but its symptom, so one finding fails one test.
 from __future__ import annotations
 
 import functools
+import json
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import pytest
 
-from .. import dtypes, registry
-from ..api import function, signature
-from ..api.catalogue import CatalogueExamination
+from .. import dtypes, location, registry
+from ..api import function
+from ..api.catalogue import CatalogueExamination, Portion
 from ..api.options import Options
-from ..api.plan import claims_of
 from ..api.suite import Suite
 from ..engine.backend import Backend
 from ..errors import UsageError
 from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING
 from ..results.writer import Share
-from ..workers import location
-from .common import PREFIX, SHARE, FindingWarning
+from ..store import vectors
+from .common import PREFIX, REPLAYS, SHARE, FindingWarning
 
 #: The command line's options that replace a suite's own.
 _OVERRIDES = ("tier", "seed", "timeout", "shrink", "strict", "allow", "devices")
@@ -49,7 +49,7 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
     options, settings = _options(metafunc), Settings.of(metafunc.config.option, PREFIX)
     has = options.dtypes or function.dtypes_of(registry.framework(options.framework))
     checks = ["forward"]
-    if options.backward and registry.op(options.op).gradient_names:
+    if options.backward and options.op.gradient_names:
         checks.append("backward")
     if options.rejects:
         checks.append("rejects")
@@ -57,7 +57,7 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         (device, dtype, check)
         for device in options.devices
         for dtype in options.offered("dtype")
-        if dtype in has and settings.wants(options.op, dtype)
+        if dtype in has and settings.wants(options.op.name, dtype)
         for check in checks
         if check != "backward" or dtype in dtypes.FLOATS
     ]
@@ -80,7 +80,7 @@ def run(request: pytest.FixtureRequest) -> None:
         if device not in backend.supports and not settings.devices:
             _skip(item, f"{options.framework} has no device {device} here")
         examination = CatalogueExamination(options, backend, settings.out)
-        examination.run_all(device, dtype, [check])
+        examination.run_all(device, dtype, [check], _portion(request, options, settings))
     except UsageError as error:
         problem = f"diffharness: {error}"
         header = {"problems": [f"{item.nodeid} could not run: {error}"]}
@@ -98,6 +98,25 @@ def run(request: pytest.FixtureRequest) -> None:
         warnings.warn_explicit(str(result), FindingWarning, str(item.path), 0)
     if known := sorted({record.known for record in examination.records if record.known}):
         pytest.xfail(f"known: {', '.join(known)}")
+
+
+def _portion(request: pytest.FixtureRequest, options: Options, settings: Settings) -> Portion:
+    """A budget is shared evenly among the tests that it is for."""
+    config, seconds = request.config, None
+    tests = [
+        e for e in request.session.items if "diffharness_part" in getattr(e, "fixturenames", ())
+    ]
+    if settings.budget:
+        seconds = (
+            settings.budget * getattr(config, "workerinput", {}).get("workercount", 1) / len(tests)
+        )
+    elif options.budget:
+        seconds = options.budget / sum(
+            getattr(e, "function", None) is request.function for e in tests
+        )
+    stored = json.loads(config.stash.get(REPLAYS, "{}")).values()
+    own = [each for each in stored if each["call"]["op"] == options.op.name]
+    return Portion(seconds, settings.shard, list(map(vectors.read_stored, own)))
 
 
 def _skip(item: pytest.Item, why: str) -> NoReturn:
@@ -138,12 +157,7 @@ def _backend(request: pytest.FixtureRequest, options: Options) -> Backend:
         names = [request.cls.__qualname__] if request.cls else []
         test = ".".join([*names, request.node.originalname])
         here = f"{location.of_module(request.module)}:{test}{inside}"
-        origin = replace(suite.origin, forward=suite.origin.forward or f"{here}.function")
-        if origin.backward == "":
-            origin = replace(origin, backward=f"{here}.backward")
-        backend = function.in_worker(suite.name, claims_of(options), origin, options.timeout)
-        backend.label = signature.label(_label(request, test))
-        worker.suite, worker.backend = suite, backend
+        worker.suite, worker.backend = suite, suite.start(options, here, _label(request, test))
     return worker.backend
 
 

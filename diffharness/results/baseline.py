@@ -7,6 +7,7 @@ its dumps, to the run that takes this one as its baseline.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 from collections import defaultdict
@@ -18,8 +19,10 @@ from typing import Any
 from .. import codec
 from ..errors import DamagedFile
 from ..plan.selection import build_from_id
+from ..plan.settings import Settings
 from ..records import SHOWED_NOTHING, Record
 from ..spec.case import Case
+from ..spec.matrix import NoCase
 from ..spec.op import check_names
 from ..store import documents, dump, vectors
 from ..store.outdir import PREVIOUS, OutDir
@@ -54,6 +57,12 @@ class Baseline:
                     self._dumps[key][run.path / folder] = dump.copy_of(run.path, folder)
                     added = [self._add(case) for case in _cases(run, folder, record)]
                     self._ids[key] = list(dict.fromkeys([*self._ids[key], *added[-1:]]))
+
+    @staticmethod
+    def of(settings: Settings) -> Baseline | None:
+        if settings.baseline is None or settings.is_first_night:
+            return None
+        return Baseline(settings.baseline, settings.retired)
 
     def begin(self, writer: Writer) -> None:
         """Enters the baseline in a new run, which from then on holds all that the next needs."""
@@ -127,8 +136,10 @@ def _cases(run: SavedRun, folder: str, record: Record | None) -> Sequence[Case]:
         stored = None
     if stored is not None:
         return [*(case for case, _ in stored.earlier), stored.case]
-    rebuilt = record and build_from_id(record.case, run.header["seed"])
-    return [rebuilt] if rebuilt else []
+    with contextlib.suppress(NoCase):
+        if rebuilt := record and build_from_id(record.case, run.header["seed"]):
+            return [rebuilt]
+    return []
 
 
 def _open_findings(run: SavedRun) -> Iterator[tuple[str, str, Record | None]]:

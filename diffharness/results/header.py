@@ -56,6 +56,8 @@ def new_header(settings: Settings) -> dict[str, Any]:
         "causes": {},
         "known": [],
         "diagnoses": {},
+        **({"first_night": True} if settings.is_first_night else {}),
+        **({"sources": list(settings.sources)} if settings.sources else {}),
         **({"shard": list(settings.shard)} if settings.shard else {}),
     }
 

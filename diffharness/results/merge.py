@@ -57,7 +57,7 @@ def merge(paths: Sequence[Path], out: Path) -> tuple[SavedRun, str]:
         header |= {"complete": False, "shards": _shard(runs[0])[1], "problems": problems}
         for run in runs:
             _copy(run, writer)
-            for name in {"known", "due"} & run.header.keys():
+            for name in {"known", "due", "not_checked", "causes"} & run.header.keys():
                 header[name] = merged(header.get(name), run.header[name])
         planned = [run.header.get("planned") for run in runs]
         header["planned"] = None if None in planned or problems else sum(filter(None, planned))
@@ -116,7 +116,12 @@ def _problems(runs: Sequence[SavedRun]) -> list[str]:
 
 def _families(header: Mapping[str, Any]) -> list[Family]:
     filters = header["filters"]
-    ops = [] if filters["vectors"] else filters["ops"] or registry.ops()
+    is_counted = "coverage" not in header or header["coverage"]["values"][1]  # a suite's is not
+    ops = (
+        []
+        if filters["vectors"] or "sources" in header or not is_counted
+        else filters["ops"] or registry.ops()
+    )
     installed = (op for op in dict.fromkeys(ops) if op in registry.ops())
     return [family for op in installed for family in registry.families(op, header["tier"])]
 

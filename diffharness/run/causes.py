@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Collection
 
 from .. import registry
-from ..plan import labels
 from ..records import Record
 from ..results.saved import NO_FINDING, read_records
 from ..results.writer import Writer
@@ -19,13 +19,11 @@ _DIAGNOSIS_SHARE = 0.2
 _DIAGNOSIS_SECONDS = 30.0
 
 
-def diagnose(pool: Pool, writer: Writer, budget: float | None) -> None:
-    """Names the causes of the findings so far, in `run.json` and in their dumps."""
+def diagnose(pool: Pool, writer: Writer, budget: float | None, own: Collection[str]) -> None:
+    """Names the causes of these backends' findings, in `run.json` and in their dumps."""
     out, diagnosed = writer.out, writer.header["diagnoses"]
-    # A suite in the same pytest session has diagnosed its own.
     found = read_records(out.path, without=NO_FINDING)
-    own = (r for r in found if labels.adapter_of(r.backend) in registry.adapters())
-    open_ = [record for record in own if record.finding and not record.known]
+    open_ = [r for r in found if r.backend in own and r.finding and not r.known]
     cells: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
     for record in open_:
         cells[record.op, record.place].add((record.dtype, record.check))

@@ -27,16 +27,14 @@ from .pool import Pool
 _FIRST_REFRESH = 20.0
 
 
-def run(
-    settings: Settings, jobs: int, budget: float | None, before: Baseline | None = None
-) -> tuple[SavedRun, str]:
+def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[SavedRun, str]:
     """Runs to the end, to the budget, or to Ctrl-C, in a folder that is `restarted`.
 
     The saved run says whether it is complete. With it comes what its reports have for the terminal.
     """
     # Whatever can be refused is refused before the last run's results are touched.
-    is_timed = budget is not None
-    settings = replace(settings, replays=before.replays if before else {}, is_timed=is_timed)
+    budget, is_timed = settings.budget, settings.budget is not None
+    settings = replace(settings, replays=before.replays if before else {})
     selection = Selection(settings)
     count = len(list(itertools.islice(selection.batches(evenly=is_timed), jobs)))
     divergences = runner.divergences(settings)
@@ -50,7 +48,8 @@ def run(
         writer = Writer(settings, selection.families, divergences, backends)
         planned = selection.count
         writer.header |= {"budget": budget, "planned": planned}
-        writer.header["not_checked"] = [*_left_out(settings, backends), *_lacking(wanted, due)]
+        lacking = _unrun(wanted, due) if settings.sources else _lacking(wanted, due)
+        writer.header["not_checked"] = [*_left_out(settings, backends), *lacking]
         complete = False
         try:
             if before:
@@ -67,7 +66,7 @@ def run(
                     refresh()
             if time.monotonic() > deadline:
                 writer.header["due"] = due
-            diagnose(pool, writer, budget)
+            diagnose(pool, writer, budget, backends)
             is_part = settings.shard not in (None, (1, 1))  # their merge tells
             complete = is_part or writer.reached_all()
         except KeyboardInterrupt:
@@ -90,6 +89,11 @@ def _lacking(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> 
     for place, ops in due.items():
         if lacking := sorted({op for op, _ in wanted}.difference(ops)):
             yield f"{', '.join(lacking)} on {place}, which has no such op in the selected dtypes"
+
+
+def _unrun(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    if ops := sorted({op for op, _ in wanted}.difference(*due.values())):
+        yield f"{', '.join(ops)}, which no suite or backend has in the selected dtypes"
 
 
 def _refresher(writer: Writer) -> Callable[[], None]:

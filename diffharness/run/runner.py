@@ -15,11 +15,14 @@ from ..plan import startup
 from ..plan.selection import Selection
 from ..plan.settings import Settings
 from ..records import Record
+from ..spec.declaration import Declaration
+from ..spec.matrix import NoCase
 from ..store import known_file
 from ..store.memory_store import Store
 from ..triage.diagnose import Diagnoser
 from ..triage.diagnosis import Diagnosis
 from ..triage.dumper import Dumper
+from . import suites
 
 #: For each backend and device: each op that it has, with each of its dtypes.
 Supported = dict[str, set[tuple[str, str]]]
@@ -32,7 +35,13 @@ def divergences(settings: Settings) -> list[Divergence]:
 class Runner:
     def __init__(self, settings: Settings, backends: Sequence[Backend], store: Store) -> None:
         self._settings, self._backends = settings, backends
-        self.divergences = divergences(settings)
+        # Making a declared op imports its framework, so only what may be met is made.
+        ours, ops = (
+            {each.adapter.casefold() for each in backends},
+            {*(settings.ops or registry.ops())},
+        )
+        met = [e for e in divergences(settings) if e.backend.casefold() in ours and ops & {*e.ops}]
+        self.divergences = known_file.bound(met)
         self._engine = Engine(self.divergences)
         self._places = list(places(backends, settings.devices))
         self._dumper = Dumper(self._engine, store, settings.shrink, self._places)
@@ -41,14 +50,19 @@ class Runner:
     @staticmethod
     @contextlib.contextmanager
     def started(settings: Settings, store: Store) -> Iterator[Runner]:
-        with startup.started(settings) as backends:
+        with suites.started(settings) as own, startup.started(settings, own) as backends:
             yield Runner(settings, backends, store)
 
     def describe(self) -> dict[str, Any]:
         """Each backend's versions and devices, for `run.json`."""
         described: dict[str, Any] = {}
         for each, device in self._places:
-            blank = {"adapter": each.adapter, "versions": dict(each.versions), "devices": []}
+            blank: dict[str, Any] = {
+                "adapter": each.adapter,
+                "versions": dict(each.versions),
+                "devices": [],
+            }
+            blank |= {"strict": True} if each.is_strict else {}
             described.setdefault(each.label, blank)["devices"].append(device)
         return described
 
@@ -64,14 +78,23 @@ class Runner:
 
     def run(self, case_id: str, label: str | None = None) -> list[Record]:
         """The case on every backend, or on one."""
-        case = self._build(case_id)
-        return [
-            record
+        op = case_id.partition("-")[0]
+        # Only the lack of a built-in op is a record, and no budget goes to that.
+        is_listed = self._settings.budget is None and not self._settings.sources
+        is_listed = is_listed and not isinstance(registry.ops().get(op), Declaration)
+        chosen = [
+            (each, device)
             for each, device in self._places
-            if label in (None, each.label)
-            if not self._settings.is_timed or case.call.op in each.supports[device]
-            for record in self._engine.run(case, each, device, self._dumper)
+            if label in (None, each.label) and (is_listed or op in each.supports[device])
         ]
+        try:
+            case = self._build(case_id) if chosen else None
+        except NoCase:
+            return []
+        runs = (
+            self._engine.run(case, each, device, self._dumper) for each, device in chosen if case
+        )
+        return [record for records in runs for record in records]
 
     def diagnose(
         self, records: Sequence[Record], unsteady: Collection[str], seconds: float

@@ -33,8 +33,10 @@ class Case:
     #: For a `rejects` case, the kind of invalid input.
     invalid: str | None = None
     figures: Figures | None = None
-    #: The `Op` itself, unless it is an installed one.
+    #: The `Op` itself, if it is made of a reference function. In a file, only its `Form`.
     op: Any = None
+    #: The size of each dimension of a declared op, where it is known.
+    sizes: Mapping[str, Any] | None = None
 
     def changed(self, /, **values: Any) -> Case:
         """The case with other inputs, arguments or `grad_outputs`. Published figures are lost."""

@@ -7,15 +7,21 @@ It is plain data, so a dump or a known divergence can hold it.
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import dataclasses
 import keyword
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import dtypes, strides
+from ..adapter import Call
 from ..dtypes import is_float
 from ..framework import Framework, Function
+from .case import Case
+from .traits import TRAITS
 
 Path = tuple[Any, ...]
 
@@ -48,6 +54,37 @@ class Form:
     paths: Sequence[Path] = ()
     written: Sequence[str] = ()
     autocast: str = ""
+
+    def fields(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(Form)}
+
+    def literal(self) -> dict[str, Any]:
+        """What `ast.literal_eval` can read."""
+        return self.fields() | {"args": _literal(self.args), "kwargs": _literal(self.kwargs)}
+
+    @staticmethod
+    def of_literal(fields: Mapping[str, Any]) -> Form:
+        return Form(**{**fields, **{n: _literal(fields[n], back=True) for n in ("args", "kwargs")}})
+
+    def fits(self, other: object) -> bool:
+        """Whether a case of one is a case of the other."""
+        return (
+            isinstance(other, Form)
+            and self.name == other.name
+            and all(
+                list(getattr(self, each)) == list(getattr(other, each))
+                for each in ("inputs", "arguments", "wrt", "dtypes")
+            )
+        )
+
+    @property
+    def traits(self) -> Mapping[str, Callable[[Call], bool]]:
+        return TRAITS
+
+    def sibling(self, case: Case) -> Case:
+        """Halving keeps signs and order, which is what most inputs are bound by."""
+        inputs = {name: case.call.inputs[name] for name in self.wrt}
+        return case.changed(**{n: strides.like(dtypes.widen(x) / 2, x) for n, x in inputs.items()})
 
     @property
     def layouts(self) -> Mapping[str, Sequence[str]]:
@@ -166,3 +203,16 @@ def free_name(wanted: str, taken: Collection[str]) -> str:
 
 def _keys(paths: Collection[Path]) -> list[str]:
     return sorted({key for path in paths for key in path if isinstance(key, str)})
+
+
+def _literal(tree: Any, back: bool = False) -> Any:
+    """A named tuple is stored as a dict with one entry, under the tuple of its fields."""
+    if isinstance(tree, dict):
+        items = {key: _literal(each, back) for key, each in tree.items()}
+        if back and len(items) == 1 and isinstance(fields := next(iter(items)), tuple):
+            return collections.namedtuple("Named", fields)(*items[fields])
+        return items
+    if not isinstance(tree, (list, tuple)):
+        return tree
+    parts = [_literal(each, back) for each in tree]
+    return {tree._fields: parts} if hasattr(tree, "_fields") else type(tree)(parts)

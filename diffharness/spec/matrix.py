@@ -21,6 +21,10 @@ Row = Mapping[str, str]
 ASKS = "asks"
 
 
+class NoCase(Exception):
+    """Raised in place of making a case, for a row to which the reference has no right answer."""
+
+
 @dataclass(frozen=True)
 class Axis:
     name: str
@@ -35,6 +39,8 @@ class Axis:
     reshapes: bool = False
     #: For each kind of call that a function may lack, the values that make such a call.
     needs: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: Whether rows that differ only here draw the same numbers, and so can share their bounds.
+    keeps_values: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,8 @@ class Family:
 
     def build(self, row: Row, seed: int) -> Case:
         case_id = self.id(row)
-        digest = hashlib.sha256(f"{seed} {case_id}".encode()).digest()
+        alike = {axis.name: axis.values[0] for axis in self.axes if axis.keeps_values}
+        digest = hashlib.sha256(f"{seed} {self.id({**row, **alike})}".encode()).digest()
         try:
             case = self.make(row, np.random.default_rng(int.from_bytes(digest)))
             if not isinstance(case, Case):
@@ -99,6 +106,8 @@ class Family:
             if (case.call.op, case.dtype) != (self.op, row["dtype"]):
                 raise ValueError(f"it made a case of {case.call.op} in {case.dtype}")
         except Exception as error:
+            if type(error) in (NoCase, UsageError, MemoryError):
+                raise
             raise UsageError(
                 f"the family {self.name} cannot make {case_id}: {type(error).__name__}: {error}"
             ) from error

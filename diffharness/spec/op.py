@@ -30,6 +30,8 @@ class Result:
     dtype: str
     #: A name for each axis, by which a failure says where the wrong elements lie.
     axes: tuple[str, ...] = ()
+    #: Whether a wider float type is right too.
+    may_widen: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,17 @@ class Op(Protocol):
     - `category`: the heading under which reports list it;
     - `index_names`: the outputs that are indices, and take no upstream gradient;
     - `defaults`: the value of each argument that a case in a file may leave out;
+    - `dtype_of(call)`: the dtype under test, where that is not the first output's;
     - `omissible`: the arguments that a function may lack, each with the kind of call that needs it;
     - `outputs_under(call, conventions)`: as `outputs`, where a convention changes a shape;
     - `traits`: kinds of call that a backend may lack, as a test of a `Call` under each name;
     - `steps`: a list of `Step`;
+    - `clues(case, fails)`: what else a shrunk failure needs, given a test of other cases;
     - `hypotheses`: a list of `Hypothesis`;
     - `sibling(case)`: a case of the same shapes and arguments, with other values;
     - `enlarge(case, count)`: the same case with `count` more of whatever its shapes count;
     - `excuse(case, check, outcome)`: why a failure is not held against the function, if so;
+    - `against(backend, device)`: the op as it judges that backend;
     - `picture(call, conventions, check, index)`: what to draw on the input, for that element.
     """
 
@@ -153,6 +158,8 @@ def conventions_of(op: Op, declared: Mapping[str, str]) -> dict[str, str]:
 
 def dtype_of(op: Op, call: Call) -> str:
     """The dtype under test: that of the first output, or of the first input if that is an index."""
+    if hasattr(op, "dtype_of"):
+        return op.dtype_of(call)
     dtype = op.outputs(call)[0].dtype
     return next(iter(call.inputs.values())).dtype.name if dtype == INDEX else dtype
 

@@ -7,8 +7,6 @@ gradients under their own names, each in a form that `written` reads.
 from __future__ import annotations
 
 import ast
-import collections
-import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -31,10 +29,13 @@ def read(
     case_id: str,
     get: codec.Get = codec.get_inline,
     other_keys: Collection[str] = (),
+    op: Op | None = None,
 ) -> Case:
+    """`op` is the one that the document names, unless that is installed."""
     if _FORM in document:
         return _read_with_form(document, case_id, get)
-    op = op_of(document)
+    op = op or op_of(document)
+    own = op if isinstance(op, Form) else None
     document = spelled(document, op, other_keys)
     written.check_size(document)
     dtype, layout = document["dtype"], document.get("layout", next(iter(op.layouts)))
@@ -53,25 +54,23 @@ def read(
         raise ValueError(f"dtype is {dtype}, but the inputs are {found}")
     upstream = shapes.upstream(op, op.outputs(call))
     if not any(result.name in document for result in upstream):
-        return Case(case_id, call, dtype, None, axes)
+        return Case(case_id, call, dtype, None, axes, op=own)
     if dtype not in dtypes.FLOATS:
         raise ValueError(f"{dtype} has no gradient, so leave out {upstream[0].name}")
     grads = []
-    for name, shape in ((result.name, result.shape) for result in upstream):
-        grad = check_shape(name, read_array(document, name, dtype, get), shape)
-        if grad.dtype.name != dtype or not np.isfinite(dtypes.widen(grad)).all():
-            raise ValueError(f"{name} must hold finite {dtype} values")
+    for each in upstream:
+        grad = check_shape(each.name, read_array(document, each.name, each.dtype, get), each.shape)
+        if grad.dtype.name != each.dtype or not np.isfinite(dtypes.widen(grad)).all():
+            raise ValueError(f"{each.name} must hold finite {each.dtype} values")
         grads.append(grad)
-    return Case(case_id, call, dtype, grads, axes)
+    return Case(case_id, call, dtype, grads, axes, op=own)
 
 
 def write(case: Case, put: codec.Put) -> dict[str, Any]:
     call = case.call
     values = {**call.inputs, **call.arguments}
     if isinstance(case.op, Form):  # as text, since TOML has no None
-        fields = {each.name: getattr(case.op, each.name) for each in dataclasses.fields(Form)}
-        fields |= {"args": _literal(case.op.args), "kwargs": _literal(case.op.kwargs)}
-        form = repr([fields, codec.encode(dict(call.arguments), codec.put_inline)])
+        form = repr([case.op.literal(), codec.encode(dict(call.arguments), codec.put_inline)])
         values = {_FORM: form, **call.inputs}
     if case.grad_outputs is not None:
         names = shapes.upstream_names(registry.op_of(case))
@@ -86,11 +85,10 @@ def write(case: Case, put: codec.Put) -> dict[str, Any]:
 
 
 def _read_with_form(document: Mapping[str, Any], case_id: str, get: codec.Get) -> Case:
-    """A case of `compare`, whose op has only its names until the functions are at hand."""
+    """Its op has only its names, until the reference is at hand."""
     written.check_size(document)
     fields, encoded = ast.literal_eval(document[_FORM])
-    fields |= {name: _literal(fields[name], back=True) for name in ("args", "kwargs")}
-    form: Any = Form(**fields)
+    form: Any = Form.of_literal(fields)
     arguments = codec.decode(encoded, codec.get_inline)
     if not all(name.isidentifier() for name in [*form.inputs, *form.arguments, *form.dtypes]):
         raise ValueError("its names are damaged")
@@ -105,19 +103,6 @@ def _read_with_form(document: Mapping[str, Any], case_id: str, get: codec.Get) -
     return Case(case_id, call, dtype, grads or None, axes, op=form)
 
 
-def _literal(tree: Any, back: bool = False) -> Any:
-    """A named tuple is stored as a dict with one entry, under the tuple of its fields."""
-    if isinstance(tree, dict):
-        items = {key: _literal(each, back) for key, each in tree.items()}
-        if back and len(items) == 1 and isinstance(fields := next(iter(items)), tuple):
-            return collections.namedtuple("Named", fields)(*items[fields])
-        return items
-    if not isinstance(tree, (list, tuple)):
-        return tree
-    parts = [_literal(each, back) for each in tree]
-    return {tree._fields: parts} if hasattr(tree, "_fields") else type(tree)(parts)
-
-
 def op_of(document: Mapping[str, Any]) -> Op:
     return registry.op(spelling.one_of("op", spelling.required(document, "op"), registry.ops()))
 
@@ -128,7 +113,7 @@ def spelled(
     """With its keys, op, dtype and layout in the letter case of their definitions."""
     inputs = [name for names in op.layouts.values() for name in names]
     spelt = spelling.keyed(document, _keys(op, inputs, other_keys))
-    for key, choices in (("op", registry.ops()), ("dtype", dtypes.NAMES), ("layout", op.layouts)):
+    for key, choices in (("op", [op.name]), ("dtype", dtypes.NAMES), ("layout", op.layouts)):
         if key in spelt:
             spelt[key] = spelling.one_of(key, spelt[key], choices)
     return spelt

@@ -10,6 +10,7 @@ import signal
 import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..engine.known import Divergence
 from ..engine.loop import CHECKS
 from ..errors import UnknownName
 from ..spec.case import Case
+from ..spec.op import Op
 from . import case_table, documents, spelling, written
 
 FORMAT_VERSION = 1
@@ -57,6 +59,12 @@ def load(extra: Sequence[Path] = (), *, built_in: bool = True) -> list[Divergenc
     return list(entries.values())
 
 
+def bound(entries: Sequence[Divergence], op: Op | None = None) -> list[Divergence]:
+    """Those whose examples are cases of this op, or of the ones that they name."""
+    examples = ((entry, registry.bound(entry.example, op)) for entry in entries)
+    return [replace(entry, example=case) for entry, case in examples if case]
+
+
 def parse(text: str) -> list[Divergence]:
     from . import known_schema  # only here, so that a machine without msgspec can still run
 
@@ -85,7 +93,8 @@ def parse(text: str) -> list[Divergence]:
 
 def _parse_ours(text: str) -> list[Divergence]:
     """The project's tests hold these to the schema."""
-    return [_entry(table) for table in tomllib.loads(text)["divergence"]]
+    own = {name for name, op in registry.ops().items() if op is registry.installed().get(name)}
+    return [_entry(table) for table in tomllib.loads(text)["divergence"] if own >= {*table["ops"]}]
 
 
 def _entry(table: Mapping[str, Any]) -> Divergence:
@@ -97,9 +106,8 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
             raise ValueError(f"{key} must be text, and not empty")
     with documents.reading("example"):
         example = case_table.read(table["example"], f"example of {table['name']}")
-    offered = {example.op.name: example.op} if example.op else registry.ops()
-    ops = names("ops", "op", offered)
-    kinds = [kind for op in ops for kind in footprint.input_kinds(offered[op])]
+    ops = names("ops", "op", [example.op.name] if example.op else registry.ops())
+    kinds = [kind for op in ops for kind in footprint.input_kinds(example.op or registry.op(op))]
     symptoms = [_symptom(name, "message" in table) for name in table["symptoms"]]
     needs = names("needs", "kind of call", kinds)
     if not {"needs", "model"} & table.keys() and {"nan", "inf"} & set(symptoms):
@@ -115,7 +123,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         example=example,
         dtypes=names("dtypes", "dtype", dtypes.STORED),
         devices=spelling.Names(_open("device", n, _DEVICES) for n in table.get("devices", ())),
-        where=_where(table.get("where", {}), [] if example.op else ops),
+        where=table.get("where", {}) if example.op else _where(table.get("where", {}), ops),
         needs=needs,
         elements=names("elements", "kind of element", footprint.ELEMENT_KINDS),
         share=table.get("share", 1.0),

@@ -33,14 +33,14 @@ _ALLOW = 'if that is meant, say allow="{}"'
 
 def find(recall: Recall, record: Record) -> Diagnosis | None:
     case, check = recall.build(record.case).up_to(record.check), record.check
-    assert case.op is not None
-    oracle = case.op.reference(case.call, {})
+    op = recall.backend.op_for(case, recall.device)
+    oracle = op.reference(case.call, {})
     assert isinstance(oracle, Oracle)
     plain = _contiguous(case)
     first, second = (recall.backend.run(plain, recall.device).outcomes.get(check) for _ in "12")
     if not isinstance(first, Returned) or not isinstance(second, Returned):
         return None
-    judgement = Judge(case.op, plain, {})(check, first)
+    judgement = Judge(op, plain, {})(check, first)
     if is_random(first.results, second.results) or oracle.first.is_random:
         who = (
             "the reference"
@@ -71,7 +71,7 @@ def find(recall: Recall, record: Record) -> Diagnosis | None:
         found = _factor(failed, names) or _precision(
             oracle, case.grad_outputs, got, record.error or 0
         )
-        return found or _stored_narrow(failed, names)
+        return found or _stored_narrow(failed, names, oracle.arithmetic.dtype)
     except Exception as error:  # an experiment that the function does not take
         stop_if_out_of_memory(error)
         return None
@@ -150,9 +150,9 @@ def _precision(
     return Diagnosis("precision", f"{cause}: a step overflows, cancels or rounds too early")
 
 
-def _stored_narrow(failed: Sequence[Evidence], names: str) -> Diagnosis | None:
+def _stored_narrow(failed: Sequence[Evidence], names: str, dtype: str) -> Diagnosis | None:
     """For a function whose steps are hidden: its results are the right ones, rounded too far."""
-    for narrow in ("bfloat16", "float16", "float32"):
+    for narrow in (each for each in ("bfloat16", "float16", "float32") if each != dtype):
 
         def fits(each: Evidence, narrow: str = narrow) -> bool:
             right, bound = each.comparison.expected, each.comparison.bound

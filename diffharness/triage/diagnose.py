@@ -30,6 +30,8 @@ from .recall import OutOfTime, Recall
 #: Symptoms that say what is wrong by themselves.
 _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
 
+#: Up to so many failing cases of an op that is made of a function, all are examined.
+_FEW = 5
 
 _UNSTEADY = Diagnosis(
     "state",
@@ -77,10 +79,8 @@ class Diagnoser:
             for first, *_ in failing.values()
             if first.symptom == "value" and first.dtype not in dtypes.HALVES
         }
-        if isinstance(self._recall.op, Form):
-            found = {key: self._by_steps(each) for key, each in failing.items()}
-            return {key: each for key, each in found.items() if each}
         diagnoses = dict.fromkeys(failing.keys() & unsteady, _UNSTEADY)
+        unsteady = () if isinstance(self._recall.op, Form) else unsteady  # whose own cause says who
         for key in sorted(failing.keys() - unsteady, key=lambda key: _clearest(failing[key][0])):
             first = failing[key][0]
             try:
@@ -91,14 +91,15 @@ class Diagnoser:
         return diagnoses
 
     def _by_steps(self, failing: Sequence[Record]) -> Diagnosis | None:
-        first = failing[0]
+        """An experiment is costly, so one case stands for each family."""
+        some = {record.axes.get("family"): record for record in reversed(failing)}
+        first, *others = failing if len(failing) <= _FEW else reversed(some.values())
         with np.errstate(all="ignore"):
-            found = [by_steps.find(self._recall, record) for record in failing]
-            if found[0] and all(each and each.name == found[0].name for each in found):
-                return found[0]
-            if first.verdict == Verdict.IMPRECISE:
-                return self._by_lapse(first, [])
-        return None
+            if found := by_steps.find(self._recall, first):
+                rest = (by_steps.find(self._recall, record) for record in others)
+                if all(each and each.name == found.name for each in rest):
+                    return found
+            return self._by_lapse(first, []) if first.verdict == Verdict.IMPRECISE else None
 
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:
         first = failing[0]
@@ -106,6 +107,9 @@ class Diagnoser:
         when = variants.WHEN.get((variants.INTERLEAVED, first.check))
         if when and all(f"{when}: " in record.detail for record in failing):
             return _OUTLIVED
+        if isinstance(self._recall.op, Form) and first.verdict != Verdict.CRASH:
+            if first.verdict != Verdict.ERROR or passing:
+                return self._by_steps(failing)
         if first.verdict == Verdict.ERROR:
             returned = any(r.verdict in (Verdict.PASS, Verdict.MISMATCH) for r in cell)
             is_missing = first.check == "backward" and not returned

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .. import dtypes, registry, variants
+from .. import dtypes, variants
 from ..dtypes import Array
 from ..engine.backend import Backend
 from ..engine.evidence import Judgement
@@ -80,7 +80,7 @@ class Recall:
         self, seen: Seen, check: str, hypothesis: Hypothesis = _RIGHT, kind: type[Judge] = Judge
     ) -> Judgement | None:
         """None if the results do not even have the shapes that the hypothesis gives them."""
-        case, op = seen.case, registry.op_of(seen.case)
+        case, op = seen.case, self.backend.op_for(seen.case, self.device)
         chosen = {**self.conventions, **hypothesis.conventions}
         upstream = [grad.shape for grad in case.grad_outputs or ()]
         if upstream and upstream != [

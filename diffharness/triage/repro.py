@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import codec, dtypes, registry, strides, variants, words
+from .. import codec, dtypes, location, registry, strides, variants, words
 from ..bounds import Claim
 from ..dtypes import Array
 from ..engine.backend import Earlier, Origin
@@ -24,7 +24,6 @@ from ..spec import shapes
 from ..spec.case import Case, arrays_of
 from ..spec.form import Form
 from ..spec.op import INDEX, Op, Result
-from ..workers import location
 from . import literals, repro_form
 
 #: How many of the worst elements are searched for a claim that the result breaks.
@@ -121,7 +120,8 @@ class _Writer:
         self._is_adapter = origin.framework == "adapter"
 
     def loading(self, case: Case) -> list[str]:
-        origin, form = self._origin, case.op if isinstance(case.op, Form) else None
+        origin = self._origin
+        form = case.op if isinstance(case.op, Form) and not self._is_adapter else None
         name = "Adapter" if self._is_adapter else "yours" if form else "function"
         lines = location.source(origin.forward, name)
         if origin.backward is not None:

@@ -18,7 +18,7 @@ import numpy as np
 from .. import registry
 from ..engine.evidence import Judgement
 from ..errors import InvalidInput
-from ..records import SHOWED_NOTHING
+from ..records import SHOWED_NOTHING, Verdict
 from ..spec.case import Case
 from ..spec.op import Step
 from ..workers import wire
@@ -38,14 +38,27 @@ class Smallest:
 
 
 def shrink(case: Case, judgement: Judgement, trial: Attempt, seconds: float) -> Smallest:
-    own = () if case.invalid else getattr(registry.op_of(case), "steps", ())
+    op = registry.op_of(case)
+    own = () if case.invalid else getattr(op, "steps", ())
     all_steps = [*steps.general(case), *own]
     shrinker = _Shrinker(case, judgement, trial, all_steps, time.monotonic() + seconds)
     finished = False
     with contextlib.suppress(_OutOfTime):
         shrinker.run()
         finished = True
-    return Smallest(shrinker.case, shrinker.judgement, shrinker.clues(), finished)
+    clues = shrinker.clues()
+    if finished and hasattr(op, "clues"):
+        deadline = time.monotonic() + seconds
+
+        def fails(other: Case) -> bool | None:
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+            found, is_same = trial(other)
+            return is_same or (False if found.verdict == Verdict.PASS else None)
+
+        with contextlib.suppress(_OutOfTime):
+            clues.extend(op.clues(shrinker.case, fails))
+    return Smallest(shrinker.case, shrinker.judgement, clues, finished)
 
 
 class _OutOfTime(Exception):

@@ -19,6 +19,8 @@ from diffharness.engine.known import Divergence
 from diffharness.engine.loop import Engine
 from diffharness.records import Verdict
 from diffharness.spec.case import Case
+from diffharness.spec.declaration import Declaration
+from diffharness.spec.op import Op
 
 from .markdown import WORDING, code, codes, prose, release, table
 
@@ -71,7 +73,7 @@ class Measured:
 
 def measure_all(backends: Sequence[Backend], entries: Sequence[Divergence]) -> list[Measured]:
     engine, measured = Engine(entries), []
-    for name, op in registry.ops().items():
+    for name, op in _built_in().items():
         # Most backends give the same bytes for a case, and judging under every set is the cost.
         judged: dict[object, list[Judgement]] = {}
         for backend in backends if op.conventions else ():
@@ -108,7 +110,9 @@ def _measure(
 def _probes(op: str, layout: str, unsupported: frozenset[str]) -> list[Case]:
     """Of those that `identify` takes, the plainest few with each value of each axis."""
     support = Support(["float32"], [layout], unsupported=unsupported)
-    every = measure.probes(Plan(Options(op, "numpy", layouts=[layout]), support, ["float32"]))
+    every = measure.probes(
+        Plan(Options(registry.op(op), "numpy", layouts=[layout]), support, ["float32"])
+    )
     seen: Counter[tuple[str, str]] = Counter()
     chosen = []
     for case in sorted(every, key=lambda case: case.id.count("=")):
@@ -134,7 +138,7 @@ def _backends(backends: Sequence[Backend]) -> str:
     for backend in backends:
         supports = next(iter(backend.supports.values()))
         layouts = {n for op, each in supports.items() for n in each.layouts if "roi" in op}
-        lacking = [op for op in registry.ops() if op not in supports]
+        lacking = [op for op in _built_in() if op not in supports]
         backward = {supports[op].backward for op in supports if registry.op(op).gradient_names}
         rows.append(
             [
@@ -190,7 +194,7 @@ def _options(measured: Measured) -> str:
 
 def _meanings() -> str:
     every: dict[str, dict[str, None]] = {}
-    for op in registry.ops().values():
+    for op in _built_in().values():
         for name, choices in op.conventions.items():
             every.setdefault(name, {}).update(dict.fromkeys(choices))
     meanings = WORDING["meanings"]
@@ -200,3 +204,8 @@ def _meanings() -> str:
         for number, choice in enumerate(choices)
     )
     return table(["Convention", "Choice", "Meaning"], rows)
+
+
+def _built_in() -> dict[str, Op]:
+    """The ops that have conventions to measure."""
+    return {n: op for n, op in registry.ops().items() if not isinstance(op, Declaration)}

@@ -7,10 +7,10 @@ import pytest
 import torch
 import torchvision
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
-from diffharness_cases.memory import lay_out
 from support import PLAIN, build, run, verdicts
 
 from diffharness import codec, dtypes
+from diffharness.strides import lay_out
 
 
 def round_trip(value):

@@ -7,12 +7,12 @@ import pytest
 import torch
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.reference.roi.sketch import Sketch
-from diffharness_cases.memory import lay_out
 from hypothesis import given
 from hypothesis import strategies as st
 from support import backward, cases, forward
 
 from diffharness import dtypes, strides
+from diffharness.strides import lay_out
 from diffharness.triage import literals
 from diffharness.triage.steps import subsets
 

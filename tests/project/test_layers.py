@@ -26,9 +26,10 @@ LAYERS = [
     ["engine"],
     ["store"],
     ["triage"],
-    ["plan"],
+    ["declared", "plan"],
     ["results"],
-    ["run", "api"],
+    ["api"],
+    ["run"],
     ["cli", "pytest_plugin"],
     ["facade"],
 ]

@@ -8,11 +8,11 @@ import sys
 import numpy as np
 import pytest
 from diffharness_adapters.reference.roi import regions
-from diffharness_cases.memory import lay_out
 from support import OPS, backward, build, forward, ids
 
 from diffharness import codec, dtypes
 from diffharness.precision import Precision
+from diffharness.strides import lay_out
 from diffharness.workers import wire
 
 

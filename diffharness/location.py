@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import UnknownName, UsageError
+from .errors import UnknownName, UsageError
 
 
 def find(function: Any, scope: Mapping[str, Any]) -> str:
@@ -72,12 +72,11 @@ def absolute(location: str) -> str:
     return f"{Path(place).absolute()}:{name}" if place.endswith(".py") else location
 
 
-def load(location: str) -> Any:
-    place, name = split(location)
+def module(place: str) -> ModuleType:
     if place.endswith(".py") and not Path(place).is_file():
         raise UsageError(f"there is no file {place}.")
     try:
-        found = (
+        return (
             _import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
         )
     except (Exception, SystemExit) as error:
@@ -88,6 +87,11 @@ def load(location: str) -> Any:
         raise UsageError(
             f"importing {place} failed{line}: {type(error).__name__}: {error}"
         ) from error
+
+
+def load(location: str) -> Any:
+    place, name = split(location)
+    found: Any = module(place)
     for part in name.split("."):
         if not hasattr(found, part):
             offered = [n for n in dir(found) if n[0] != "_" and callable(getattr(found, n, None))]
