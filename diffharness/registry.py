@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import fnmatch
 import functools
+import importlib.util
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +30,10 @@ from .spec.op import Op
 #: The variable through which workers learn the files of `run --ops`.
 SOURCES = "DIFFHARNESS_OPS"
 
+#: The groups in which an entry point that does not load leaves the others to run.
+_APART = ("ops", "adapters", "families", "known")
+
+_broken: dict[str, dict[str, str]] = collections.defaultdict(dict)
 _from_sources: dict[str, Mapping[str, Op | Declaration]] = {}
 
 
@@ -39,7 +45,7 @@ def _entry_points() -> Any:
 
 @functools.cache
 def load(group: str) -> Mapping[str, Any]:
-    """All that is registered in the group `diffharness.<group>`, by name."""
+    """All that is registered in the group `diffharness.<group>`, by name, but what is `broken`."""
     loaded = {}
     for entry in sorted(_entry_points().select(group=f"diffharness.{group}"), key=lambda e: e.name):
         if entry.name in loaded and group != "adapters":  # one may stand in for another
@@ -47,23 +53,71 @@ def load(group: str) -> Mapping[str, Any]:
         try:
             loaded[entry.name] = entry.load()
         except Exception as error:
-            raise UsageError(
+            problem = (
                 f"the entry point {entry.name} = {entry.value} in {entry.group} failed to load: "
-                f"{type(error).__name__}: {error}. Reinstall, repair or remove its package."
-            ) from error
+                f"{type(error).__name__}: {error}. Reinstall, repair or remove its package"
+            )
+            if group not in _APART:
+                raise UsageError(f"{problem}.") from error
+            _broken[group][entry.name] = problem
     return loaded
+
+
+def broken(group: str) -> Mapping[str, str]:
+    """What is wrong with each entry point of the group that did not load."""
+    load(group)
+    return _broken[group]
+
+
+@functools.cache
+def _registered() -> Mapping[str, Op | Declaration]:
+    """An entry point names an op, or a list of declared ones. The single one wins."""
+    listed: dict[str, Op | Declaration] = {}
+    single: dict[str, Op | Declaration] = {}
+    for name, each in load("ops").items():
+        if isinstance(each, list) and all(isinstance(op, Declaration) for op in each):
+            listed |= {op.name: op for op in each}
+        elif isinstance(each, Declaration):
+            _refuse("ops", name, f"its op is named {each.name!r}" * (each.name != name))
+            single[name] = each
+        else:
+            _refuse("ops", name, validation.op_problem(name, each))
+            single[name] = each
+    return single | {name: op for name, op in listed.items() if name not in single}
+
+
+@functools.cache
+def lacking() -> Mapping[str, Sequence[str]]:
+    """The ops that need modules which are not here, each with those."""
+    is_here = functools.cache(importlib.util.find_spec)
+    needs = {name: getattr(op, "needs", ()) for name, op in _registered().items()}
+    return {name: gone for name in needs if (gone := [n for n in needs[name] if not is_here(n)])}
 
 
 @functools.cache
 def installed() -> Mapping[str, Op | Declaration]:
-    found: dict[str, Op | Declaration] = {}
-    for name, each in load("ops").items():
-        if isinstance(each, Declaration):
-            _refuse("ops", name, f"its op is named {each.name!r}" * (each.name != name))
-        else:
-            _refuse("ops", name, validation.op_problem(name, each))
-        found[name] = each
-    return found
+    return {name: op for name, op in _registered().items() if name not in lacking()}
+
+
+def left_out() -> list[str]:
+    """The ops that are `lacking`, in words."""
+    alike = collections.defaultdict(list)
+    for name, modules in lacking().items():
+        alike[" ".join(modules)].append(name)
+    return [
+        f"{len(names)} ops such as {', '.join(names[:3])}, which need: pip install {modules}"
+        for modules, names in alike.items()
+    ]
+
+
+def _unknown(group: str, kind: str, name: object, choices: Mapping[str, Any]) -> UsageError:
+    if name in broken(group):
+        return UsageError(f"{broken(group)[str(name)]}.")
+    if group == "ops" and name in lacking():
+        return MissingFramework(
+            f"the op {name} needs: pip install {' '.join(lacking()[str(name)])}"
+        )
+    return UnknownName(kind, name, choices)
 
 
 def source_of(text: str) -> str:
@@ -128,7 +182,7 @@ def select(patterns: Sequence[str], strictly: bool = True) -> list[str]:
         kin = [n for n, each in ops().items() if getattr(each, "category", "") == pattern]
         found = [pattern] if pattern in ops() else kin or fnmatch.filter(ops(), pattern)
         if strictly and not found:
-            raise UnknownName("op", pattern, ops())
+            raise _unknown("ops", "op", pattern, ops())
         names += found or [pattern]
     return list(dict.fromkeys(names))
 
@@ -137,7 +191,7 @@ def op(name: object) -> Op:
     if isinstance(name, str) and name in ops():
         name = ops()[name]
     elif not isinstance(name, Declaration):
-        raise UnknownName("op", name, ops())
+        raise _unknown("ops", "op", name if isinstance(name, str) else repr(name), ops())
     found: Op = name.op if isinstance(name, Declaration) else name
     return found
 
@@ -168,7 +222,7 @@ def adapters() -> Mapping[str, AdapterSpec]:
 
 def adapter(name: str) -> AdapterSpec:
     if name not in adapters():
-        raise UnknownName("backend", name, adapters())
+        raise _unknown("adapters", "backend", name, adapters())
     return adapters()[name]
 
 

@@ -11,6 +11,7 @@ from diffharness import Call, Support
 from diffharness.dtypes import FLOATS, Array
 
 from . import index
+from .catalogue import Catalogue
 from .ops import OPS, run
 from .programs import Programs
 
@@ -21,6 +22,7 @@ class JaxAdapter:
     def __init__(self) -> None:
         self._programs = {"cpu": Programs(jax.devices("cpu")[0])}
         self._absent: dict[str, str] = {}
+        self._bound = Catalogue()
         try:
             self._programs["cuda"] = Programs(jax.devices("cuda")[0])
         except RuntimeError as error:
@@ -41,15 +43,20 @@ class JaxAdapter:
             )
             for name, op in OPS.items()
         }
-        return {device: {**ops, **index.SUPPORTS} for device in self._programs}
+        ops |= {**index.SUPPORTS, **self._bound.supports()}
+        return dict.fromkeys(self._programs, ops)
 
     def absent_devices(self) -> Mapping[str, str]:
         return self._absent
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
+        if call.op in self._bound.functions:
+            return self._bound.forward(call, device)
         return self._run(call, None, device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        if call.op in self._bound.functions:
+            return self._bound.backward(call, grad_outputs, device)
         (grad_y,) = grad_outputs
         return self._run(call, grad_y, device)
 

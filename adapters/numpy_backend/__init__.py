@@ -12,7 +12,7 @@ import numpy as np
 from diffharness import Call, Support, dtypes
 from diffharness.dtypes import Array
 
-from . import arguments, index, kernels
+from . import arguments, catalogue, index, kernels
 
 
 class NumpyAdapter:
@@ -26,11 +26,17 @@ class NumpyAdapter:
             features=("strides", "float32_rois"),
             rejects=("roi_width", "float_size", "zero_size", "batch_index", "channels"),
         )
-        return {"cpu": {**dict.fromkeys(kernels.OPS, support), **index.SUPPORTS}}
+        own = Support(("float16", "float32", "float64"), features=("strides",), backward=False)
+        bound = dict.fromkeys(catalogue.FUNCTIONS, own)
+        return {"cpu": {**dict.fromkeys(kernels.OPS, support), **index.SUPPORTS, **bound}}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         if call.op in index.SUPPORTS:
             return index.forward(call)
+        if call.op in catalogue.FUNCTIONS:
+            with np.errstate(all="ignore"):
+                function = catalogue.FUNCTIONS[call.op]
+                return [np.asarray(function(*call.inputs.values(), **call.arguments))]
         return [kernels.forward(call.op, arguments.parse(call))]
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:

@@ -11,7 +11,7 @@ from diffharness import Call, Support, dtypes
 from diffharness.dtypes import Array
 from diffharness.errors import Unsupported
 
-from . import nodes, proto
+from . import catalogue, nodes, proto
 
 _REJECTS = {
     "roi_align": ("roi_width", "float_size", "batch_index"),
@@ -39,6 +39,9 @@ class OnnxRuntimeAdapter:
 
         onnxruntime.disable_telemetry_events()
         self._runtime = onnxruntime
+        self._kernels: dict[str, list[Any]] = {}
+        for kernel in onnxruntime.capi._pybind_state.get_all_opkernel_def():
+            self._kernels.setdefault(kernel.op_name, []).append(kernel)
         self._options = onnxruntime.SessionOptions()
         self._options.intra_op_num_threads = 1
         self._options.log_severity_level = _ERRORS_ONLY
@@ -47,10 +50,15 @@ class OnnxRuntimeAdapter:
         return {"onnxruntime": self._runtime.__version__}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {op: self._support(op) for op in nodes.OPERATORS}}
+        supports = {op: self._support(op) for op in nodes.OPERATORS}
+        for op, binding in catalogue.BINDINGS.items():
+            # Without a kernel, it is a function of other nodes.
+            names = self._dtypes(binding.op_type, catalogue.OPSET) or ["float32"]
+            supports[op] = Support(names, features=("strides",), backward=False)
+        return {"cpu": supports}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        node = nodes.node_of(call)
+        node = (catalogue if call.op in catalogue.BINDINGS else nodes).node_of(call)
         return self._session(node).run(None, node.feeds)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
@@ -66,19 +74,19 @@ class OnnxRuntimeAdapter:
         rejects = [
             each for each in _REJECTS[op] if release >= _CHECKED_SINCE.get((op_type, each), ())
         ]
-        return nodes.support(op, self._dtypes(op), rejects, _NAN.get(op))
+        return nodes.support(op, self._dtypes(*nodes.OPERATORS[op]), rejects, _NAN.get(op))
 
-    def _dtypes(self, op: str) -> list[str]:
+    def _dtypes(self, op_type: str, opset: int) -> list[str]:
         """Those of this release's kernels. float16 runs on the float32 one, between casts."""
-        op_type, opset = nodes.OPERATORS[op]
         found = {
             name[len("tensor(") : -1]
-            for kernel in self._runtime.capi._pybind_state.get_all_opkernel_def()
-            if (kernel.op_name, kernel.domain) == (op_type, "")
+            for kernel in self._kernels.get(op_type, ())
+            if kernel.domain == ""
             and kernel.provider == "CPUExecutionProvider"
             and kernel.version_range[0] <= opset <= kernel.version_range[1]
             for name in kernel.type_constraints.get("T1") or kernel.type_constraints["T"]
         }
         names = {{"float": "float32", "double": "float64"}.get(name, name) for name in found}
+        names |= {"float16"} if names else set()
         # Its Python interface takes no bfloat16 array.
-        return [name for name in dtypes.NAMES if name in (names | {"float16"}) - {"bfloat16"}]
+        return [name for name in dtypes.NAMES if name in names - {"bfloat16"}]

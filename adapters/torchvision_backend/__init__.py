@@ -12,11 +12,29 @@ from diffharness import Call, Support
 from diffharness.dtypes import Array
 from diffharness.framework import Function
 
+from ..bindings import Bound, require
 from ..frameworks.with_torch import Torch
-from . import index
+from . import catalogue, index
 
 _OPS = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
 _TORCH = Torch()
+
+
+class _Catalogue(Bound):
+    def function(self, call: Call) -> Function:
+        function = super().function(call)
+
+        def call_or_decline(*inputs: torch.Tensor) -> object:
+            try:
+                return function(*inputs)
+            except NotImplementedError as error:
+                require("not implemented for" not in str(error), f"no {inputs[0].dtype}")
+                raise
+
+        return call_or_decline
+
+
+_BOUND = _Catalogue(_TORCH, catalogue.FUNCTIONS)
 
 
 class TorchvisionAdapter:
@@ -32,15 +50,19 @@ class TorchvisionAdapter:
             rejects=("roi_width", "float_size", "channels"),
         )
         return {
-            device: {**dict.fromkeys(_OPS, support), **index.supports(device)}
+            device: {**dict.fromkeys(_OPS, support), **index.supports(device), **_BOUND.supports()}
             for device in _TORCH.devices()
             if device != "cuda-host"  # its CUDA kernels come compiled
         }
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
+        if call.op in _BOUND.functions:
+            return _BOUND.forward(call, device)
         return _TORCH.call(_function(call), list(call.inputs.values()), device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        if call.op in _BOUND.functions:
+            return _BOUND.backward(call, grad_outputs, device)
         inputs = list(call.inputs.values())
         if call.op == "max_pool2d" and device == "cpu":
             guarded = functools.partial(index.guarded_max_pool2d_backward, **call.arguments)

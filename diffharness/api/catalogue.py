@@ -18,6 +18,7 @@ from ..errors import Unsupported, UsageError
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..spec import shapes
 from ..spec.case import Case
+from ..spec.form import Form
 from ..spec.matrix import Family, NoCase
 from ..triage.diagnosis import Diagnosis
 from ..words import count
@@ -167,6 +168,8 @@ class CatalogueExamination(Examination):
         if self._unreached:
             yield f"{count(self._unreached, 'case')} that the budget left no time for"
         yield from getattr(self.op, "notes", ())
+        for problem in () if isinstance(self.op, Form) else registry.broken("families").values():
+            yield f"the cases of a plug-in, since {problem}"
         yield from super().not_checked()
 
     def remedy(self, smallest: Case, records: Sequence[Record]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 from .. import registry, words
@@ -11,6 +12,8 @@ from ..plan import labels, options, startup
 from ..plan.selection import Selection
 from ..plan.settings import Settings
 from ..run import runner, suites
+from ..spec.declaration import Declaration
+from ..spec.form import Form
 from ..spec.op import Op
 from ..workers import environments
 
@@ -35,11 +38,16 @@ def _case_ids(settings: Settings) -> Iterator[str]:
 
 def _overview(settings: Settings) -> Iterator[str]:
     divergences = runner.divergences(settings)
-    ops = [registry.op(name) for name in settings.ops or registry.ops()]
+    # Making a declared op would import its framework.
+    chosen = (registry.ops()[name] for name in settings.ops or registry.ops())
+    ops = [each.outline if isinstance(each, Declaration) else each for each in chosen]
     with startup.started(settings) as backends:
         yield "Ops"
         for op in ops:
             yield from _op(op)
+        yield from (f"  Not here: {ops}" for ops in registry.left_out())
+        for group in ("ops", "families", "adapters", "known"):
+            yield from (f"  Broken: {problem}." for problem in registry.broken(group).values())
         yield "\nBackends"
         for backend in backends:
             yield from _backend(backend, [op.name for op in ops])
@@ -52,7 +60,7 @@ def _overview(settings: Settings) -> Iterator[str]:
             yield f"  {entry.name} ({entry.backend}{entry.versions})\n      {entry.cause}"
 
 
-def _op(op: Op) -> Iterator[str]:
+def _op(op: Op | Form) -> Iterator[str]:
     yield f"  {op.name}({', '.join([*next(iter(op.layouts.values())), *op.arguments])})"
     for name, choices in op.conventions.items():
         yield f"      {name}: {choices[0]} (default), {', '.join(choices[1:])}"
@@ -69,7 +77,8 @@ def _backend(backend: Backend, ops: Sequence[str]) -> Iterator[str]:
             claims += ["backward"] if support.backward else []
             alike.setdefault(", ".join(claims), []).append(name)
         for text, names in alike.items():
-            yield f"      {device}: {', '.join(names)}\n          {text}"
+            title = f"      {device}: {', '.join(names)}"
+            yield from (*textwrap.wrap(title, 100, subsequent_indent=" " * 8), f"          {text}")
 
 
 def _other_backends(started: Sequence[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .. import dtypes, strides
-from ..spec.case import Case
+from ..spec.case import Case, arrays_of
 from . import notation
 from .cases import Cases
 from .sizes import count
@@ -26,7 +26,8 @@ def clues(cases: Cases, case: Case, fails: Fails) -> Iterator[str]:
     for name, each in cases.description.inputs.items():
         if each.is_float and each.is_drawn:
             yield from _of_values(steps, case, name, cases.arrays(case)[name], fails)
-    if scope := steps.scope(case):
+    # A layout needs some sizes to be a layout at all.
+    if (scope := steps.scope(case)) and not any(map(strides.describe, arrays_of(case))):
         for name in cases.sizes.order:
             yield from _Dimension(cases, case, scope, name, fails).clues()
 
@@ -114,6 +115,10 @@ def _of_values(steps: Steps, case: Case, name: str, x: dtypes.Array, fails: Fail
         if verdict is None:
             break
         good, bad = (good, middle) if verdict else (middle, bad)
+    # Where rounding decides, sizes on either side fail by chance, and there is no threshold.
+    step = 1.3 if good > 1 else 1 / 1.3
+    if at(good / step) or at(good / step**2) or at(bad * step) is False:
+        return
     unit = 10.0 ** (math.floor(math.log10(good)) - 1)
     if good > 1:
         yield f"only when |{name}| > {math.floor(good / unit) * unit:,.6g}"

@@ -12,6 +12,7 @@ from .. import location, registry
 from ..errors import UnknownName, UsageError
 from ..framework import Function
 from ..spec.declaration import Declaration
+from ..spec.form import Form
 from ..spec.matrix import Family
 from ..spec.op import check_names
 from . import clues, stated
@@ -54,7 +55,7 @@ class Declared(Declaration):
         return cases.op
 
     @functools.cached_property
-    def outline(self) -> Any:
+    def outline(self) -> Form:
         return self.description.form(self.name)
 
     def families(self, tier: str) -> Sequence[Family]:

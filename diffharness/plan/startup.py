@@ -56,13 +56,18 @@ def started(settings: Settings, others: Sequence[Backend] = ()) -> Iterator[list
 
 
 def _validate(backend: Backend) -> None:
+    """Leaves it the ops of this run. An author's op is not the installed one of the same name."""
+    here, installed = registry.ops(), registry.installed()
+    if not registry.adapter(backend.adapter).takes_any_op:
+        gone = {*registry.lacking(), *(n for n in installed if here.get(n) is not installed[n])}
+        backend.supports = {
+            device: {name: each for name, each in ops.items() if name not in gone}
+            for device, ops in backend.supports.items()
+        }
     for ops in backend.supports.values():
         for name, support in ops.items():
-            if (
-                isinstance(registry.ops().get(name), Declaration)
-                or name in registry.installed().keys() - registry.ops().keys()
-            ):
-                continue  # it has no conventions or layouts, or is not in this run
+            if isinstance(here.get(name), Declaration) or name in registry.broken("ops"):
+                continue  # it has no conventions or layouts
             try:
                 op = registry.op(name)
                 for choices in (support.conventions, *support.offers):

@@ -13,6 +13,7 @@ from typing import Any
 from rich import progress
 from rich.console import Console
 
+from .. import registry
 from ..plan import startup
 from ..plan.selection import Selection
 from ..plan.settings import Settings
@@ -25,6 +26,7 @@ from .causes import diagnose
 from .pool import Pool
 
 _FIRST_REFRESH = 20.0
+_NAMED_OPS = 12
 
 
 def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[SavedRun, str]:
@@ -50,6 +52,7 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
         writer.header |= {"budget": budget, "planned": planned}
         lacking = _unrun(wanted, due) if settings.sources else _lacking(wanted, due)
         writer.header["not_checked"] = [*_left_out(settings, backends), *lacking]
+        _note_missing(settings, writer.header)
         complete = False
         try:
             if before:
@@ -68,7 +71,7 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
                 writer.header["due"] = due
             diagnose(pool, writer, budget, backends)
             is_part = settings.shard not in (None, (1, 1))  # their merge tells
-            complete = is_part or writer.reached_all()
+            complete = (is_part or writer.reached_all()) and "problems" not in writer.header
         except KeyboardInterrupt:
             pass
         finally:
@@ -79,6 +82,24 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
         return saved, saved.report()
 
 
+def _note_missing(settings: Settings, header: dict[str, Any]) -> None:
+    """A plug-in that does not load makes the run incomplete, unless the filters name all else."""
+    has_ops = bool(settings.ops or settings.sources)
+    header["not_checked"] += [] if has_ops else registry.left_out()
+    is_named = {
+        "adapters": settings.backends or settings.sources,
+        "ops": has_ops,
+        "families": has_ops,
+    }
+    for group in ("adapters", "ops", "families", "known"):
+        for problem in registry.broken(group).values():
+            if is_named.get(group, True):
+                header["not_checked"].append(f"a plug-in, since {problem}")
+            else:
+                header.setdefault("problems", []).append(f"{problem[0].upper()}{problem[1:]}.")
+                header["unfinished"] = "a plug-in did not load"
+
+
 def _left_out(settings: Settings, started: Mapping[str, Any]) -> Iterator[str]:
     if left := [label for label in startup.names(settings) if label not in started]:
         where = f" on {' or '.join(settings.devices)}" if settings.devices else ""
@@ -87,7 +108,10 @@ def _left_out(settings: Settings, started: Mapping[str, Any]) -> Iterator[str]:
 
 def _lacking(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> Iterator[str]:
     for place, ops in due.items():
-        if lacking := sorted({op for op, _ in wanted}.difference(ops)):
+        lacking = sorted({op for op, _ in wanted}.difference(ops))
+        if len(lacking) > _NAMED_OPS:
+            yield f"{len(lacking)} ops on {place}, which lacks them in the selected dtypes"
+        elif lacking:
             yield f"{', '.join(lacking)} on {place}, which has no such op in the selected dtypes"
 
 

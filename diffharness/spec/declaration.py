@@ -17,6 +17,8 @@ class Declaration(abc.ABC):
     #: Its reference, which takes the arrays of this framework.
     framework: str
     reference: Callable[..., Any]
+    #: The top-level modules without which an installed one is left out.
+    needs: Sequence[str] = ()
 
     @property
     @abc.abstractmethod

@@ -30,9 +30,6 @@ from .recall import OutOfTime, Recall
 #: Symptoms that say what is wrong by themselves.
 _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
 
-#: Up to so many failing cases of an op that is made of a function, all are examined.
-_FEW = 5
-
 _UNSTEADY = Diagnosis(
     "state",
     "the result depends on earlier calls or on chance: look for a buffer that is not cleared, "
@@ -91,11 +88,13 @@ class Diagnoser:
         return diagnoses
 
     def _by_steps(self, failing: Sequence[Record]) -> Diagnosis | None:
-        """An experiment is costly, so one case stands for each family."""
+        """An experiment is costly, so one generated case stands for its family."""
         some = {record.axes.get("family"): record for record in reversed(failing)}
-        first, *others = failing if len(failing) <= _FEW else reversed(some.values())
+        first, *others = failing if "own" in some else reversed(some.values())
         with np.errstate(all="ignore"):
             if found := by_steps.find(self._recall, first):
+                if found.name == "factor":  # one row of a wrong norm is off by a factor too
+                    others = [*others, failing[len(failing) // 2], failing[-1]]
                 rest = (by_steps.find(self._recall, record) for record in others)
                 if all(each and each.name == found.name for each in rest):
                     return found

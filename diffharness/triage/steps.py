@@ -49,7 +49,13 @@ def simpler_values(array: Array) -> Iterator[Array]:
     ranks = np.unique(values, return_inverse=True)[1].reshape(array.shape)
     positive = np.abs(values)
     options = [
-        *(np.ones(array.shape), counting, counting[..., ::-1], -np.ones(array.shape), -counting),
+        *(
+            np.ones(array.shape),
+            counting,
+            np.flip(counting, range(array.ndim)[-1:]),
+            -np.ones(array.shape),
+            -counting,
+        ),
         np.full(array.shape, np.rint(largest / unit) * unit),
         np.where(finite, 1, values),
         np.where(finite, ranks + 1, values),

@@ -18,8 +18,7 @@ from doubling import doubled
 from support import saved
 
 import diffharness
-from diffharness import UsageError
-from diffharness.workers import location
+from diffharness import UsageError, location
 
 FEW = "*-tiny-*-normal"
 ARGUMENTS = {"output_size": 1, "spatial_scale": 1.0, "sampling_ratio": 1, "aligned": True}

@@ -369,7 +369,7 @@ def test_only_the_references_very_exception_is_excused(compare):
         lambda x: inverse(through("torch", lambda x: x, broken)(x)), torch.linalg.inv, x
     )
     assert symptoms(result) == [("error", "backward", "RuntimeError")]
-    with pytest.raises(UsageError, match="Name the inputs that have one in wrt"):
+    with pytest.raises(UsageError, match="Say which inputs have one: by wrt="):
         compare(F.batch_norm, F.batch_norm, normal(4, 3), normal(3), 1 + normal(3) ** 2)
 
 

@@ -97,7 +97,7 @@ def part_of(module):
 def is_allowed(module, imported):
     ours, theirs = module.partition(".")[0], imported.partition(".")[0]
     if theirs in FRAMEWORKS:
-        return ours == "diffharness_adapters"
+        return ours == "diffharness_adapters" or module == "diffharness_cases.ops.parts"
     if theirs != "diffharness":
         return theirs == ours or theirs not in FOLDERS
     part = part_of(imported)

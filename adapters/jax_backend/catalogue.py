@@ -1,0 +1,130 @@
+"""The catalogue's ops in JAX, each compiled once for its shapes and arguments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import jax.scipy.special
+from jax import lax, nn
+
+from diffharness import Call
+from diffharness.dtypes import Array
+from diffharness.framework import Function
+
+from ..bindings import Bound, require, wrt
+from ..frameworks.with_jax import Jax
+
+_PADS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+#: So many compiled functions are kept. Each holds a program for every shape that it has met.
+_KEPT = 64
+_FULL = lax.Precision.HIGHEST
+
+
+def _named(module: Any, names: str) -> dict[str, Function]:
+    """Each word is a name, or ours and then JAX's."""
+    pairs = (word.partition(":")[::2] for word in names.split())
+    return {ours: getattr(module, theirs or ours) for ours, theirs in pairs}
+
+
+def _along(function: Function) -> Function:
+    return lambda x, dim: function(x, axis=dim)
+
+
+def _resize(x: Any, size: Any, mode: str, align_corners: bool, antialias: bool) -> Any:
+    require(not align_corners, "no align_corners")
+    require(antialias or mode == "bilinear", "its plain bicubic has a = -0.5, and other edges")
+    return jax.image.resize(x, (*x.shape[:2], *size), mode, antialias)
+
+
+def _convolve(
+    x: Any, w: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int
+) -> Any:
+    n = x.ndim - 2
+    how = [stride] * n, [(padding, padding)] * n, None, [dilation] * n
+    y = lax.conv_general_dilated(x, w, *how, feature_group_count=groups, precision=_FULL)
+    return y + bias.reshape(-1, *[1] * n)
+
+
+def _attention(q: Any, k: Any, v: Any, is_causal: bool) -> Any:
+    require(q.dtype != "float64", "its softmax is always in float32")
+    q, k, v = (each.swapaxes(1, 2) for each in (q, k, v))
+    return nn.dot_product_attention(q, k, v, is_causal=is_causal).swapaxes(1, 2)
+
+
+def _wide_only(function: Function) -> Function:
+    def call(x: Any) -> Any:
+        require(x.dtype.itemsize > 2, f"no {x.dtype}")
+        return function(x)
+
+    return call
+
+
+FUNCTIONS: dict[str, Function] = {
+    **_named(
+        jnp,
+        """exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan asin acos atan sinh cosh tanh asinh
+        acosh atanh sinc atan2 hypot logaddexp pow remainder fmod maximum""",
+    ),
+    **_named(
+        jax.scipy.special, "erf erfc erfinv logit entr i0e xlogy xlog1py lgamma:gammaln digamma"
+    ),
+    **{name: _wide_only(f) for name, f in _named(jax.scipy.special, "ndtr ndtri log_ndtr").items()},
+    **_named(
+        nn,
+        """relu relu6 leaky_relu elu celu selu sigmoid logsigmoid:log_sigmoid silu softplus mish
+        softsign:soft_sign hardtanh:hard_tanh hardsigmoid:hard_sigmoid hardswish:hard_swish glu""",
+    ),
+    **{name: _along(f) for name, f in _named(nn, "softmax log_softmax logsumexp").items()},
+    **{name: _along(f) for name, f in _named(jnp, "sum mean amax amin").items()},
+    "rsqrt": lax.rsqrt,
+    "gelu": lambda x, approximate: nn.gelu(x, approximate == "tanh"),
+    "logcumsumexp": lambda x: lax.cumlogsumexp(x, 1),
+    "interpolate": _resize,
+    "matmul": functools.partial(jnp.matmul, precision=_FULL),
+    "matrix_exp": _wide_only(jax.scipy.linalg.expm),
+    "conv1d": _convolve,
+    "conv2d": _convolve,
+    "scaled_dot_product_attention": _attention,
+    "embedding": lambda ids, weight: jnp.take(weight, ids, axis=0),
+    "layer_norm": lambda x, w, b, eps: nn.standardize(x, epsilon=eps) * w + b,
+    "var": lambda x, dim, correction: jnp.var(x, dim, correction=correction),
+    "std": lambda x, dim: jnp.std(x, dim, correction=1),
+    "vector_norm": lambda x, ord: jnp.linalg.vector_norm(x, ord=ord, axis=-1),
+    "prod": lambda x: jnp.prod(x, -1),
+    "cumprod": lambda x: jnp.cumprod(x, -1),
+    "cumsum": lambda x: jnp.cumsum(x, -1),
+    "cummax": lambda x: lax.cummax(x, 1),
+    "sort": lambda x, descending: jnp.sort(x, descending=descending),
+    "topk": lambda x, k: tuple(lax.top_k(x, k)),
+    "gather": lambda x, index: jnp.take_along_axis(x, index, 1),
+    "index_select": lambda x, index: jnp.take(x, index, axis=0),
+    "scatter_add": lambda x, index, src: x.at[jnp.arange(len(x))[:, None], index].add(src),
+    "index_add": lambda x, index, src: x.at[index].add(src),
+    "pad": lambda x, pad, mode: jnp.pad(x, [(0, 0), (0, 0), pad], _PADS[mode]),
+}
+
+
+class Catalogue(Bound):
+    def __init__(self) -> None:
+        super().__init__(Jax(), FUNCTIONS)
+        self._compiled: dict[str, Function] = {}
+
+    def function(self, call: Call) -> Function:
+        return self._jit(f"{call.op} {call.arguments!r}", super().function(call))
+
+    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+        gradient = self._framework.gradient(super().function(call), len(call.inputs), wrt(call))
+        compiled = self._jit(f"gradient of {call.op} {call.arguments!r}", gradient)
+        return self._framework.call(compiled, [*call.inputs.values(), *grad_outputs], device)
+
+    def _jit(self, key: str, function: Function) -> Function:
+        if key not in self._compiled:
+            for old in list(self._compiled)[:-_KEPT]:
+                del self._compiled[old]
+            self._compiled[key] = jax.jit(function)
+        return self._compiled[key]
