@@ -6,8 +6,9 @@ INSTALLED := .venv/.installed
 
 # The four core backends, unless ARGS names others. With BACKENDS= it takes all that are installed.
 BACKENDS ?= $(if $(findstring --backend,$(ARGS)),,numpy torchvision jax cuda)
+# Within the budget the ops take turns, so each is reached. ARGS may give another.
 run: $(INSTALLED)
-	$(BIN)/diffharness run $(addprefix --backend ,$(BACKENDS)) $(ARGS)
+	$(BIN)/diffharness run $(addprefix --backend ,$(BACKENDS)) --budget 150 $(ARGS)
 
 # Each night is the next one's baseline. The shards of one night need the same SEED.
 OUT ?= diffharness-out
@@ -16,8 +17,7 @@ BUDGET ?= 1800
 SEED ?= $(shell date +%s)
 nightly: $(INSTALLED)
 	$(BIN)/diffharness run --tier nightly --seed $(SEED) --budget $(BUDGET) --out "$(OUT)" \
-		$(if $(shell test -f "$(BASELINE)/run.json" && echo yes),--baseline "$(BASELINE)") \
-		$(if $(SHARD),--shard $(SHARD)) $(ARGS)
+		--baseline "$(BASELINE)" $(if $(SHARD),--shard $(SHARD)) $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n logical --dist worksteal --diffharness-out build/examples $(ARGS)

@@ -44,7 +44,7 @@ class Passes:
     forward: Code
     backward: Code | None
     #: For a NumPy function: its backward pass in another framework, which may be unfaithful.
-    lifted: Code | None = None
+    lift: Callable[[], Code | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ class Oracle:
     def _gradients(self, upstream: Sequence[Array]) -> _Gradients:
         # A lifted pass is traced in float32, and so cannot tell one input's dtype from another's.
         is_mixed = len({x.dtype for x in self.inputs if dtypes.is_float(x.dtype.name)}) > 1
-        theirs, lifted = self.reference.backward, None if is_mixed else self.reference.lifted
+        theirs, lifted = self.reference.backward, None if is_mixed else self.reference.lift()
         for code in (
             theirs or lifted if self.reference is not self.own else None,
             self.own.backward,

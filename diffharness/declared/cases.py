@@ -28,7 +28,10 @@ from .values import Recipe, Rng
 _LONG = 200
 
 #: The most that the reference's steps may make, in elements, and what a step costs by itself.
-_MOST_WORK, _STEP = 2**24, 2500
+_MOST_WORK, _STEP = 12_000_000, 2500
+
+#: The highest power of a size with which work counts as linear in it.
+_LINEAR = 1.2
 
 
 class Cases:
@@ -169,13 +172,11 @@ class Cases:
                 continue
             (short, few, fewer), (long, elements, steps) = costs
             power = math.log(elements / few, long / short)
-            steps += (steps - fewer) * (size - long) // (long - short)
-            if (
-                elements * (size / long) ** power + _STEP * steps > _MOST_WORK
-                and steps + power > fewer + 1.2
-            ):
+            more = (steps - fewer) * (size - long) // (long - short)
+            work = elements * (size / long) ** power + _STEP * more
+            if work > _MOST_WORK and (more or power > _LINEAR):
                 raise NoCase
-            if power > 1.2:
+            if power > _LINEAR:
                 scope = self.sizes.complete(fixed, least=True) or scope
         return scope
 

@@ -60,8 +60,10 @@ class DeclaredOp(OracleOp):
                 raise RuntimeError("no function is being judged")
             backend, device = self._subject
             made = dataclasses.replace(call, inputs=dict(zip(self.inputs, arrays, strict=False)))
-            case = Case("", made, self.dtype_of(made), arrays[len(self.inputs) :] or None, op=self)
-            outcome = backend.run(case, device).outcomes.get(case.checks[-1])
+            # A wider dtype than it claims is worth a try, since that shows its formula.
+            outcome = backend.executor.run(made, device)
+            if (grads := arrays[len(self.inputs) :]) and isinstance(outcome, Returned):
+                outcome = backend.executor.run(made, device, grads)
             if not isinstance(outcome, Returned):
                 raise RuntimeError("the function does not take these inputs")
             return outcome.results

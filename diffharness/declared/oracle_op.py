@@ -81,11 +81,14 @@ class OracleOp(Form, abc.ABC):
         elif framework.differentiates:
             backward = framework.gradient(forward, count, self._wrt)
         code = Code(framework, forward, side.device)
-        if not backward and side is self.side:
+
+        def lift() -> Code | None:
             other = registry.framework(self._lifter)
-            if lifted := other.lift(forward):
-                backward = other.gradient(lifted, count, self._wrt)
-                return Passes(code, None, Code(other, backward, "cpu"))
+            lifted = other.lift(forward)
+            return Code(other, other.gradient(lifted, count, self._wrt), "cpu") if lifted else None
+
+        if not backward and side is self.side:
+            return Passes(code, None, lift)
         return Passes(code, backward and dataclasses.replace(code, function=backward))
 
     def validate(self, call: Call) -> None:

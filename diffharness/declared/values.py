@@ -104,9 +104,10 @@ def _ends(draw: Draw) -> Array:
 
 def _powers(sign: int) -> Callable[[str], Sequence[float]]:
     """Near the limit. Where the reference squares a value, the next leaves room for a fourth
-    power, since the gradient of a right implementation may have one."""
+    power, since the gradient of a right implementation may have one. The one after that is
+    past the numbers that stand in for infinity, -10,000 and float16's largest."""
     exponents = {"float16": (11, 8, 5), "float64": (900, 200, 50)}
-    return lambda dtype: [2.0 ** (sign * n) for n in exponents.get(dtype, (100, 26, 13))]
+    return lambda dtype: [2.0 ** (sign * n) for n in exponents.get(dtype, (100, 26, 16, 12))]
 
 
 def _means(dtype: str) -> Sequence[float]:

@@ -32,7 +32,10 @@ class Vectors:
     """
 
     def __init__(self, paths: Sequence[Path] = ()) -> None:
-        sources: list[Any] = list(paths or registry.load("vectors").values())
+        is_installed = registry.ops() is registry.installed()  # as the ops of those vectors are
+        sources: list[Any] = list(
+            paths or (registry.load("vectors").values() if is_installed else ())
+        )
         self._makers = [each for each in sources if callable(each)]
         self._read = {case.id: case for case in load(p for p in sources if not callable(p))}
         self._made: dict[str, dict[str, Case]] = {}

@@ -67,14 +67,15 @@ def find(recall: Recall, record: Record) -> Diagnosis | None:
     if check == "backward" and not any(each.got.any() for each in failed):
         return Diagnosis("zeros", f"the gradient is missing: {names} is all zeros, as if detached")
     got = [each.got for each in judgement.evidence]
+    dtype, factor = oracle.arithmetic.dtype, _factor(failed, names)
+    if factor and dtype not in dtypes.HALVES:  # where a sum that stalls gives one too
+        return factor
     try:
-        found = _factor(failed, names) or _precision(
-            oracle, case.grad_outputs, got, record.error or 0
-        )
-        return found or _stored_narrow(failed, names, oracle.arithmetic.dtype)
+        found = _precision(oracle, case.grad_outputs, got, record.error or 0)
+        return found or factor or _stored_narrow(failed, names, dtype)
     except Exception as error:  # an experiment that the function does not take
         stop_if_out_of_memory(error)
-        return None
+        return factor
 
 
 def _contiguous(case: Case) -> Case:

@@ -92,13 +92,14 @@ class Diagnoser:
         some = {record.axes.get("family"): record for record in reversed(failing)}
         first, *others = failing if "own" in some else reversed(some.values())
         with np.errstate(all="ignore"):
-            if found := by_steps.find(self._recall, first):
-                if found.name == "factor":  # one row of a wrong norm is off by a factor too
-                    others = [*others, failing[len(failing) // 2], failing[-1]]
-                rest = (by_steps.find(self._recall, record) for record in others)
-                if all(each and each.name == found.name for each in rest):
-                    return found
-            return self._by_lapse(first, []) if first.verdict == Verdict.IMPRECISE else None
+            found = [by_steps.find(self._recall, first)]
+            for record in others if found[0] else ():
+                found.append(by_steps.find(self._recall, record))
+        # Lost precision has kinds, which not every case tells apart.
+        named = sorted(filter(None, found), key=lambda each: ":" not in each.name)
+        if len(named) == len(found) and len({each.name.split(":")[0] for each in named}) == 1:
+            return named[0]
+        return self._by_lapse(first, []) if first.verdict == Verdict.IMPRECISE else None
 
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:
         first = failing[0]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ from . import steps
 
 #: Judges a case, and says whether it failed in the way that is being shrunk.
 Attempt = Callable[[Case], tuple[Judgement, bool]]
+
+#: Fewer bounds away than this, other sizes and values pass or fail by the luck of their rounding.
+_CLEAR = 2
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ def shrink(case: Case, judgement: Judgement, trial: Attempt, seconds: float) -> 
         shrinker.run()
         finished = True
     clues = shrinker.clues()
-    if finished and hasattr(op, "clues"):
+    is_clear = (shrinker.judgement.worst or math.inf) > _CLEAR
+    if finished and is_clear and hasattr(op, "clues"):
         deadline = time.monotonic() + seconds
 
         def fails(other: Case) -> bool | None:

@@ -13,6 +13,8 @@ from support import PLAIN
 ROOT = Path(__file__).parents[2]
 WORKFLOWS = ROOT / ".github" / "workflows"
 
+ALL = [*WORKFLOWS.glob("*.yml"), ROOT / "examples" / "nightly.yml"]
+
 
 def commands(name):
     return re.findall(r"^ +(?:- )?run: (.*)", (WORKFLOWS / name).read_text(), re.MULTILINE)
@@ -20,7 +22,7 @@ def commands(name):
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 def test_actionlint_accepts_them_and_refuses_a_broken_one(tmp_path):
-    subprocess.run(["actionlint", *WORKFLOWS.glob("*.yml")], check=True)
+    subprocess.run(["actionlint", *ALL], check=True)
     text = (WORKFLOWS / "nightly.yml").read_text()
     (tmp_path / "broken.yml").write_text(text.replace("needs: shard", "needs: shards"))
     assert subprocess.run(["actionlint", tmp_path / "broken.yml"], capture_output=True).returncode
@@ -29,7 +31,7 @@ def test_actionlint_accepts_them_and_refuses_a_broken_one(tmp_path):
 def test_every_action_runs_on_node_24():
     first = {"checkout": 5, "setup-python": 6, "cache": 5}
     first |= {"upload-artifact": 6, "download-artifact": 7}
-    text = "".join(path.read_text() for path in WORKFLOWS.glob("*.yml"))
+    text = "".join(path.read_text() for path in ALL)
     used = re.findall(r"uses: actions/([\w-]+)\S*@v(\d+)", text)
     assert len(used) == text.count("uses:")
     assert [(name, major) for name, major in used if int(major) < first[name]] == []

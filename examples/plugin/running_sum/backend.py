@@ -1,4 +1,4 @@
-"""A backend for the op: NumPy's `add.accumulate`."""
+"""A backend for both ops: NumPy's `add.accumulate`."""
 
 from __future__ import annotations
 
@@ -18,10 +18,16 @@ class Accumulate:
         return {"numpy": np.__version__}
 
     def supports(self) -> Mapping[str, Mapping[str, Support]]:
-        return {"cpu": {"running_sum": Support(dtypes=["float32", "float64"], layouts=["plain"])}}
+        summing = Support(dtypes=["float32", "float64"], layouts=["plain"])
+        return {
+            "cpu": {"running_sum": summing, "running_mean": Support(["float32"], backward=False)}
+        }
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        return [running_sum(call.inputs["x"], call.arguments["reverse"])]
+        x = call.inputs["x"]
+        if call.op == "running_mean":
+            return [running_sum(x, False) / np.arange(1, x.shape[1] + 1, dtype=x.dtype)]
+        return [running_sum(x, call.arguments["reverse"])]
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         return [running_sum(grad_outputs[0], not call.arguments["reverse"])]
