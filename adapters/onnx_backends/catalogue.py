@@ -97,7 +97,6 @@ BINDINGS = {
     "avg_pool2d": _average_pool(2),
     "layer_norm": Binding("LayerNormalization", _epsilon),
     "instance_norm": Binding("InstanceNormalization", _epsilon),
-    "normalize": Binding("LpNormalization", lambda dim: {"axis": dim}),
     "interpolate": Binding("Resize", _resize),
     "grid_sample": Binding("GridSample"),
     "embedding": Binding("Gather", order=(1, 0)),

@@ -91,7 +91,9 @@ def nms(boxes: T, scores: T, iou_threshold: float) -> T:
 @op(
     {
         "x": "2 c h w",
-        "offset": "2 18 (h+2*padding-3)//stride+1 (w+2*padding-3)//stride+1",
+        "offset": Tensor(
+            "2 18 (h+2*padding-3)//stride+1 (w+2*padding-3)//stride+1", values=(-4, 4)
+        ),
         "weight": "o c 3 3",
     },
     arguments={"stride": [1, 2], "padding": [1, 0]},

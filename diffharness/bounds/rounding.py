@@ -100,6 +100,7 @@ class Rounding:
         self._notes, self._learns = notes or Notes(), notes is not None and rng is None
         self._number = self._vectors = 0
         self._totals: dict[bytes, int] = {}
+        self._lengths: dict[float, float] = {}
         #: By their address: results that a later step must know again, with their step and place.
         self._results: dict[int, tuple[int, int, Array]] = {}
         self.decisions: list[Sequence[Array]] = []
@@ -143,7 +144,7 @@ class Rounding:
                 exact = run(operands)[index] if spares else None
                 self._round(kind, result, index, operands, dtype)
                 if exact is not None:
-                    np.copyto(result, exact, where=is_held(exact, dtype))
+                    np.copyto(result, exact, where=_is_nearly_held(exact, dtype))
                 elif kind in (*_SUMS, Kind.EXP):
                     self._results[result.ctypes.data] = self._number, index, result
         self._hand_on(kind, operands, results)
@@ -280,7 +281,12 @@ class Rounding:
             is_chain = kind is Kind.MATMUL and len(operands) > 2
             if is_chain or (len(operands) > 1 and not are_held):
                 notes.scaled.add(number)
-            notes.sums[number] = _sum_errors(kind, run, operands, results, unit)
+            # A sum of sums may be made as one chain, as a convolution's over channels and taps is.
+            # A sum is known by its largest value, which its views and padded copies have too.
+            inner = self._lengths.get(_largest(operands[0]), 1) if len(operands) == 1 else 1
+            notes.sums[number], length = _sum_errors(kind, run, operands, results, unit, inner)
+            if kind is not Kind.MEAN and (largest := _largest(results[0])):
+                self._lengths[largest] = length
 
     def _nearby(
         self, kind: Kind, run: Step, operands: Sequence[Array], stored: float, working: float
@@ -363,10 +369,16 @@ class Rounding:
 
 
 def _sum_errors(
-    kind: Kind, run: Step, operands: Sequence[Array], results: Sequence[Array], unit: float
-) -> list[tuple[Array, Array, Array]]:
+    kind: Kind,
+    run: Step,
+    operands: Sequence[Array],
+    results: Sequence[Array],
+    unit: float,
+    inner: float,
+) -> tuple[list[tuple[Array, Array, Array]], float]:
     """A sum is linear in each operand, so squares give that of its squared terms, and ones their
-    number. The worst order is one by one, where each partial sum is rounded."""
+    number. The worst order is one by one, where each partial sum is rounded. Each term is a sum of
+    `inner` others. With the errors comes the longest chain."""
     errors = []
     squares = run([np.asarray(finite(np.abs(each)) ** 2, each.dtype) for each in operands])
     counts = run([np.asarray(each != 0, each.dtype) for each in operands])
@@ -377,9 +389,23 @@ def _sum_errors(
         if kind is Kind.MEAN:  # whose weights add up to 1
             length = max(operands[0].size / max(result.size, 1), 1)
             square, count = square * count / length, count * max(length, 32)
-        variance = count * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
+        variance = (
+            count * inner * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
+        )
         errors.append((finite(np.sqrt(variance)), finite(np.sqrt(square)), np.abs(result)))
-    return errors
+    return errors, inner * float(np.abs(counts[0]).max(initial=1))
+
+
+def _is_nearly_held(array: Array, dtype: str) -> Array:
+    """Or nudged off such a value, to break a tie in an order that a copy must keep."""
+    if dtype == "float64" or array.dtype.kind == "c":
+        return is_held(array, dtype)
+    held = array.astype(dtypes.by_name(dtype)).astype(np.float64)
+    return (held == array) | (np.abs(held - array) < np.abs(array) * 2.0**-36)
+
+
+def _largest(array: Array) -> float:
+    return float(np.abs(finite(array)).max(initial=0))
 
 
 def _are_held(operands: Sequence[Array], dtype: str) -> bool:

@@ -100,7 +100,9 @@ class TorchProgram:
         if name == "pow" and isinstance(args[1], (int, float)) and args[1] in (1, 2):
             square = functools.partial(self._apply, kind=Kind.PRODUCT, scalars=False)
             return square if args[1] == 2 else _as_it_is
-        return functools.partial(self._apply, kind=table.kind_of(op))
+        # An exponent such as 1 / 3 is rounded, and the logarithm of the base magnifies that.
+        is_rounded = name == "pow" and isinstance(args[1], float) and args[1] * 64 % 1 != 0
+        return functools.partial(self._apply, kind=table.kind_of(op), scalars=is_rounded or None)
 
     def _apply(
         self,
@@ -109,10 +111,10 @@ class TorchProgram:
         kwargs: Any,
         rounding: Rounding,
         kind: Kind | None,
-        scalars: bool = True,
+        scalars: bool | None = None,
     ) -> Any:
         """Hands the step to `rounding`. Without a kind, it is one that jumps."""
-        scalars = scalars and (kind is None or kind in _WITH_SCALARS)
+        scalars = (kind is None or kind in _WITH_SCALARS) if scalars is None else scalars
 
         numbers = (float, int) if kind in (Kind.REMAINDER, Kind.ADD) else (float,)
 
