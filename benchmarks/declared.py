@@ -8,6 +8,7 @@ python benchmarks/declared.py speed
 
 import argparse
 import fnmatch
+import functools
 import itertools
 import sys
 import time
@@ -54,19 +55,20 @@ def faults(options):
 
     missed, small, table = 0, [], chosen(FAULTS, options)
     for name, fault in table.items():
-        began = time.monotonic()
+        run, began = functools.partial(check, *fault[:2], dtypes=fault.dtype), time.monotonic()
+        findings = [each for each in run().findings if each.fails]
+        for first in findings[:1]:
+            size = max(x.size for x in first.call.inputs.values())
+            small += [] if fault.is_sized else [size <= 16]
+            seconds = time.monotonic() - began
+            print(f"{name}: {size} elements, {seconds:.1f} s; {first.cause}; {first.clues}")
+        # The rest of the tier is needed only where the cases that failed before now pass.
+        likely = [case for each in findings for case in each.cases[:2]]
         for seed in range(options.seeds):
-            shrink = 0 if seed else 10
-            result = check(fault.op, fault.function, dtypes=fault.dtype, seed=seed, shrink=shrink)
-            missed += result.ok
-            if result.ok:
+            results = (run(seed=seed, shrink=0, select=each) for each in (likely, "*"))
+            if not any(each.fails for result in results for each in result.findings):
+                missed += 1
                 print(f"MISSED {name}, seed {seed}")
-            elif shrink:
-                first = result.findings[0]
-                size = max(x.size for x in first.call.inputs.values())
-                small += [] if fault.is_sized else [size <= 16]
-                seconds = time.monotonic() - began
-                print(f"{name}: {size} elements, {seconds:.1f} s; {first.cause}; {first.clues}")
     print(f"{missed} misses in {len(table)} faults on {options.seeds} seeds")
     print(f"{sum(small)} of the {len(small)} that need no size shrink to 16 elements")
 
