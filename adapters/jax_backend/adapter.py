@@ -10,8 +10,7 @@ import jaxlib.version
 from diffharness import Call, Support
 from diffharness.dtypes import FLOATS, Array
 
-from . import index
-from .catalogue import Catalogue
+from . import catalogue, index
 from .ops import OPS, run
 from .programs import Programs
 
@@ -22,7 +21,6 @@ class JaxAdapter:
     def __init__(self) -> None:
         self._programs = {"cpu": Programs(jax.devices("cpu")[0])}
         self._absent: dict[str, str] = {}
-        self._bound = Catalogue()
         try:
             self._programs["cuda"] = Programs(jax.devices("cuda")[0])
         except RuntimeError as error:
@@ -43,26 +41,26 @@ class JaxAdapter:
             )
             for name, op in OPS.items()
         }
-        ops |= {**index.SUPPORTS, **self._bound.supports()}
+        ops |= {**index.SUPPORTS, **catalogue.SUPPORTS}
         return dict.fromkeys(self._programs, ops)
 
     def absent_devices(self) -> Mapping[str, str]:
         return self._absent
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        if call.op in self._bound.functions:
-            return self._bound.forward(call, device)
         return self._run(call, None, device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
-        if call.op in self._bound.functions:
-            return self._bound.backward(call, grad_outputs, device)
-        (grad_y,) = grad_outputs
-        return self._run(call, grad_y, device)
+        return self._run(call, grad_outputs, device)
 
-    def _run(self, call: Call, grad_y: Array | None, device: str) -> Sequence[Array]:
+    def _run(
+        self, call: Call, grad_outputs: Sequence[Array] | None, device: str
+    ) -> Sequence[Array]:
         programs = self._programs[device]
         programs.tidy()
+        if call.op in catalogue.SUPPORTS:
+            return catalogue.run(programs, call, grad_outputs, device)
+        (grad_y,) = grad_outputs or [None]
         with jax.default_device(programs.device):
             if call.op in index.SUPPORTS:
                 return index.run(programs, call, grad_y)

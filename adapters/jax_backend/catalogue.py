@@ -18,10 +18,9 @@ from diffharness.framework import Function
 
 from ..bindings import Bound, require, wrt
 from ..frameworks.with_jax import Jax
+from .programs import Programs
 
 _PADS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-#: So many compiled functions are kept. Each holds a program for every shape that it has met.
-_KEPT = 64
 _FULL = lax.Precision.HIGHEST
 
 
@@ -109,22 +108,16 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 
-class Catalogue(Bound):
-    def __init__(self) -> None:
-        super().__init__(Jax(), FUNCTIONS)
-        self._compiled: dict[str, Function] = {}
+_JAX = Jax()
+SUPPORTS = Bound(_JAX, FUNCTIONS).supports()
 
-    def function(self, call: Call) -> Function:
-        return self._jit(f"{call.op} {call.arguments!r}", super().function(call))
 
-    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
-        gradient = self._framework.gradient(super().function(call), len(call.inputs), wrt(call))
-        compiled = self._jit(f"gradient of {call.op} {call.arguments!r}", gradient)
-        return self._framework.call(compiled, [*call.inputs.values(), *grad_outputs], device)
-
-    def _jit(self, key: str, function: Function) -> Function:
-        if key not in self._compiled:
-            for old in list(self._compiled)[:-_KEPT]:
-                del self._compiled[old]
-            self._compiled[key] = jax.jit(function)
-        return self._compiled[key]
+def run(
+    programs: Programs, call: Call, grad_outputs: Sequence[Array] | None, device: str
+) -> Sequence[Array]:
+    function: Function = functools.partial(FUNCTIONS[call.op], **keywords(call))
+    if grad_outputs is not None:
+        function = _JAX.gradient(function, len(call.inputs), wrt(call))
+    key = call.op, repr(call.arguments), grad_outputs is None
+    compiled = functools.partial(programs.run, key, function)
+    return _JAX.call(compiled, [*call.inputs.values(), *(grad_outputs or ())], device)

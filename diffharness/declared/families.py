@@ -159,27 +159,26 @@ class Families:
         kinds = {name: values.kinds_of(each) for name, each in inputs.items()}
         floats = [name for name in inputs if "large" in kinds[name]]
         for name in inputs:
-            long = self._long(name)
             for kind, made in kinds[name].items():
                 if self._is_quick and name in floats[1:] and kind not in _FOR_OTHERS:
                     continue
-                yield f"{_label(name)}_{kind}", (kind, [name], long if made.is_long else {})
-                if long and not made.is_long and (kind == "large" or not self._is_quick):
+                long, is_long = self._long(name, made.long_axis == 0), made.long_axis is not None
+                yield f"{_label(name)}_{kind}", (kind, [name], long if is_long else {})
+                if long and not is_long and (kind == "large" or not self._is_quick):
                     yield f"{_label(name)}_{kind}_long", (kind, [name], long)
         for kind in _FOR_ALL if self._is_quick else values.FLOATS:
             targets = [name for name in floats if kind in kinds[name]]
             if len(targets) > 1 and not kind.startswith("masked"):
                 yield f"all_{kind}", (kind, targets, {})
 
-    def _long(self, name: str) -> Scope:
-        """A long last axis of this input."""
-        names = [
-            n for term in (self._description.inputs[name].terms or ())[-1:] for n in term.names
-        ]
-        for last in (each for each in names if each in self._sizes.order):
+    def _long(self, name: str, is_first: bool) -> Scope:
+        """A long first or last axis of this input."""
+        terms = self._description.inputs[name].terms or ()
+        names = [each for term in (terms[:1] if is_first else terms[-1:]) for each in term.names]
+        for dimension in (each for each in names if each in self._sizes.order):
             for size, step in ((1100, 1), (1100, -1), (150, 1)):
-                if near := self._sizes.nearest(last, size, step):
-                    return {last: near}
+                if near := self._sizes.nearest(dimension, size, step):
+                    return {dimension: near}
         return {}
 
     def _memory(self) -> Family:

@@ -56,8 +56,8 @@ class Kind:
     make: Callable[[Draw], Array]
     #: Its scales in a dtype, the boldest first. The first at which the reference is right is taken.
     scales: Callable[[str], Sequence[float]] = lambda dtype: (1,)
-    #: Whether it needs a long last axis, and values without any bound.
-    is_long: bool = False
+    #: The axis that must be long, if any, and whether it needs values without any bound.
+    long_axis: int | None = None
     is_unbounded: bool = False
 
 
@@ -127,7 +127,7 @@ FLOATS = {
     ),
     "masked_block": Kind(
         lambda draw: np.where(draw.leading(), -np.inf, draw.normal()),
-        is_long=True,
+        long_axis=-1,
         is_unbounded=True,
     ),
     "constant": Kind(_constant),
@@ -144,12 +144,12 @@ BOUNDED = {
     "ties": Kind(lambda d: d.low + (d.high - d.low) * d.rng.integers(1, 4, d.shape) / 4),
 }
 INTEGERS = {
-    "repeated": Kind(lambda draw: np.full(draw.shape, (draw.low + draw.high) // 2)),
+    "repeated": Kind(lambda draw: np.full(draw.shape, (draw.low + draw.high) // 2), long_axis=0),
     "ends": Kind(lambda draw: np.where(draw.some(0.5), draw.low, draw.high - 1)),
 }
 MASKS = {
-    "leading_false": Kind(lambda draw: ~draw.leading(), is_long=True),
-    "leading_true": Kind(Draw.leading, is_long=True),
+    "leading_false": Kind(lambda draw: ~draw.leading(), long_axis=-1),
+    "leading_true": Kind(Draw.leading, long_axis=-1),
     "true": Kind(lambda draw: np.ones(draw.shape)),
     "false": Kind(lambda draw: np.zeros(draw.shape)),
 }
