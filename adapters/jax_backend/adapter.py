@@ -60,7 +60,7 @@ class JaxAdapter:
         programs.tidy()
         if call.op in catalogue.SUPPORTS:
             return catalogue.run(programs, call, grad_outputs, device)
-        (grad_y,) = grad_outputs or [None]
+        grad_y = grad_outputs[0] if grad_outputs else None
         with jax.default_device(programs.device):
             if call.op in index.SUPPORTS:
                 return index.run(programs, call, grad_y)

@@ -16,7 +16,7 @@ from diffharness import Call
 from diffharness.dtypes import Array
 from diffharness.framework import Function
 
-from ..bindings import Bound, require, wrt
+from ..bindings import Bound, keywords, require, wrt
 from ..frameworks.with_jax import Jax
 from .programs import Programs
 

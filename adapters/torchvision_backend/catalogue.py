@@ -18,7 +18,8 @@ def _named(module: Any, names: str) -> dict[str, Function]:
 
 def _ctc_loss(log_probs: Any, targets: Any) -> Any:
     (steps, batch, _), length = log_probs.shape, targets.shape[1]
-    return F.ctc_loss(log_probs, targets, [steps] * batch, [length] * batch, reduction="none")
+    lengths = (torch.full((batch,), each) for each in (steps, length))
+    return F.ctc_loss(log_probs, targets, next(lengths), next(lengths), reduction="none")
 
 
 FUNCTIONS: dict[str, Function] = {

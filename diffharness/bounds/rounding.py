@@ -284,9 +284,9 @@ class Rounding:
             # A sum of sums may be made as one chain, as a convolution's over channels and taps is.
             # A sum is known by its largest value, which its views and padded copies have too.
             inner = self._lengths.get(_largest(operands[0]), 1) if len(operands) == 1 else 1
-            notes.sums[number], length = _sum_errors(kind, run, operands, results, unit, inner)
+            notes.sums[number], chain = _sum_errors(kind, run, operands, results, unit, inner)
             if kind is not Kind.MEAN and (largest := _largest(results[0])):
-                self._lengths[largest] = length
+                self._lengths[largest] = chain
 
     def _nearby(
         self, kind: Kind, run: Step, operands: Sequence[Array], stored: float, working: float

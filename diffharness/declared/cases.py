@@ -115,7 +115,7 @@ class Cases:
             odd = ~np.isfinite(result)
             if odd.any():
                 kept = [mask for mask in masks if mask.size and _fits(mask.shape, result.shape)]
-                is_masked = np.asarray(may_mask or sum(kept), bool)
+                is_masked = may_mask or np.any(np.broadcast_arrays(False, *kept), 0)
                 if (odd & ~(np.isneginf(result) & is_masked)).any():
                     return False
         return True

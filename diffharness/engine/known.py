@@ -87,6 +87,8 @@ class Divergence:
     model: tuple[str, str] | None
     #: The place of a race that is let pass, after which the values are judged.
     harmless_race: str = ""
+    #: Whether its formula is right, and only rounds or overflows where it need not.
+    loses_precision: bool = False
 
     def concerns(self, target: Target) -> bool:
         try:

@@ -130,6 +130,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         error=table.get("error"),
         example_misfit=table.get("example_misfit"),
         message=table.get("message", ""),
+        loses_precision=table.get("loses_precision", False),
         model=_model(table["model"]) if "model" in table else None,
         harmless_race=table.get("harmless_race", ""),
     )

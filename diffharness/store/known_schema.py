@@ -29,6 +29,7 @@ class _Entry(TypedDict, total=False):
     example_misfit: _Size
     message: str
     model: str
+    loses_precision: bool
     harmless_race: str
 
 

@@ -52,7 +52,7 @@ def simpler_values(array: Array) -> Iterator[Array]:
         *(
             np.ones(array.shape),
             counting,
-            np.flip(counting, range(array.ndim)[-1:]),
+            np.flip(counting, -1 if array.ndim else None),
             -np.ones(array.shape),
             -counting,
         ),

@@ -24,18 +24,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.declare(parser.add_argument, {"backend": options.SELECTING["backend"]})
     docs = Path(__file__).parents[1]
     parser.add_argument("--to", type=options.folder, default=docs, help="default: docs/")
+    parser.add_argument("--faults-only", action="store_true", help="leave conventions.md as it is")
     arguments = parser.parse_args(argv)
     try:
         if not arguments.to.is_dir():
             raise UsageError(f"--to needs a folder that exists, and {arguments.to} is none.")
-        entries = known_file.load()
+        entries = known_file.bound(known_file.load())
+        groups, before = faults.causes(entries), arguments.to / "faults.md"
         with startup.started(Settings.of(arguments)) as backends:
-            measured = conventions.measure_all(backends, entries)
-            shown = [faults.show(entry, entries, backends) for entry in entries]
-            pages = {
-                "conventions.md": conventions.page(backends, measured),
-                "faults.md": faults.page(shown),
-            }
+            shown = [faults.show(group[0], entries, backends) for group in groups]
+            text = before.read_text(encoding="utf-8") if before.exists() else ""
+            pages, measured = {"faults.md": faults.page(groups, shown, text)}, []
+            if not arguments.faults_only:
+                measured = conventions.measure_all(backends, entries)
+                pages["conventions.md"] = conventions.page(backends, measured)
     except UsageError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 2

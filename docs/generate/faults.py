@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,14 +27,24 @@ from .markdown import WORDING, code, codes, prose, release, table
 _HEAD = """\
 # Faults found in frameworks
 
-These are the built-in [known divergences](nightly.md#known-divergences):
-{count} in {backends} backends. Most were found by the general case families. A framework's
-deliberate choices are not faults, and are among the [conventions](conventions.md).
+These are the built-in [known divergences](nightly.md#known-divergences): {count} entries in
+{backends} backends. One cause may have an entry for each op that it affects. Most were found by the
+general case families, and a model examined them. A framework's deliberate choices are not faults,
+and are among the [conventions](conventions.md).
+
+{counts}
+
+A wrong result includes a crash, and invalid input that is accepted. Precision is lost where the
+formula is right but a step rounds, cancels or overflows where it need not. A refusal is an
+exception on valid input.
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. It runs
-each entry's minimal input from `cases/known/`. "Gives" is what came back, and "Right" is the
+one minimal input of each cause from `cases/known/`. "Gives" is what came back, and "Right" is the
 reference's value under that backend's conventions, before it is rounded to the dtype; where several
 are right, it is one of them. Arguments at their default are left out."""
+
+KINDS = ("Wrong results", "Lost precision", "Refusals")
+_COLUMNS = ["Fault", "Input", "Gives", "Right", "Why"]
 
 #: The most elements of an input, and of a result, that are spelled out.
 _INPUT_ELEMENTS = 24
@@ -72,6 +83,8 @@ def show(entry: Divergence, entries: Sequence[Divergence], backends: Sequence[Ba
 
 def why(case: Case, check: str, symptom: str) -> str:
     """The first rule that applies to this failure."""
+    if case.op:
+        return "By the op's definition."
     call, op = case.call, registry.op(case.call.op)
     facts: dict[str, Sequence[str | None]] = {
         "ops": [call.op],
@@ -172,22 +185,44 @@ def _array(array: Array | list[Array]) -> str:
     return f"(the entry's, of shape {array.shape})"
 
 
-def page(shown: Sequence[Shown]) -> str:
-    ordered = sorted(shown, key=lambda each: each.entry.backend)
-    groups = {n: list(g) for n, g in itertools.groupby(ordered, lambda each: each.entry.backend)}
-    blocks = [_HEAD.format(count=len(shown), backends=len(groups))]
-    for backend, group in groups.items():
-        rows = (
-            [_fault(each), _call(each.entry.example), each.gives, each.right, each.why]
-            for each in group
+def kind_of(entry: Divergence) -> str:
+    raises = all(re.search("Error$|Exception$|^Invalid|^Fail$", each) for each in entry.symptoms)
+    return KINDS[1 if entry.loses_precision else 2 * raises]
+
+
+def causes(entries: Sequence[Divergence]) -> list[list[Divergence]]:
+    """The entries that share a backend and a cause. The first stands for them."""
+    groups: dict[tuple[str, str], list[Divergence]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.backend):
+        groups.setdefault((entry.backend, entry.cause), []).append(entry)
+    return list(groups.values())
+
+
+def page(groups: Sequence[Sequence[Divergence]], shown: Sequence[Shown], before: str = "") -> str:
+    """A cause whose backend is not here keeps its row of the page `before`."""
+    old = {row.split("**")[1]: row for row in before.splitlines() if row.startswith("| **")}
+    rows: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for group, each in zip(groups, shown, strict=True):
+        entry = each.entry
+        cells = [_fault(each, group), _call(entry.example), each.gives, each.right, each.why]
+        row = table(_COLUMNS, [cells]).splitlines()[-1]
+        rows[entry.backend][kind_of(entry)].append(
+            row if each.seen_in else old.get(entry.name, row)
         )
-        blocks += [f"## {prose(backend)}", table(["Fault", "Input", "Gives", "Right", "Why"], rows)]
+    counts = [[name, *(str(len(own[kind])) for kind in KINDS)] for name, own in rows.items()]
+    totals = (sum(len(own[kind]) for own in rows.values()) for kind in KINDS)
+    summary = table(["Distinct causes in", *KINDS], [*counts, ["all", *map(str, totals)]])
+    blocks = [_HEAD.format(count=sum(map(len, groups)), backends=len(rows), counts=summary)]
+    for backend, own in rows.items():
+        blocks.append(f"## {prose(backend)}")
+        for kind in (each for each in KINDS if own[each]):
+            blocks += [f"**{kind}**", "\n".join([table(_COLUMNS, []).rstrip(), *own[kind]])]
     return "\n\n".join(blocks) + "\n"
 
 
-def _fault(shown: Shown) -> str:
-    entry = shown.entry
+def _fault(shown: Shown, group: Sequence[Divergence]) -> str:
+    entry, ops = shown.entry, dict.fromkeys(op for each in group for op in each.ops)
     seen = f"seen in {prose(', '.join(shown.seen_in))}; " if shown.seen_in else ""
     versions = code(",".join(sorted(map(str, entry.versions)))) if entry.versions else "any version"
-    scope = f"{codes(entry.ops)}; {seen}entered for {versions}"
+    scope = f"{codes(ops)}; {seen}entered for {versions}"
     return f"**{prose(entry.name)}**: {prose(entry.cause)}.<br>{scope}"

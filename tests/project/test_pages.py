@@ -51,15 +51,15 @@ def generate(monkeypatch, folder, adapter):
     return command.main(["--to", str(folder)])
 
 
-def test_the_page_of_faults_names_every_entry_and_no_other():
+def test_the_page_of_faults_names_every_cause_and_no_other():
     named = re.findall(r"^\| \*\*(.*?)\*\*", (DOCS / "faults.md").read_text(), re.MULTILINE)
-    entries = [entry.name for entry in known_file.load()]
+    entries = [first.name for first, *_ in faults.causes(known_file.load())]
     assert sorted(named) == sorted(entries), "run: python -m docs.generate"
 
 
 def test_every_choice_has_a_meaning_and_every_fault_a_rule():
     for op in registry.ops().values():
-        for name, choices in op.conventions.items():
+        for name, choices in getattr(op, "conventions", {}).items():
             assert set(choices) <= set(markdown.WORDING["meanings"][name])
     for entry in known_file.load():
         assert faults.why(entry.example, entry.checks[0], entry.symptoms[0]), entry.name
