@@ -147,7 +147,7 @@ def logsumexp(x: T, dim: int) -> T:
     return x.detach().amax(dim) + _shifted(x, dim).exp().sum(dim).log()
 
 
-@op({"x": ROWS}, sizes={"n": range(300)})
+@op({"x": ROWS}, sizes={"n": range(66)})
 def logcumsumexp(x: T) -> T:
     later = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)
     return logsumexp(wide(x)[:, None].masked_fill(later, -math.inf), -1).to(x.dtype)

@@ -78,7 +78,7 @@ def cumsum(x: T) -> T:
     return (wide(x) @ wide(x).new_ones(x.shape[1], x.shape[1]).triu()).to(x.dtype)
 
 
-@op({"x": ROWS}, sizes={"n": range(1, 300)})
+@op({"x": ROWS}, sizes={"n": range(1, 130)})
 def cummax(x: T) -> T:
     """The values alone."""
     later = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)

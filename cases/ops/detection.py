@@ -43,17 +43,19 @@ def box_area(boxes: T) -> T:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
-_TWO_SETS = {"a": Tensor("n 4", values=_boxes), "b": Tensor("m 4", values=_boxes)}
+_TWO_SETS = op(
+    {"a": Tensor("n 4", values=_boxes), "b": Tensor("m 4", values=_boxes)}, sizes={"m": [5, 0, 1]}
+)
 
 
-@op(_TWO_SETS)
+@_TWO_SETS
 def box_iou(a: T, b: T) -> T:
     """In float32 for a half type, as all functions of boxes are."""
     shared, union = _overlaps(wide(a), wide(b))
     return shared / union
 
 
-@op(_TWO_SETS)
+@_TWO_SETS
 def generalized_box_iou(a: T, b: T) -> T:
     a, b = wide(a), wide(b)
     shared, union = _overlaps(a, b)

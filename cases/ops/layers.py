@@ -13,10 +13,10 @@ from .parts import T, op, torch, wide
 _SHORT = range(1, 300)
 _STEPS = {"stride": [1, 2], "padding": [0, 1], "dilation": [1, 2], "groups": [1, 2]}
 _WINDOW = {
-    "kernel_size": [3, 2],
+    "kernel_size": [2, 3],
     "stride": [2, 1, 3],
     "padding": [0, 1],
-    "ceil_mode": [False, True],
+    "ceil_mode": [True, False],
     "count_include_pad": [True, False],
 }
 

@@ -167,8 +167,8 @@ def _annotated(function: Function) -> dict[str, Tensor]:
     for name, hint in hints.items():
         for each in (typing.get_args(hint) or [hint]) if name != "return" else ():
             if hasattr(each, "dim_str"):
-                kinds = each.dtypes if isinstance(each.dtypes, tuple) else dtypes.FLOATS
-                kinds = [kind.removesuffix("_") for kind in kinds]
+                given = each.dtypes if isinstance(each.dtypes, tuple) else dtypes.FLOATS
+                kinds = [kind.removesuffix("_") for kind in given]
                 usual = (kind for kind in ("int64", "uint8", *kinds) if kind in kinds)
                 is_free = sum(kind in dtypes.FLOATS for kind in kinds) > 1
                 tensors[name] = Tensor(each.dim_str, dtype=None if is_free else next(usual))
