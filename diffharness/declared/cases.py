@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import dtypes
 from ..adapter import Call
+from ..bounds.arithmetic import roundoff
 from ..dtypes import Array
 from ..errors import InvalidInput
 from ..spec import shapes
@@ -46,7 +47,8 @@ class Cases:
         fixed = [each.dtype for each in self.description.inputs.values()]
         if not all(fixed):
             return ("float32", "bfloat16", "float16", "float64")
-        return [self.op.dtype_of(self._plain_call)]
+        floats = [name for name in fixed if name in dtypes.FLOATS]
+        return [max(floats, key=roundoff) if floats else fixed[0]]
 
     @functools.cached_property
     def op(self) -> DeclaredOp:

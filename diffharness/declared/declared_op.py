@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import dtypes, registry
 from ..adapter import Call
-from ..bounds.arithmetic import TF32_KINDS
+from ..bounds.arithmetic import TF32_KINDS, roundoff
 from ..bounds.oracle import Passes
 from ..bounds.programs import Code
 from ..dtypes import Array
@@ -93,7 +93,8 @@ class DeclaredOp(OracleOp):
 
     def dtype_of(self, call: Call) -> str:
         if not self._varied:
-            return super().dtype_of(call)
+            names = [dtypes.name_of(each.dtype) for each in call.inputs.values()]
+            return max((n for n in names if n in dtypes.FLOATS), key=roundoff, default=names[0])
         return dtypes.name_of(call.inputs[self._varied[0]].dtype)
 
     def _completed(self, form: Form, side: Side, call: Call) -> Form:

@@ -129,6 +129,9 @@ class Sizes:
             ) from error
 
     def _complete(self, fixed: Scope, least: bool) -> Scope | None:
+        own = self._description.dimensions
+        if any(size not in (own.get(name) or [size]) for name, size in fixed.items()):
+            return None
         free = [name for name in self.order if name not in fixed]
         scope = {**self.plain, **fixed}
         taken = {side for name in self.order if name in fixed for side in sides_of(fixed[name])}
@@ -168,8 +171,8 @@ class Sizes:
         description = self._description
         if name in description.arguments or self.is_listed(name):
             return list(description.arguments.get(name) or description.dimensions[name] or ())
-        used = [side for other in self.order if other != name for side in sides_of(scope[other])]
-        related = [size for side in used for size in (2 * side, 3 * side, side // 2, side)]
+        used = {side for other in self.order if other != name for side in sides_of(scope[other])}
+        related = [size for side in sorted(used) for size in (2 * side, 3 * side, side // 2, side)]
         sizes = [size for size in dict.fromkeys([*_OTHERS, *related]) if size]
         sizes.sort(key=lambda size: (size == 1, size in used, abs(size - count(scope[name]))))
         return [self._as(name, size) for size in sizes]

@@ -45,8 +45,8 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
         wanted = selection.wanted
         due = {place: sorted({op for op, _ in wanted & pairs}) for place, pairs in has.items()}
         is_futile = is_timed and bool(wanted) and not any(due.values())
-        if is_timed and not is_futile:
-            selection = Selection(settings, set().union(*has.values()))
+        if is_timed and not is_futile and not wanted <= (had := set().union(*has.values())):
+            selection = Selection(settings, had)
         writer = Writer(settings, selection.families, divergences, backends)
         planned = selection.count
         writer.header |= {"budget": budget, "planned": planned}
