@@ -25,6 +25,31 @@ TORCHVISION = AdapterSpec(
     requires=("torch", "torchvision"),
     install="pip install torch torchvision",
     environment=_one_thread("OMP"),
+    takes_any_op=True,
+)
+
+INDUCTOR = AdapterSpec(
+    f"{__name__}.inductor_backend:InductorAdapter",
+    requires=("torch", "torchvision"),
+    install="pip install torch torchvision",
+    environment={
+        **_one_thread("OMP"),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "TORCHINDUCTOR_CACHE_DIR": str(cache.root() / "inductor"),
+    },
+    takes_any_op=True,
+    is_slow=True,
+    built_on="torchvision",
+)
+
+ONNX_EXPORT = AdapterSpec(
+    f"{__name__}.onnx_backends.exported:OnnxExportAdapter",
+    requires=("torch", "torchvision", "onnxscript", "onnxruntime"),
+    install="pip install torch torchvision onnxscript onnxruntime",
+    environment={"ORT_DISABLE_TELEMETRY": "1", **_one_thread("OMP", "OPENBLAS")},
+    takes_any_op=True,
+    is_slow=True,
+    built_on="onnxruntime",
 )
 
 JAX = AdapterSpec(

@@ -96,3 +96,8 @@ class AdapterSpec:
     recipe: Recipe | None = None
     #: Whether it takes any op whose reference is a torch function, an author's own too.
     takes_any_op: bool = False
+    #: Whether a call takes seconds. Then it runs only if it is named, or on a share of a budget.
+    is_slow: bool = False
+    #: A backend whose kernels it runs, and whose known divergences it may therefore show. Its
+    #: `versions` have that one's under this name.
+    built_on: str = ""

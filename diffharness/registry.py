@@ -120,9 +120,20 @@ def _unknown(group: str, kind: str, name: object, choices: Mapping[str, Any]) ->
     return UnknownName(kind, name, choices)
 
 
+def _named_sources() -> dict[str, str]:
+    return {each.name: each.value for each in _entry_points().select(group="diffharness.sources")}
+
+
+def sources() -> list[str]:
+    """Those in use, as `--ops` takes them."""
+    places = json.loads(os.environ.get(SOURCES) or "[]")
+    names = {module: name for name, module in _named_sources().items()} if places else {}
+    return [names.get(place, place) for place in places]
+
+
 def source_of(text: str) -> str:
     """A file, or the module that an entry point in `diffharness.sources` has under this name."""
-    named = {each.name: each.value for each in _entry_points().select(group="diffharness.sources")}
+    named = _named_sources()
     if text in named or text.endswith(".py"):
         return named.get(text) or os.path.abspath(text)
     raise UsageError(f"--ops takes {' or '.join(['FILE.py', *named])}, not {text!r}.")
@@ -206,6 +217,8 @@ def bound(case: Case, to: Op | None = None) -> Case | None:
         to = op(case.call.op)
     if case.op is None:
         return None if isinstance(to, Form) else case
+    if isinstance(source := getattr(to, "source", None), Declaration) and not case.op.fits(to):
+        to = source.op_for(case.call)
     return dataclasses.replace(case, op=to) if case.op.fits(to) else None
 
 

@@ -83,7 +83,9 @@ def _backend(backend: Backend, ops: Sequence[str]) -> Iterator[str]:
 
 def _other_backends(started: Sequence[str]) -> Iterator[str]:
     for name, spec in registry.adapters().items():
-        if name not in started:
+        if spec.is_slow and startup.is_here(name):
+            yield f"  {name}: slow, so it runs only if it is named, or under a --budget"
+        elif name not in started:
             yield f"  {name}: not installed ({spec.install})"
         for release in environments.releases(name):
             yield f"  {name}@{release}: set up ({environments.python(name, release)})"

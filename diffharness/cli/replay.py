@@ -59,6 +59,9 @@ def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[
         raise UsageError(f"this dump is of the backend {stored.adapter}, not of a function.")
     if stored.function and settings.backends:
         raise UsageError("this dump is of a function, not of a backend. Give --function.")
+    if stored.sources and not settings.sources:
+        options = " ".join(f"--ops {words.printable(each)}" for each in stored.sources)
+        raise UsageError(f"a dump chooses no code, and this op is not installed. Add {options}.")
     entries = known_file.load(built_in=stored.function is None)
     entries = [entry for entry in entries if stored.case.call.op in entry.ops]
     engine = Engine(known_file.bound(entries), stored.harmless)

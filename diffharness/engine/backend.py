@@ -117,6 +117,11 @@ class Backend:
         return self.executor.describe().supports
 
     @property
+    def built_on(self) -> str:
+        """The backend whose kernels it runs, if any."""
+        return getattr(registry.adapters().get(self.adapter), "built_on", "")
+
+    @property
     def isolated(self) -> bool:
         """Whether `fresh` forgets the calls made so far."""
         return isinstance(self.executor, Worker)

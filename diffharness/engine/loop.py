@@ -84,7 +84,7 @@ class Engine:
         self._own = functools.cache(lambda target: [e for e in divergences if e.concerns(target)])
         self._case: Case | None = None
         self._judges: dict[object, Judge] = {}
-        self._statuses: dict[tuple[str, str, str], str | None] = {}
+        self._statuses: dict[tuple[str, str, Target], str | None] = {}
 
     def run(
         self,
@@ -159,27 +159,33 @@ class Engine:
         self, case: Case, backend: Backend, device: str, check: str, judgement: Judgement
     ) -> Divergence | None:
         """Many faults fit one description of wrong elements, so such an entry counts only while
-        its example is unchanged."""
+        its example is unchanged. That goes for those of the backend that it is built on, too."""
         if judgement.symptom is None:
             return None
-        target = _target(backend, device)
-        entries = self._own(target)
-        while entry := known.match(entries, target, case, check, judgement):
-            is_described = judgement.failed and entry.model is None
-            if not is_described or self.examine(entry, backend, device) == "present":
-                break
-            entries = [each for each in entries if each is not entry]
-        return entry
+        targets = [_target(backend, device)]
+        if name := backend.built_on:
+            targets.append(Target(name, backend.versions.get(name, ""), device))
+        for target in targets:
+            entries = self._own(target)
+            while entry := known.match(entries, target, case, check, judgement):
+                is_described = judgement.failed and entry.model is None
+                if not is_described or self._status(entry, backend, target) == "present":
+                    return entry
+                entries = [each for each in entries if each is not entry]
+        return None
 
     def examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
         """Runs an entry's minimal input: "present", "fixed" or "changed"; None off its place."""
-        key = (entry.name, backend.label, device)
+        return self._status(entry, backend, _target(backend, device))
+
+    def _status(self, entry: Divergence, backend: Backend, target: Target) -> str | None:
+        key = (entry.name, backend.label, target)
         if key not in self._statuses:
-            self._statuses[key] = self._examine(entry, backend, device)
+            self._statuses[key] = self._examine(entry, backend, target)
         return self._statuses[key]
 
-    def _examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
-        target, case = _target(backend, device), entry.example
+    def _examine(self, entry: Divergence, backend: Backend, target: Target) -> str | None:
+        device, case = target.device, entry.example
         if not entry.concerns(target):
             return None
         answer = self._ask(case, backend, device, entry.checks)

@@ -92,6 +92,22 @@ class Selection:
             rest = itertools.chain(([case_id] for case_id in early), later)
         return itertools.chain(replays, listed, self._own(rest))
 
+    def sample(self, only: Set[tuple[str, str]]) -> Iterator[_Batch]:
+        """For backends that get through few cases: those of these ops and dtypes, one at a time.
+
+        The replays come first. Then the ops take turns, and the seed decides the order of both.
+        """
+        by_op: dict[str, _Batch] = defaultdict(list)
+        for case_id in dict.fromkeys(itertools.chain(*self._listed, self._sample)):
+            op, dtype, _ = case_id.split("-", 2)
+            if (op, dtype) in only:
+                by_op[op].append(case_id)
+        chance = random.Random(self._settings.seed)
+        shuffled = [chance.sample(ids, len(ids)) for ids in by_op.values()]
+        chance.shuffle(shuffled)
+        turns = _in_turn(_split(ids, 1) for ids in shuffled)
+        return itertools.chain(self._own(self._replay_batches()), self._own(turns))
+
     def _own(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
         """Each round starts at another shard, or else a shard would get the same op every time."""
         index, count = self._settings.shard or (1, 1)

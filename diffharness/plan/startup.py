@@ -16,10 +16,22 @@ from .settings import Settings
 
 
 def names(settings: Settings) -> list[str]:
-    """The labels of the backends that were named, or else of all that are installed."""
+    """The labels of the backends that were named, or else of all that are installed.
+
+    Only a run with a budget takes the slow ones unasked.
+    """
     if settings.backends or settings.sources:
         return list(dict.fromkeys(settings.backends))
+    return [name for name in installed() if settings.budget or not registry.adapter(name).is_slow]
+
+
+def installed() -> list[str]:
     return [name for name in registry.adapters() if is_here(name) or _own_environment(name)]
+
+
+def is_slow(label: str) -> bool:
+    spec = registry.adapters().get(label.partition("@")[0])
+    return spec is not None and spec.is_slow
 
 
 def is_here(name: str) -> bool:
@@ -57,13 +69,14 @@ def started(settings: Settings, others: Sequence[Backend] = ()) -> Iterator[list
 
 def _validate(backend: Backend) -> None:
     """Leaves it the ops of this run. An author's op is not the installed one of the same name."""
-    here, installed = registry.ops(), registry.installed()
-    if not registry.adapter(backend.adapter).takes_any_op:
-        gone = {*registry.lacking(), *(n for n in installed if here.get(n) is not installed[n])}
-        backend.supports = {
-            device: {name: each for name, each in ops.items() if name not in gone}
-            for device, ops in backend.supports.items()
-        }
+    here, own = registry.ops(), registry.installed()
+    gone = {*registry.lacking(), *(name for name in own if here.get(name) is not own[name])}
+    if registry.adapter(backend.adapter).takes_any_op:
+        gone -= {name for name, op in here.items() if getattr(op, "framework", "") == "torch"}
+    backend.supports = {
+        device: {name: each for name, each in ops.items() if name not in gone}
+        for device, ops in backend.supports.items()
+    }
     for ops in backend.supports.values():
         for name, support in ops.items():
             if isinstance(here.get(name), Declaration) or name in registry.broken("ops"):

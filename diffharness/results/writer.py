@@ -6,6 +6,7 @@ import base64
 import itertools
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -132,10 +133,24 @@ class Writer:
             data = dump_text.moved_to(data, self.out.path / folder) if name == TEXT else data
             self.out.write(f"{folder}/{name}", data)
 
+    def missed(self, due: Mapping[str, Sequence[str]], slow: bool) -> list[tuple[str, str]]:
+        """The ops that have had no check yet, each with its place, slow or not."""
+        backends = self.header["backends"]
+        places = (at for at in due if ("slow" in backends.get(at.rpartition("/")[0], ())) == slow)
+        return [(op, at) for at in places for op in due[at] if (op, at) not in self._reached]
+
     def reached_all(self) -> bool:
-        """Whether each op that was `due` on a backend ran there. If not, the header says so."""
-        due = self.header.get("due", {}).items()
-        missed = [f"{op} on {at}" for at, ops in due for op in ops if (op, at) not in self._reached]
+        """Whether each op that was `due` on a backend ran there. If not, the header says so.
+
+        A slow backend is not expected to reach all in one run.
+        """
+        due = self.header.get("due", {})
+        for at, count in Counter(at for _, at in self.missed(due, slow=True)).items():
+            self.header.setdefault("not_checked", []).append(
+                f"{count} of {len(due[at])} ops on {at}, a slow backend that takes its ops in "
+                "another order with each seed"
+            )
+        missed = [f"{op} on {at}" for op, at in self.missed(due, slow=False)]
         if missed:
             more = f" and {len(missed) - _NAMED:,} more" if missed[_NAMED:] else ""
             problem = f"Not reached: {', '.join(missed[:_NAMED])}{more}. Give a larger --budget."

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from .. import registry
+from ..plan import startup
 from ..records import Record
 from ..results.saved import NO_FINDING, read_records
 from ..results.writer import Writer
@@ -37,7 +38,8 @@ def diagnose(pool: Pool, writer: Writer, budget: float | None, own: Collection[s
         return sorted(records, key=_small_first), dumper.unsteady(out, records)
 
     seconds = math.inf if budget is None else max(_DIAGNOSIS_SECONDS, budget * _DIAGNOSIS_SHARE)
-    diagnoses = pool.diagnose(itertools.starmap(job, sorted(cells)), seconds)
+    order = sorted(cells, key=lambda cell: (startup.is_slow(cell[1].rpartition("/")[0]), cell))
+    diagnoses = pool.diagnose(itertools.starmap(job, order), seconds)
     diagnosed.update({key: vars(each) for key, each in sorted(diagnoses.items())})
     dumper.conclude(out, open_, diagnoses)
 

@@ -13,7 +13,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -50,15 +50,17 @@ class Pool:
         described, supported = answers[0]
         return described, supported
 
-    def run(self, batches: Iterator[list[str]], deadline: float) -> Iterator[list[Record]]:
-        """The records of each case, as they come. Past the deadline no more cases are started."""
+    def run(
+        self, batches: Iterator[list[str]], deadline: float, labels: Collection[str]
+    ) -> Iterator[list[Record]]:
+        """The records of each case on these backends. Past the deadline no case is started."""
         waiting: set[Connection] = set()
 
         def feed(member: Connection) -> None:
             waiting.discard(member)
             for batch in batches:
                 if batch:
-                    member.send((batch, deadline - time.monotonic()))
+                    member.send((batch, deadline - time.monotonic(), list(labels)))
                     waiting.add(member)
                 if batch or time.monotonic() > deadline:
                     return
@@ -142,10 +144,12 @@ def _start(descriptor: int) -> _Process:
     )
 
 
-def _run_batch(controller: Connection, runner: Runner, batch: list[str], seconds: float) -> None:
+def _run_batch(
+    controller: Connection, runner: Runner, batch: list[str], seconds: float, labels: list[str]
+) -> None:
     deadline = time.monotonic() + seconds
     for case_id in batch:
-        controller.send(runner.run(case_id))
+        controller.send(runner.run(case_id, *labels))
         if time.monotonic() > deadline:
             break
     controller.send(None)

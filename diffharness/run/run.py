@@ -24,6 +24,7 @@ from ..results.writer import Writer
 from . import runner
 from .causes import diagnose
 from .pool import Pool
+from .turns import Turns
 
 _FIRST_REFRESH = 20.0
 _NAMED_OPS = 12
@@ -59,10 +60,10 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
                 before.begin(writer)
             refresh = _refresher(writer)
             writer.header["known"] = pool.examine_known()
-            batches = () if is_futile else selection.batches(evenly=is_timed)
             with _progress(planned) as advance:
                 deadline = time.monotonic() + (budget or math.inf)
-                for records in pool.run(iter(batches), deadline):
+                turns = Turns(pool, selection, has, lambda: not writer.missed(due, slow=False))
+                for records in () if is_futile else turns.run(budget, deadline):
                     if records:
                         writer.add(records)
                     advance(any(record.fails(settings.strict) for record in records))
@@ -104,6 +105,9 @@ def _left_out(settings: Settings, started: Mapping[str, Any]) -> Iterator[str]:
     if left := [label for label in startup.names(settings) if label not in started]:
         where = f" on {' or '.join(settings.devices)}" if settings.devices else ""
         yield f"{', '.join(left)}, which cannot run{where} here"
+    if not (settings.backends or settings.sources or settings.budget):
+        if slow := list(filter(startup.is_slow, startup.installed())):
+            yield f"{', '.join(slow)}: a slow backend runs only if it is named, or under a --budget"
 
 
 def _lacking(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> Iterator[str]:

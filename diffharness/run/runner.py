@@ -36,15 +36,15 @@ class Runner:
     def __init__(self, settings: Settings, backends: Sequence[Backend], store: Store) -> None:
         self._settings, self._backends = settings, backends
         # Making a declared op imports its framework, so only what may be met is made.
-        ours, ops = (
-            {each.adapter.casefold() for each in backends},
-            {*(settings.ops or registry.ops())},
-        )
+        ours = {name.casefold() for each in backends for name in (each.adapter, each.built_on)}
+        ops = {*(settings.ops or registry.ops())}
         met = [e for e in divergences(settings) if e.backend.casefold() in ours and ops & {*e.ops}]
         self.divergences = known_file.bound(met)
         self._engine = Engine(self.divergences)
         self._places = list(places(backends, settings.devices))
-        self._dumper = Dumper(self._engine, store, settings.shrink, self._places)
+        peers = [place for place in self._places if not startup.is_slow(place[0].label)]
+        is_hurried = settings.budget is not None and not settings.shrink
+        self._dumper = Dumper(self._engine, store, settings.shrink, peers, afresh=not is_hurried)
         self._build = functools.lru_cache(maxsize=1)(Selection(settings).build)
 
     @staticmethod
@@ -63,6 +63,7 @@ class Runner:
                 "devices": [],
             }
             blank |= {"strict": True} if each.is_strict else {}
+            blank |= {"slow": True} if startup.is_slow(each.label) else {}
             described.setdefault(each.label, blank)["devices"].append(device)
         return described
 
@@ -76,8 +77,8 @@ class Runner:
             for each, device in self._places
         }
 
-    def run(self, case_id: str, label: str | None = None) -> list[Record]:
-        """The case on every backend, or on one."""
+    def run(self, case_id: str, *labels: str) -> list[Record]:
+        """The case on these backends, or else on all."""
         op = case_id.partition("-")[0]
         # Only the lack of a built-in op is a record, and no budget goes to that.
         is_listed = self._settings.budget is None and not self._settings.sources
@@ -85,7 +86,7 @@ class Runner:
         chosen = [
             (each, device)
             for each, device in self._places
-            if label in (None, each.label) and (is_listed or op in each.supports[device])
+            if (not labels or each.label in labels) and (is_listed or op in each.supports[device])
         ]
         try:
             case = self._build(case_id) if chosen else None

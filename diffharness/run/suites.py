@@ -27,7 +27,8 @@ def completed(settings: Settings) -> Settings:
     if not suites and not backends:
         adapters = registry.adapters().items()
         backends = [name for name, spec in adapters if spec.takes_any_op and startup.is_here(name)]
-        if not backends:
+        frameworks = {getattr(op, "framework", "") for op in registry.ops().values()}
+        if not backends or "torch" not in frameworks:
             raise UsageError("nothing runs these ops. Add a diffharness.suite to the file.")
     return replace(settings, backends=backends, known_files=list(dict.fromkeys(known)))
 

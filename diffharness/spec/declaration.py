@@ -6,6 +6,7 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..adapter import Call
 from .form import Form
 from .matrix import Family
 
@@ -32,6 +33,10 @@ class Declaration(abc.ABC):
 
     @abc.abstractmethod
     def families(self, tier: str) -> Sequence[Family]: ...
+
+    def op_for(self, call: Call) -> Any:
+        """The `Op` of this call, for a declaration whose calls differ in form."""
+        return self.op
 
     def place(self) -> str:
         """Where another process finds it, as "FILE.py:NAME"; empty if nowhere."""

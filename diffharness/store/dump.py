@@ -87,6 +87,8 @@ class Dump:
     #: An author's function, and whether this user made the dump of it.
     function: Origin | None = None
     is_own: bool = False
+    #: For a backend's dump, what `--ops` named.
+    sources: Sequence[str] = ()
     shrunk: Shrunk | None = None
     clues: Sequence[str] = ()
     cause: str | None = None
@@ -114,6 +116,7 @@ class Dump:
             allow=backend.allow,
             harmless=judgement.harmless,
             function=backend.function and backend.origin(found.case.call.op),
+            sources=() if backend.function else registry.sources(),
             cause=found.known.cause if found.known else None,
             extent=Extent([], [], found.footprint),
         )
@@ -148,6 +151,7 @@ def files(dump: Dump) -> dict[str, bytes]:
         "conventions": dict(dump.conventions),
         "allow": list(dump.allow),
         **({"harmless_races": list(dump.harmless)} if dump.harmless else {}),
+        **({"sources": list(dump.sources)} if dump.sources else {}),
         "function": dump.function and vars(dump.function),
         **failure(dump),
         "shrunk": dump.shrunk and failure(dump.shrunk),
@@ -233,6 +237,7 @@ def read(path: Path) -> Dump:
             harmless=[str(place) for place in document.get("harmless_races", [])],
             function=function and _origin(function),
             is_own=bool(function) and authorship.is_own(document, buffers),
+            sources=[str(each) for each in document.get("sources", [])],
             shrunk=shrunk and Shrunk(**failure(shrunk)),
             clues=[str(clue) for clue in document["clues"]],
             cause=cause and str(cause),

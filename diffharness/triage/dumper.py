@@ -25,13 +25,15 @@ class Dumper:
         seconds: float,
         peers: Sequence[tuple[Backend, str]] = (),
         by_family: bool = True,
+        afresh: bool = True,
     ) -> None:
         """`seconds` are for shrinking one failure, and `peers` are asked for their results on it.
 
-        One key can hide several faults, which mostly show in different families.
+        One key can hide several faults, which mostly show in different families. Unless
+        `afresh`, no worker is started to tell whether a failure needs earlier calls.
         """
         self._engine, self._store, self._seconds = engine, store, seconds
-        self._peers, self._by_family = peers, by_family
+        self._peers, self._by_family, self._afresh = peers, by_family, afresh
         self._folders: dict[str, str] = {}
         #: The dumps that this process made, by their folders.
         self.dumps: dict[str, Dump] = {}
@@ -50,7 +52,8 @@ class Dumper:
                 # import, so each finding gets one.
                 reduced = Reduced(None)
                 if found.known is None:
-                    reduced = history.reduce(self._engine, found, self._seconds, is_first)
+                    thorough = is_first and self._afresh
+                    reduced = history.reduce(self._engine, found, self._seconds, thorough)
                 self._write(folder, found, reduced)
         return self._folders[name]
 

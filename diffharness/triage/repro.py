@@ -133,7 +133,13 @@ class _Writer:
             more = repro_form.wrappers(form, origin.framework, floats, origin.backward is not None)
             return [*dict.fromkeys(lines), "", "", *more]
         if self._is_adapter:
-            lines += ["from diffharness import Call", "", "adapter = Adapter()"]
+            lines += ["from diffharness import Call"]
+            if sources := registry.sources():
+                lines += [
+                    "from diffharness.registry import source_of, with_sources",
+                    f"(_ops := with_sources([*map(source_of, {sources!r})])).__enter__()",
+                ]
+            lines += ["", "adapter = Adapter()"]
         return list(dict.fromkeys(lines))
 
     def settings(self, case: Case, judgement: Judgement) -> Iterator[str]:

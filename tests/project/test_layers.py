@@ -39,7 +39,8 @@ FACADE = {"diffharness", "diffharness.__main__", "diffharness.extend"}
 #: The parts and single modules that each plug-in may import, besides vocabulary and facade.
 REACH = {
     "diffharness_adapters": {
-        *("cuda", "store.vectors", "triage.steps", "workers.wire", "workers.worker")
+        *("cuda", "store.vectors", "triage.steps", "workers.wire", "workers.worker"),
+        *("declared.declared_op", "declared.oracle_op"),
     },
     "diffharness_cases": {"pytest_plugin.matrix"},
     "diffharness_reports": {"store", "results"},
