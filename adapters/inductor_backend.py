@@ -31,7 +31,7 @@ class InductorAdapter:
         compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
         if not shutil.which(compiler):
             raise MissingFramework(f"it needs the C++ compiler {compiler}, or another in CXX.")
-        self._ops = TorchOps(FUNCTIONS, run_compiled)
+        self._ops = TorchOps(FUNCTIONS)
 
     def versions(self) -> Mapping[str, str]:
         return {"torch": torch.__version__, "torchvision": torchvision.__version__}
@@ -42,10 +42,10 @@ class InductorAdapter:
         return {"cpu": dict.fromkeys(self._ops.names(), support)}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        return self._ops.forward(call, device)
+        return self._ops.forward(run_compiled, call, device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
-        return self._ops.backward(call, grad_outputs, device)
+        return self._ops.backward(run_compiled, call, grad_outputs, device)
 
 
 def run_compiled(function: Function, *inputs: torch.Tensor) -> Any:

@@ -18,6 +18,9 @@ from .frameworks.with_torch import Torch
 
 TORCH = Torch()
 
+#: Makes a call, as `run(function, *tensors)`. It may compile or export the function first.
+Run = Callable[..., object]
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -28,13 +31,10 @@ class Subject:
 
 
 class TorchOps:
-    """A catalogue op is torch's own function, and an op of `run --ops` is its reference.
+    """A catalogue op is torch's own function, and an op of `run --ops` is its reference."""
 
-    `run(function, *tensors)` makes the call, and may compile or export the function first.
-    """
-
-    def __init__(self, functions: Mapping[str, Function], run: Callable[..., object]) -> None:
-        self._functions, self._run = functions, run
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        self._functions = functions
 
     def names(self) -> list[str]:
         if not registry.sources():
@@ -42,13 +42,15 @@ class TorchOps:
         declared = (each for each in registry.ops().values() if isinstance(each, Declaration))
         return [each.name for each in declared if each.framework == "torch"]
 
-    def forward(self, call: Call, device: str) -> Sequence[Array]:
-        function = functools.partial(self._run, self._subject(call).function)
+    def forward(self, run: Run, call: Call, device: str) -> Sequence[Array]:
+        function = functools.partial(run, self._subject(call).function)
         return TORCH.call(function, list(call.inputs.values()), device)
 
-    def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
+    def backward(
+        self, run: Run, call: Call, grad_outputs: Sequence[Array], device: str
+    ) -> Sequence[Array]:
         subject, inputs = self._subject(call), list(call.inputs.values())
-        function = functools.partial(self._run, subject.function)
+        function = functools.partial(run, subject.function)
         return TORCH.pull_back(function, inputs, subject.wrt, grad_outputs, device)
 
     def _subject(self, call: Call) -> Subject:

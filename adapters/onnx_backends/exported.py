@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from ..torch_ops import TorchOps, causes, decline_missing_kernel, headline
 from ..torchvision_backend.catalogue import FUNCTIONS
 
 _ERRORS_ONLY = 3
+_KEPT_MODELS = 32
 
 #: How ONNX Runtime says that it has no kernel for a node, and that ONNX's operator lacks a type.
 _LACKING = re.compile(
@@ -38,7 +40,8 @@ class OnnxExportAdapter:
         self._options = onnxruntime.SessionOptions()
         self._options.intra_op_num_threads = 1
         self._options.log_severity_level = _ERRORS_ONLY
-        self._ops = TorchOps(FUNCTIONS, self._run)
+        self._ops = TorchOps(FUNCTIONS)
+        self._models: dict[str, bytes] = {}
 
     def versions(self) -> Mapping[str, str]:
         return {
@@ -55,14 +58,16 @@ class OnnxExportAdapter:
         return {"cpu": dict.fromkeys(self._ops.names(), support)}
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
-        return self._ops.forward(call, device)
+        key = repr([call.op, call.arguments, [(x.shape, x.dtype) for x in call.inputs.values()]])
+        return self._ops.forward(functools.partial(self._run, key), call, device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         raise Unsupported("no backward")
 
-    def _run(self, function: Function, *inputs: torch.Tensor) -> list[torch.Tensor]:
+    def _run(self, key: str, function: Function, *inputs: torch.Tensor) -> list[torch.Tensor]:
         arrays = {f"input_{place}": each.numpy() for place, each in enumerate(inputs)}
-        model = _export(function, inputs, list(arrays))
+        model = self._models.get(key) or _export(function, inputs, list(arrays))
+        self._models = dict([*self._models.items(), (key, model)][-_KEPT_MODELS:])
         try:
             session = self._runtime.InferenceSession(model, self._options, ["CPUExecutionProvider"])
         except Exception as error:

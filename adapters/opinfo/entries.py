@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -47,6 +48,7 @@ class Entry:
 
 def load() -> list[Entry]:
     """Those whose results are defined."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it misses a GPU
     try:
         with warnings.catch_warnings(action="ignore"):
             from torch.testing._internal.common_methods_invocations import op_db

@@ -16,7 +16,7 @@ from ..torch_ops import TORCH, TorchOps, eagerly
 from . import catalogue, index
 
 _OPS = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
-_DECLARED = TorchOps(catalogue.FUNCTIONS, eagerly)
+_DECLARED = TorchOps(catalogue.FUNCTIONS)
 
 
 class TorchvisionAdapter:
@@ -40,12 +40,12 @@ class TorchvisionAdapter:
 
     def forward(self, call: Call, device: str) -> Sequence[Array]:
         if _is_declared(call.op):
-            return _DECLARED.forward(call, device)
+            return _DECLARED.forward(eagerly, call, device)
         return TORCH.call(_function(call), list(call.inputs.values()), device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         if _is_declared(call.op):
-            return _DECLARED.backward(call, grad_outputs, device)
+            return _DECLARED.backward(eagerly, call, grad_outputs, device)
         inputs = list(call.inputs.values())
         if call.op == "max_pool2d" and device == "cpu":
             guarded = functools.partial(index.guarded_max_pool2d_backward, **call.arguments)
