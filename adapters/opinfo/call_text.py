@@ -77,6 +77,8 @@ def closed(function: Function, text: str, names: Sequence[str]) -> Function:
         raise InvalidInput(f"{text!r} is no list of arguments") from error
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
         raise InvalidInput(f"{text!r} is no list of arguments")
+    if not all(each.arg for each in call.keywords):
+        raise InvalidInput(f"{text!r} is no list of arguments")
     tree = [list(map(value, call.args)), {each.arg: value(each.value) for each in call.keywords}]
 
     def of_tensors(*tensors: torch.Tensor) -> Any:
