@@ -11,7 +11,19 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import UsageError
-from . import accept, check, export, identify, listing, replay, report, run, set_up, status
+from . import (
+    accept,
+    check,
+    export,
+    identify,
+    kernelbench,
+    listing,
+    replay,
+    report,
+    run,
+    set_up,
+    status,
+)
 
 #: Each has `HELP`, `declare(add_argument)` and `main(arguments)`, which gives the exit status.
 _COMMANDS = {
@@ -19,6 +31,7 @@ _COMMANDS = {
     "report": report,
     "check": check,
     "identify": identify,
+    "kernelbench": kernelbench,
     "list": listing,
     "setup": set_up,
     "replay": replay,

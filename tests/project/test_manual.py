@@ -35,6 +35,7 @@ ONLY_PARSED = (
     *("pip install", "make", "diffharness setup", "diffharness identify"),
     *("pytest cases", "pytest examples", "python -m diffharness_adapters.onnx_backends"),
     *("diffharness check my_ops.py", "diffharness run --backend cuda"),
+    "diffharness kernelbench",  # test_kernelbench.py runs it
     "diffharness run --op running_sum",  # test_extension.py installs the plug-in, and runs this
     "diffharness run --backend onnxruntime --backend onnxruntime@",
 )

@@ -1,0 +1,1 @@
+"""`diffharness kernelbench`: a KernelBench solution, checked against its problem."""

@@ -1,0 +1,263 @@
+"""The order of the steps, from the problem's own call outwards. So a failure needs no more than
+what the first step that finds it has changed."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from diffharness.errors import UsageError
+
+from . import steps
+from .isolation import Crashed, TooSlow, isolated
+from .pair import Pair
+from .source import Sizes
+from .verdict import Failure, Verdict
+
+#: The work, as `Sizing` counts it, whose bounds take the reference about a second.
+_WORK_A_SECOND = 2**20
+#: So many times the seconds go to a call at the problem's own sizes, and to judging one.
+_OWN_CALL, _OWN_JUDGED = 4, 16
+#: A call of more than so many times that work is not tried, for want of memory.
+_OWN_WORK = 2**8
+
+#: The kinds that only judged values show.
+_OF_VALUES = ("precision", "value", "nan", "inf", "shape", "dtype", "changed-input")
+#: These say what this machine lacks, and nothing of the solution.
+_REFUSALS = ("NotEmulated", "Unavailable")
+
+
+def examine(
+    problem: str,
+    solution: str,
+    device: str,
+    *,
+    seed: int,
+    out: Path | None,
+    seconds: float,
+    shrink: float,
+    timeout: float,
+) -> Verdict:
+    verdict = Verdict(problem, solution, device)
+    pair = Pair(os.path.abspath(problem), os.path.abspath(solution), device, seed)
+    torch.set_num_threads(1)  # a copy of this process would lack the others
+    with tempfile.TemporaryDirectory() as scratch, _printing_to_stderr():
+        try:
+            if out:
+                (out := out.absolute()).mkdir(parents=True, exist_ok=True)
+            _Examination(verdict, pair, Path(scratch), out, seconds, shrink, timeout).run()
+        except UsageError as error:
+            verdict.error = str(error)
+    return verdict
+
+
+@dataclasses.dataclass
+class _Examination:
+    verdict: Verdict
+    own: Pair
+    scratch: Path
+    out: Path | None
+    seconds: float
+    shrink: float
+    timeout: float
+
+    def run(self) -> None:
+        verdict = self.verdict
+        self._load()
+        pair = dataclasses.replace(self.own, sizes=self._quick_sizes())
+        verdict.cut = pair.sizes
+        facts = self._isolated(functools.partial(steps.described, pair), "making the models")
+        verdict.notes += _notes(facts)
+        if self.own.sizing.work(pair.sizes) > _OWN_JUDGED * self._work:
+            verdict.is_partial = True
+            verdict.notes.append("No values were judged: the smallest sizes need more --seconds.")
+            self._add(self._called(pair) or [], [])
+            return
+        failures = self._compared("given", pair)
+        if facts["unequal"] and any(each.kind in _OF_VALUES for each in failures or ()):
+            pair, failures = self._with_its_own_parameters(pair, failures)
+        self.own = dataclasses.replace(pair, sizes={})
+        self._settle_own(pair, failures)
+        is_wrong = failures is None or any(each.kind != "precision" for each in failures)
+        if is_wrong or verdict.is_idle:
+            return
+        if facts["constant"]:
+            trained = dataclasses.replace(pair, trained=True)
+            for failure in self._add(self._compared("parameters", trained) or [], ["parameters"]):
+                self._try_own(failure, trained)
+
+    @property
+    def _work(self) -> float:
+        return self.seconds * _WORK_A_SECOND
+
+    def _load(self) -> None:
+        """A build may hang or crash, so it is made apart first. A copy of a process that has used
+        a GPU cannot use it, so for that device each step loads the files again."""
+        self.own.sizing.work({})
+        self._isolated(lambda: bool(self.own.load()), f"loading {self.verdict.solution}")
+        if self.own.device == "cuda-host":
+            self.own.load()
+        importlib.import_module("diffharness.api.compare")
+
+    def _isolated(self, step: Callable[[], Any], doing: str) -> Any:
+        try:
+            return isolated(step, self.timeout)
+        except TooSlow:
+            raise UsageError(f"{doing} took over {self.timeout:g} s, the --timeout.") from None
+        except Crashed as error:
+            raise UsageError(f"{doing} crashed: {error}.") from None
+
+    def _quick_sizes(self) -> Sizes:
+        """The largest that the reference can afford and at which a call is quick, or the least."""
+        sizing, most = self.own.sizing, self._work
+        for sizes in sizing.ladder():
+            cut = self._not_own(sizes)
+            if sizing.work(sizes) <= most:
+                if self._called(dataclasses.replace(self.own, sizes=cut), 1) is not None:
+                    break
+                most = sizing.work(sizes) / 4
+        return cut
+
+    def _not_own(self, sizes: Sizes) -> Sizes:
+        return {name: size for name, size in sizes.items() if size != self.own.problem.sizes[name]}
+
+    def _with_its_own_parameters(
+        self, pair: Pair, failures: list[Failure] | None
+    ) -> tuple[Pair, list[Failure] | None]:
+        """A parameter may have the problem's name and another meaning, as with a folded scale."""
+        other, before = dataclasses.replace(pair, copied=False), self.verdict.checks.copy()
+        if self._compared("own_parameters", other) != []:
+            self.verdict.checks = before
+            return pair, failures
+        self.verdict.checks -= before
+        self.verdict.notes[0] = "Some parameters differ from the problem's, and are right so."
+        return other, []
+
+    def _settle_own(self, pair: Pair, failures: list[Failure] | None) -> None:
+        """What the problem's own call does, given what it did at the cut sizes."""
+        verdict = self.verdict
+        at_own, verdict.own_sizes = failures, "judged" if failures is not None else "not run"
+        if pair.sizes:
+            at_own = self._called(self.own)
+            verdict.own_sizes = "not run" if at_own is None else "ran"
+            if at_own == [] and any(each.kind in _OF_VALUES for each in failures or ()):
+                if (judged := self._judged_at_own("own", self.own)) is not None:
+                    at_own, verdict.own_sizes = judged, "judged"
+        for failure in self._add(failures or [], []):
+            if any(_is_alike(failure, each) for each in at_own or ()):
+                failure.at_own_sizes = True
+            elif not at_own and self._is_clear_at_own(failure):
+                failure.needs, failure.at_own_sizes = ["sizes"], False
+        for failure in self._add(at_own or [], []):
+            failure.at_own_sizes = True
+
+    def _is_clear_at_own(self, failure: Failure) -> bool:
+        needed = ["judged"] if failure.kind in _OF_VALUES else ["judged", "ran"]
+        return self.verdict.own_sizes in needed
+
+    def _try_own(self, failure: Failure, pair: Pair, pattern: steps.Pattern = None) -> None:
+        own, found = dataclasses.replace(pair, sizes={}), None
+        if not failure.sizes:
+            found = [failure]
+        elif (found := self._called(own, pattern=pattern)) == [] and failure.kind in _OF_VALUES:
+            found = self._judged_at_own("again", own, pattern)
+        if found is not None:
+            failure.at_own_sizes = any(_is_alike(failure, each) for each in found)
+            failure.needs += [] if failure.at_own_sizes else ["sizes"]
+
+    def _judged_at_own(
+        self, name: str, pair: Pair, pattern: steps.Pattern = None
+    ) -> list[Failure] | None:
+        if pair.sizing.work({}) > _OWN_JUDGED * self._work:
+            return None
+        file, out = self._places(name)
+        return self._step(functools.partial(steps.compared, pair, file, out, 0, pattern), pair)
+
+    def _called(
+        self, pair: Pair, times: int = _OWN_CALL, pattern: steps.Pattern = None
+    ) -> list[Failure] | None:
+        if pair.sizing.work(pair.sizes) > _OWN_WORK * self._work:
+            return None
+        return self._step(
+            functools.partial(steps.called, pair, times * self.seconds, pattern), pair
+        )
+
+    def _compared(self, name: str, pair: Pair) -> list[Failure] | None:
+        step = functools.partial(steps.compared, pair, *self._places(name), self.shrink)
+        return self._step(step, pair, name)
+
+    def _places(self, name: str) -> tuple[Path, Path | None]:
+        return (self.out or self.scratch) / f"kernelbench_{name}.py", self.out and self.out / name
+
+    def _step(self, step: Callable[[], Any], pair: Pair, name: str = "") -> list[Failure] | None:
+        """None if it did not get to its end. A step with a `name` is one that a pass needs."""
+        verdict = self.verdict
+        try:
+            found = isolated(step, self.timeout)
+        except Crashed as error:
+            return [Failure("crash", f"the process ended with {error}", pair.sizes)]
+        except TooSlow:
+            found = {"failures": [{"kind": "", "detail": "it took longer than the --timeout"}]}
+        verdict.checks.update(found.get("checks", {}))
+        notes = [each for each in found.get("notes", []) if each not in verdict.notes]
+        verdict.notes += notes if name == "given" else []
+        verdict.is_idle |= name == "given" and any(_IDLE in each for each in notes)
+        failures = [each for each in found["failures"] if each["kind"] not in ("", *_REFUSALS)]
+        if len(failures) < len(found["failures"]):
+            if name:
+                why = next(each["detail"] for each in found["failures"] if each not in failures)
+                verdict.notes.append(f"The part '{name}' was not finished: {why}")
+                verdict.is_partial = True
+            if not failures:
+                return None
+        return [Failure(**each | {"sizes": self._not_own(each["sizes"])}) for each in failures]
+
+    def _add(self, failures: list[Failure], needs: list[str]) -> list[Failure]:
+        """Gives those that are new."""
+        new = [f for f in failures if not any(_is_alike(f, old) for old in self.verdict.failures)]
+        for failure in new:
+            failure.needs = [*needs]
+        self.verdict.failures += new
+        return new
+
+
+_IDLE = "no kernel was launched"
+
+
+def _is_alike(one: Failure, other: Failure) -> bool:
+    """Whether a wrong number is finite may depend on the sizes."""
+    return one.kind == other.kind or {one.kind, other.kind} <= {"value", "nan", "inf"}
+
+
+def _notes(facts: dict[str, Any]) -> Iterator[str]:
+    if facts["unequal"]:
+        names = ", ".join(facts["unequal"])
+        yield f"ModelNew starts with other values of {names}, and was given those of Model."
+    if facts["lacking"]:
+        yield f"ModelNew has no parameter for {', '.join(facts['lacking'])}."
+    if facts["dropout"]:
+        yield "Dropout is turned off in both models."
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """What a solution or its compiler prints would spoil the JSON."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

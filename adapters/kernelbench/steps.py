@@ -1,0 +1,140 @@
+"""The single steps of an examination. Each runs in a process of its own, and returns plain data."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+import diffharness
+from diffharness import codec, dtypes, registry
+from diffharness.dtypes import Array
+from diffharness.errors import DeviceFault, stop_if_out_of_memory
+from diffharness.spec.form import free_name
+
+from . import parameters
+from .isolation import cpu_limit
+from .pair import Pair, on
+
+#: Arrays as nested lists, which are repeated to fill any shape. None stands for the problem's own.
+Pattern = Sequence[Any] | None
+
+#: A wrong value that is off by less would pass `allclose`, at the tolerance usual for float32.
+_SMALL = 1e-4
+
+_FUNCTIONS = """\
+from diffharness_adapters.kernelbench.pair import Pair
+
+pair = {pair!r}
+
+
+def Model({names}):
+    return pair.reference({names})
+
+
+def ModelNew({names}):
+    return pair.solution({names})
+"""
+
+
+def described(pair: Pair) -> dict[str, Any]:
+    """Builds the solution, and says how its parameters fit the problem's."""
+    reference, _, found = pair.models({**pair.problem.sizes, **pair.sizes})
+    return {
+        "unequal": found.unequal,
+        "lacking": found.lacking,
+        "constant": parameters.constant(reference, found),
+        "dropout": parameters.has_dropout(reference),
+    }
+
+
+def called(pair: Pair, seconds: float, pattern: Pattern = None) -> dict[str, Any]:
+    """One call of the solution, whose values are not judged."""
+    pair.models({**pair.problem.sizes, **pair.sizes})
+    draws = _draws(pair, pattern)
+    is_emulated = pair.device == "cuda-host"
+    try:
+        with on(pair.device), cpu_limit(seconds) if is_emulated else contextlib.nullcontext():
+            pair.solution(*(each.cuda() for each in draws))
+    except Exception as error:
+        stop_if_out_of_memory(error)
+        kind = error.kind if isinstance(error, DeviceFault) else type(error).__name__
+        return {"failures": [{"kind": kind, "detail": str(error), "sizes": pair.sizes}]}
+    return {"failures": []}
+
+
+def compared(
+    pair: Pair, file: Path, out: Path | None, shrink: float, pattern: Pattern = None
+) -> dict[str, Any]:
+    """One call, judged."""
+    functions = _functions(pair, file)
+    result = diffharness.compare(
+        functions.ModelNew,
+        functions.Model,
+        _draws(pair, pattern),
+        **{"framework": "torch", "reference_framework": "torch", "device": pair.device},
+        **{"wrt": [], "unsupported": "strides", "shrink": shrink, "out": out},
+    )
+    return _plain(pair, result)
+
+
+def _draws(pair: Pair, pattern: Pattern) -> list[torch.Tensor]:
+    draws = pair.problem.draws(pair.sizes)
+    for draw, values in zip(draws, pattern or (), strict=False):
+        part = np.array(values)[(*map(slice, draw.shape), ...)]
+        widths = [(0, whole - side) for whole, side in zip(draw.shape, part.shape, strict=True)]
+        draw.copy_(torch.from_numpy(np.pad(part, widths, "wrap") if widths else part))
+    return draws
+
+
+def _functions(pair: Pair, file: Path) -> ModuleType:
+    """In a file, so that a failure's `repro.py` and `diffharness replay` can import them."""
+    names: list[str] = []
+    for name in pair.problem.names(len(pair.sizing.draws)):
+        names.append(free_name(name, [*names, "pair"]))
+    file.write_text(_FUNCTIONS.format(pair=pair, names=", ".join(names)))
+    spec = importlib.util.spec_from_file_location(file.stem, file)
+    assert spec is not None
+    module = sys.modules[file.stem] = importlib.util.module_from_spec(spec)
+    exec(compile(file.read_text(), file, "exec"), vars(module))  # never from stale bytecode
+    return module
+
+
+def _plain(pair: Pair, result: diffharness.Result) -> dict[str, Any]:
+    failures = []
+    for finding in (each for each in result.findings if each.fails):
+        assert finding.call is not None
+        arrays = list(finding.call.inputs.values())
+        error = _error(pair, arrays) if finding.symptom == "value" else None
+        failures.append(
+            {
+                "kind": "precision" if error is not None and error < _SMALL else finding.symptom,
+                "error": error,
+                "detail": finding.detail,
+                "sizes": pair.sizes_of([each.shape for each in arrays]),
+                "input": [*finding.summary, *(f"It fails {clue}." for clue in finding.clues)],
+                "repro": finding.folder and str(finding.folder / "repro.py"),
+            }
+        )
+    return {"failures": failures, "checks": result.counts, "notes": result.notes}
+
+
+def _error(pair: Pair, arrays: Sequence[Array]) -> float:
+    framework = registry.framework("torch")
+    near = "cuda" if pair.device == "cuda" else "cpu"
+    right = framework.call(pair.reference, codec.copy(list(arrays)), near)
+    found = framework.call(pair.solution, codec.copy(list(arrays)), pair.device)
+    largest = 0.0
+    for got, expected in zip(map(dtypes.widen, found), map(dtypes.widen, right), strict=True):
+        with np.errstate(all="ignore"):
+            errors = np.abs(got - expected) / np.maximum(1, np.abs(expected))
+        errors = np.where((got == expected) | (np.isnan(got) & np.isnan(expected)), 0, errors)
+        largest = max(largest, float(np.nan_to_num(errors, nan=1, posinf=1).max(initial=0)))
+    return largest
