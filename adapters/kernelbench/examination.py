@@ -6,7 +6,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import importlib
 import os
 import sys
 import tempfile
@@ -16,9 +15,11 @@ from typing import Any
 
 import torch
 
+import diffharness
 from diffharness.errors import UsageError
 
 from . import steps
+from .declaring import Freedom
 from .isolation import Crashed, TooSlow, isolated
 from .pair import Pair
 from .source import Sizes
@@ -30,6 +31,8 @@ _WORK_A_SECOND = 2**20
 _OWN_CALL, _OWN_JUDGED = 4, 16
 #: A call of more than so many times that work is not tried, for want of memory.
 _OWN_WORK = 2**8
+#: There are dozens of generated cases, so each gets that work over this.
+_GENERATED = 16
 
 #: The kinds that only judged values show.
 _OF_VALUES = ("precision", "value", "nan", "inf", "shape", "dtype", "changed-input")
@@ -78,10 +81,10 @@ class _Examination:
         verdict.cut = pair.sizes
         facts = self._isolated(functools.partial(steps.described, pair), "making the models")
         verdict.notes += _notes(facts)
-        if self.own.sizing.work(pair.sizes) > _OWN_JUDGED * self._work:
+        if not self._is_light(pair.sizes, _OWN_JUDGED):
             verdict.is_partial = True
             verdict.notes.append("No values were judged: the smallest sizes need more --seconds.")
-            self._add(self._called(pair) or [], [])
+            self._add(self._called(pair), [])
             return
         failures = self._compared("given", pair)
         if facts["unequal"] and any(each.kind in _OF_VALUES for each in failures or ()):
@@ -89,12 +92,52 @@ class _Examination:
         self.own = dataclasses.replace(pair, sizes={})
         self._settle_own(pair, failures)
         is_wrong = failures is None or any(each.kind != "precision" for each in failures)
+        if failures and self._is_light(pair.sizes, 2):
+            self._shrink(pair, failures)
         if is_wrong or verdict.is_idle:
             return
         if facts["constant"]:
             trained = dataclasses.replace(pair, trained=True)
-            for failure in self._add(self._compared("parameters", trained) or [], ["parameters"]):
+            for failure in self._add(self._compared("parameters", trained), ["parameters"]):
                 self._try_own(failure, trained)
+        self._generate(pair)
+
+    def _generate(self, passed: Pair) -> None:
+        """First other sizes with plain values, then other values at sizes that are right."""
+        sizing, work = passed.sizing, self._work / _GENERATED
+        rungs = (each for each in sizing.ladder() if sizing.work(each) <= sizing.work(passed.sizes))
+        for sizes in rungs:
+            if sizing.work(sizes) <= work:
+                break
+        if not self._is_light(sizes, 1):
+            self.verdict.notes.append(
+                "Not checked: other sizes and values. They need more --seconds."
+            )
+            return
+        pair = dataclasses.replace(passed, sizes=self._not_own(sizes))
+        failures = self._generated("sizes", pair, Freedom(sizes=True, values=False, work=work))
+        for failure in self._add(failures, ["sizes"]):
+            failure.at_own_sizes = False if self._is_clear_at_own(failure) else None
+        is_free = failures is not None and all(each.kind == "precision" for each in failures)
+        if not is_free and pair != passed and self._judged("smaller", pair) != []:
+            pair = passed
+        for part in ("values", "non-finite"):
+            found = self._generated(part, pair, Freedom(sizes=is_free, values=True, work=work))
+            for failure in self._add(found, [part]):
+                self._try_own(failure, pair)
+
+    def _shrink(self, pair: Pair, failures: list[Failure]) -> None:
+        """Of those on the problem's own values, which keep their labels."""
+        if not self.shrink:
+            return
+        freedom = Freedom(sizes=True, values=True, work=0)
+        with contextlib.suppress(UsageError):  # they stand as they were found
+            for small in self._generated("examples", pair, freedom, is_needed=False) or ():
+                for failure in (each for each in failures if _is_alike(each, small)):
+                    failure.shrink_to(small)
+
+    def _is_light(self, sizes: Sizes, times: float) -> bool:
+        return self.own.sizing.work(sizes) <= times * self._work
 
     @property
     def _work(self) -> float:
@@ -107,7 +150,8 @@ class _Examination:
         self._isolated(lambda: bool(self.own.load()), f"loading {self.verdict.solution}")
         if self.own.device == "cuda-host":
             self.own.load()
-        importlib.import_module("diffharness.api.compare")
+        for name in ("check", "compare", "op"):  # once, and not in each step
+            getattr(diffharness, name)
 
     def _isolated(self, step: Callable[[], Any], doing: str) -> Any:
         try:
@@ -151,50 +195,59 @@ class _Examination:
             at_own = self._called(self.own)
             verdict.own_sizes = "not run" if at_own is None else "ran"
             if at_own == [] and any(each.kind in _OF_VALUES for each in failures or ()):
-                if (judged := self._judged_at_own("own", self.own)) is not None:
+                if (judged := self._judged("own", self.own)) is not None:
                     at_own, verdict.own_sizes = judged, "judged"
-        for failure in self._add(failures or [], []):
+        for failure in self._add(failures, []):
             if any(_is_alike(failure, each) for each in at_own or ()):
                 failure.at_own_sizes = True
             elif not at_own and self._is_clear_at_own(failure):
                 failure.needs, failure.at_own_sizes = ["sizes"], False
-        for failure in self._add(at_own or [], []):
+        others = [f for f in at_own or () if not any(_is_alike(f, old) for old in failures or ())]
+        for failure in self._add(others, []):
             failure.at_own_sizes = True
 
     def _is_clear_at_own(self, failure: Failure) -> bool:
         needed = ["judged"] if failure.kind in _OF_VALUES else ["judged", "ran"]
         return self.verdict.own_sizes in needed
 
-    def _try_own(self, failure: Failure, pair: Pair, pattern: steps.Pattern = None) -> None:
-        own, found = dataclasses.replace(pair, sizes={}), None
+    def _try_own(self, failure: Failure, pair: Pair) -> None:
+        """With its values, repeated to fill those sizes."""
+        own, found, pattern = dataclasses.replace(pair, sizes={}), None, failure.pattern
+        pattern = None if pair.trained else pattern
         if not failure.sizes:
             found = [failure]
-        elif (found := self._called(own, pattern=pattern)) == [] and failure.kind in _OF_VALUES:
-            found = self._judged_at_own("again", own, pattern)
+        elif (pattern or pair.trained) and failure.kind not in _OF_VALUES:
+            found = self._called(own, pattern=pattern)
+        elif (pattern or pair.trained) and self.verdict.own_sizes != "not run":
+            found = self._judged("again", own, pattern)
         if found is not None:
             failure.at_own_sizes = any(_is_alike(failure, each) for each in found)
             failure.needs += [] if failure.at_own_sizes else ["sizes"]
 
-    def _judged_at_own(
-        self, name: str, pair: Pair, pattern: steps.Pattern = None
-    ) -> list[Failure] | None:
-        if pair.sizing.work({}) > _OWN_JUDGED * self._work:
+    def _judged(self, name: str, pair: Pair, pattern: steps.Pattern = None) -> list[Failure] | None:
+        """For a label, so it is no check."""
+        if not self._is_light(pair.sizes, _OWN_JUDGED):
             return None
-        file, out = self._places(name)
-        return self._step(functools.partial(steps.compared, pair, file, out, 0, pattern), pair)
+        step = functools.partial(steps.compared, pair, *self._places(name), pattern)
+        return self._step(step, pair)
 
     def _called(
         self, pair: Pair, times: int = _OWN_CALL, pattern: steps.Pattern = None
     ) -> list[Failure] | None:
-        if pair.sizing.work(pair.sizes) > _OWN_WORK * self._work:
+        if not self._is_light(pair.sizes, _OWN_WORK):
             return None
         return self._step(
             functools.partial(steps.called, pair, times * self.seconds, pattern), pair
         )
 
     def _compared(self, name: str, pair: Pair) -> list[Failure] | None:
-        step = functools.partial(steps.compared, pair, *self._places(name), self.shrink)
-        return self._step(step, pair, name)
+        return self._step(functools.partial(steps.compared, pair, *self._places(name)), pair, name)
+
+    def _generated(
+        self, part: str, pair: Pair, freedom: Freedom, is_needed: bool = True
+    ) -> list[Failure] | None:
+        how = *self._places(part.replace("-", "_")), part, freedom, self.shrink
+        return self._step(functools.partial(steps.generated, pair, *how), pair, part * is_needed)
 
     def _places(self, name: str) -> tuple[Path, Path | None]:
         return (self.out or self.scratch) / f"kernelbench_{name}.py", self.out and self.out / name
@@ -208,7 +261,7 @@ class _Examination:
             return [Failure("crash", f"the process ended with {error}", pair.sizes)]
         except TooSlow:
             found = {"failures": [{"kind": "", "detail": "it took longer than the --timeout"}]}
-        verdict.checks.update(found.get("checks", {}))
+        verdict.checks.update(found.get("checks", {}) if name else {})
         notes = [each for each in found.get("notes", []) if each not in verdict.notes]
         verdict.notes += notes if name == "given" else []
         verdict.is_idle |= name == "given" and any(_IDLE in each for each in notes)
@@ -222,9 +275,10 @@ class _Examination:
                 return None
         return [Failure(**each | {"sizes": self._not_own(each["sizes"])}) for each in failures]
 
-    def _add(self, failures: list[Failure], needs: list[str]) -> list[Failure]:
-        """Gives those that are new."""
-        new = [f for f in failures if not any(_is_alike(f, old) for old in self.verdict.failures)]
+    def _add(self, failures: list[Failure] | None, needs: list[str]) -> list[Failure]:
+        """Gives those that are new. A loss of precision shows again in every part."""
+        seen = {each.kind for each in self.verdict.failures} & {"precision"}
+        new = [each for each in failures or () if each.kind not in seen]
         for failure in new:
             failure.needs = [*needs]
         self.verdict.failures += new
@@ -236,7 +290,7 @@ _IDLE = "no kernel was launched"
 
 def _is_alike(one: Failure, other: Failure) -> bool:
     """Whether a wrong number is finite may depend on the sizes."""
-    return one.kind == other.kind or {one.kind, other.kind} <= {"value", "nan", "inf"}
+    return one.kind == other.kind or {one.kind, other.kind} <= {"precision", "value", "nan", "inf"}
 
 
 def _notes(facts: dict[str, Any]) -> Iterator[str]:

@@ -18,9 +18,14 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from diffharness.spec.form import free_name
+
 from .source import Sizes, Source
 
-_DRAWS = (torch.randn, torch.rand, torch.randn_like, torch.rand_like, torch.randint)
+#: The range of a draw, without its high end. A normal one has none.
+Ends = tuple[int, int] | None
+
+_NORMAL, _UNIFORM = (torch.randn, torch.randn_like), (torch.rand, torch.rand_like)
 
 
 class Problem:
@@ -45,11 +50,14 @@ class Problem:
 
     def draws(self, sizes: Sizes) -> list[torch.Tensor]:
         """The problem's own."""
-        drawn: list[torch.Tensor] = []
+        return [draw for draw, _ in self.ranged_draws(sizes)]
 
-        def keep(draw: Callable[[], torch.Tensor], *_: object) -> torch.Tensor:
-            drawn.append(draw())
-            return drawn[-1].clone()
+    def ranged_draws(self, sizes: Sizes) -> list[tuple[torch.Tensor, Ends]]:
+        drawn: list[tuple[torch.Tensor, Ends]] = []
+
+        def keep(draw: Callable[[], torch.Tensor], ends: Ends) -> torch.Tensor:
+            drawn.append((draw(), ends))
+            return drawn[-1][0].clone()
 
         with self.seeded(), _Drawing(keep):
             self.globals(sizes)["get_inputs"]()
@@ -58,9 +66,11 @@ class Problem:
     def inputs(self, sizes: Sizes, draws: Sequence[torch.Tensor] = ()) -> list[Any]:
         rest = iter(draws)
 
-        def given(_: object, within: range | None) -> torch.Tensor:
+        def given(_: object, ends: Ends) -> torch.Tensor:
             draw = next(rest)
-            return draw if within is None else (draw - within.start) % len(within) + within.start
+            if ends is None or draw.is_floating_point():
+                return draw
+            return (draw - ends[0]) % (ends[1] - ends[0]) + ends[0]  # its range may be a size
 
         drawing = _Drawing(given) if draws else contextlib.nullcontext()
         placed = torch.device("cuda") if draws and draws[0].is_cuda else contextlib.nullcontext()
@@ -70,7 +80,10 @@ class Problem:
     def names(self, count: int) -> list[str]:
         """For so many draws: those of `forward`, if it has one for each."""
         names = list(inspect.signature(self.globals({})["Model"].forward).parameters)[1:]
-        return names[:count] if len(names) >= count else [f"draw{n}" for n in range(count)]
+        taken = ["pair", "op", *self.sizes]
+        for name in names[:count] if len(names) >= count else ["draw"] * count:
+            taken.append(free_name(name, taken))
+        return taken[-count:]
 
     @contextlib.contextmanager
     def seeded(self) -> Iterator[None]:
@@ -92,19 +105,17 @@ class Problem:
 
 
 class _Drawing(TorchFunctionMode):
-    """`answer` gets what makes the draw, and its range if it is of integers."""
-
-    def __init__(
-        self, answer: Callable[[Callable[[], torch.Tensor], range | None], torch.Tensor]
-    ) -> None:
+    def __init__(self, answer: Callable[[Callable[[], torch.Tensor], Ends], torch.Tensor]) -> None:
+        """`answer` gets what makes the draw, and its range."""
         super().__init__()
         self._answer = answer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func not in _DRAWS:
-            return func(*args, **kwargs)
-        ends = [each for each in args if isinstance(each, int)]
-        ends += [kwargs[name] for name in ("low", "high") if name in kwargs]
-        within = range(*ends) if func is torch.randint else None
-        return self._answer(lambda: func(*args, **kwargs), within)
+        draw = functools.partial(func, *args, **(kwargs := kwargs or {}))
+        if func is torch.randint:
+            ends = [0, *(each for each in args if isinstance(each, int))]
+            ends += [kwargs[name] for name in ("low", "high") if name in kwargs]
+            return self._answer(draw, (ends[-2], ends[-1]))
+        if func in _NORMAL + _UNIFORM:
+            return self._answer(draw, None if func in _NORMAL else (0, 1))
+        return draw()

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,9 +14,9 @@ import diffharness
 from diffharness import codec, dtypes, registry
 from diffharness.dtypes import Array
 from diffharness.errors import DeviceFault, stop_if_out_of_memory
-from diffharness.spec.form import free_name
+from diffharness.spec.matrix import Family
 
-from . import parameters
+from . import declaring, parameters
 from .isolation import cpu_limit
 from .pair import Pair, on
 
@@ -29,19 +26,8 @@ Pattern = Sequence[Any] | None
 #: A wrong value that is off by less would pass `allclose`, at the tolerance usual for float32.
 _SMALL = 1e-4
 
-_FUNCTIONS = """\
-from diffharness_adapters.kernelbench.pair import Pair
-
-pair = {pair!r}
-
-
-def Model({names}):
-    return pair.reference({names})
-
-
-def ModelNew({names}):
-    return pair.solution({names})
-"""
+#: The most elements of a failing input that are tried again at other sizes.
+_PATTERN = 2**18
 
 
 def described(pair: Pair) -> dict[str, Any]:
@@ -70,19 +56,49 @@ def called(pair: Pair, seconds: float, pattern: Pattern = None) -> dict[str, Any
     return {"failures": []}
 
 
-def compared(
-    pair: Pair, file: Path, out: Path | None, shrink: float, pattern: Pattern = None
-) -> dict[str, Any]:
+def compared(pair: Pair, file: Path, out: Path | None, pattern: Pattern = None) -> dict[str, Any]:
     """One call, judged."""
-    functions = _functions(pair, file)
+    functions = declaring.imported(pair, file)
     result = diffharness.compare(
         functions.ModelNew,
         functions.Model,
         _draws(pair, pattern),
-        **{"framework": "torch", "reference_framework": "torch", "device": pair.device},
-        **{"wrt": [], "unsupported": "strides", "shrink": shrink, "out": out},
+        framework="torch",
+        reference_framework="torch",
+        **{"device": pair.device, "wrt": [], "unsupported": "strides", "shrink": 0, "out": out},
     )
     return _plain(pair, result)
+
+
+def generated(
+    pair: Pair, file: Path, out: Path | None, part: str, freedom: declaring.Freedom, shrink: float
+) -> dict[str, Any]:
+    """The cases of one `part`: "examples", "sizes", "values" or "non-finite"."""
+    module = declaring.imported(pair, file, freedom)
+    select = [
+        f"*-{family.name}{label}"
+        for family in module.op.families("quick")
+        for label in _labels(family, part)
+    ]
+    if not select:
+        return {"failures": []}
+    result = diffharness.check(
+        module.op,
+        module.ModelNew,
+        framework="torch",
+        **{"devices": pair.device, "backward": False, "unsupported": "strides", "select": select},
+        **{"seed": pair.seed, "shrink": shrink, "out": out},
+    )
+    return _plain(pair, result)
+
+
+def _labels(family: Family, part: str) -> list[str]:
+    if family.name != "values":
+        return ["*"] if {"edges": "sizes"}.get(family.name, family.name) == part else []
+    (kinds,) = (axis.values for axis in family.axes if axis.name == "values")
+    return [
+        f"-{each}" for each in kinds if part == ("non-finite" if "masked" in each else "values")
+    ]
 
 
 def _draws(pair: Pair, pattern: Pattern) -> list[torch.Tensor]:
@@ -94,24 +110,12 @@ def _draws(pair: Pair, pattern: Pattern) -> list[torch.Tensor]:
     return draws
 
 
-def _functions(pair: Pair, file: Path) -> ModuleType:
-    """In a file, so that a failure's `repro.py` and `diffharness replay` can import them."""
-    names: list[str] = []
-    for name in pair.problem.names(len(pair.sizing.draws)):
-        names.append(free_name(name, [*names, "pair"]))
-    file.write_text(_FUNCTIONS.format(pair=pair, names=", ".join(names)))
-    spec = importlib.util.spec_from_file_location(file.stem, file)
-    assert spec is not None
-    module = sys.modules[file.stem] = importlib.util.module_from_spec(spec)
-    exec(compile(file.read_text(), file, "exec"), vars(module))  # never from stale bytecode
-    return module
-
-
 def _plain(pair: Pair, result: diffharness.Result) -> dict[str, Any]:
     failures = []
     for finding in (each for each in result.findings if each.fails):
         assert finding.call is not None
         arrays = list(finding.call.inputs.values())
+        is_small = sum(each.size for each in arrays) <= _PATTERN
         error = _error(pair, arrays) if finding.symptom == "value" else None
         failures.append(
             {
@@ -121,6 +125,7 @@ def _plain(pair: Pair, result: diffharness.Result) -> dict[str, Any]:
                 "sizes": pair.sizes_of([each.shape for each in arrays]),
                 "input": [*finding.summary, *(f"It fails {clue}." for clue in finding.clues)],
                 "repro": finding.folder and str(finding.folder / "repro.py"),
+                "pattern": [x.tolist() for x in arrays] if is_small else None,
             }
         )
     return {"failures": failures, "checks": result.counts, "notes": result.notes}

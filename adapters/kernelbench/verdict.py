@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from diffharness import races
 from diffharness.words import count, printable, tally
 
 from .source import Sizes
@@ -42,6 +42,14 @@ class Failure:
     #: The smallest failing input, in a few lines.
     input: list[str] = field(default_factory=list)
     repro: str | None = None
+    #: Its arrays as lists, unless they are large.
+    pattern: Sequence[Any] | None = None
+
+    def shrink_to(self, small: Failure) -> None:
+        """Smaller sizes may meet another fault of the same kind, so this one's line is kept."""
+        is_same = races.place_of(small.detail) == races.place_of(self.detail)
+        self.detail = small.detail + f"\nBefore shrinking: {self.detail}" * (not is_same)
+        self.sizes, self.input, self.repro = small.sizes, small.input, small.repro
 
     def lines(self) -> Iterator[str]:
         needs = " and ".join(NEEDS[each] for each in self.needs)
@@ -86,7 +94,7 @@ class Verdict:
 
     def document(self) -> dict[str, Any]:
         fields = {name: each for name, each in vars(self).items() if not name.startswith("is_")}
-        failures = [dataclasses.asdict(each) for each in self.failures]
+        failures = [{k: v for k, v in vars(f).items() if k != "pattern"} for f in self.failures]
         return {"verdict": self.word, **fields, "failures": failures}
 
     def __str__(self) -> str:
