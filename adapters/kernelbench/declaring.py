@@ -41,7 +41,6 @@ op = diffharness.op(
     framework="torch",
     inputs={inputs!r},
     sizes={sizes!r},
-    where=lambda sizes: pair.sizing.work({{**pair.sizes, **sizes}}) <= {work},
     examples=[tuple(pair.problem.draws(pair.sizes))],
 )
 """
@@ -57,7 +56,7 @@ class Freedom:
     sizes: bool
     #: Whether values may leave the range that they are drawn from.
     values: bool
-    #: The most work of a case.
+    #: The most work that one long dimension may cause.
     work: float
 
 
@@ -66,10 +65,9 @@ def imported(pair: Pair, file: Path, freedom: Freedom | None = None) -> ModuleTy
     names = pair.problem.names(len(pair.sizing.draws))
     text = _FUNCTIONS.format(pair=pair, names=", ".join(names))
     if freedom:
-        sizes = dict(_ranges(pair)) if freedom.sizes else {}
+        sizes = dict(_ranges(pair, freedom.work)) if freedom.sizes else {}
         inputs = dict(zip(names, _tensors(pair, sizes, freedom.values), strict=True))
-        work = math.ceil(max(freedom.work, pair.sizing.work(pair.sizes)))
-        text += _OP.format(inputs=inputs, sizes=sizes, work=work)
+        text += _OP.format(inputs=inputs, sizes=sizes)
     file.write_text(text)
     spec = importlib.util.spec_from_file_location(file.stem, file)
     assert spec is not None
@@ -78,21 +76,33 @@ def imported(pair: Pair, file: Path, freedom: Freedom | None = None) -> ModuleTy
     return module
 
 
-def _ranges(pair: Pair) -> Iterator[tuple[str, range]]:
-    """Of the sizes that can change, such as multiples of a number of groups."""
+def _ranges(pair: Pair, most: float) -> Iterator[tuple[str, range]]:
+    """Of the sizes that can change, such as multiples of a number of groups. Their low ends are
+    valid together, which for a batch norm they may not be one by one."""
+    start = {**pair.problem.sizes, **pair.sizes}
+    least, ranges = dict(start), {}
 
-    def is_valid(name: str, size: int) -> bool:
-        return pair.sizing.work({**pair.sizes, name: size}) < math.inf
+    def work(name: str, size: int) -> float:
+        return pair.sizing.work({**least, name: size})
 
-    for name in pair.sizing.axes:
-        own = pair.sizes.get(name, pair.problem.sizes[name])
-        steps = (n for n in (*range(1, 9), 16, 32, 64) if own % n == 0)
-        if step := next(
-            (n for n in steps if is_valid(name, own + n) and is_valid(name, own + 2 * n)), 0
-        ):
-            sizes = range(step, max(own, _LONGEST) + 1, step)
-            least = bisect.bisect(sizes, False, hi=own // step, key=lambda n: is_valid(name, n))
-            yield name, sizes[least:]
+    for name in reversed(pair.sizing.axes):
+        own = start[name]
+        for step in (n for n in (*range(1, 9), 16, 32, 64) if own % n == 0):
+            if max(work(name, own + step), work(name, own + 2 * step)) < math.inf:
+                sizes = range(step, max(own, _LONGEST) + 1, step)
+                is_valid = lambda size, name=name: work(name, size) < math.inf  # noqa: E731
+                first = (
+                    0
+                    if is_valid(step)
+                    else bisect.bisect(sizes, False, hi=own // step, key=is_valid)
+                )
+                ranges[name], least[name] = sizes[first:], sizes[first]
+                break
+    for name, sizes in reversed(ranges.items()):
+        end = sizes[-1]
+        while end > start[name] and work(name, end - end % sizes.step) > most:
+            end = max(end // 4 + 1, start[name]) if end > 2 else start[name]
+        yield name, range(sizes.start, end + 1, sizes.step)
 
 
 def _tensors(pair: Pair, sizes: dict[str, range], any_values: bool) -> Iterator[Tensor]:
@@ -110,7 +120,7 @@ def _takes_any_values(pair: Pair) -> bool:
     draws = pair.problem.ranged_draws(pair.sizes)
     wide = [8 * x - 4 if ends and x.is_floating_point() else x for x, ends in draws]
     try:
-        results = pair.reference(*(x.cuda() if pair.device == "cuda" else x for x in wide))
+        results = pair.reference(*(x.to(pair.place) for x in wide))
     except Exception:
         return False
     return all(y.isfinite().all() for y in tree_leaves(results) if isinstance(y, torch.Tensor))

@@ -6,10 +6,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,8 @@ class _Examination:
     seconds: float
     shrink: float
     timeout: float
+    #: The least work at which a call was not quick.
+    _slow: float = math.inf
 
     def run(self) -> None:
         verdict = self.verdict
@@ -92,7 +95,7 @@ class _Examination:
         self.own = dataclasses.replace(pair, sizes={})
         self._settle_own(pair, failures)
         is_wrong = failures is None or any(each.kind != "precision" for each in failures)
-        if failures and self._is_light(pair.sizes, 2):
+        if failures and self.shrink:
             self._shrink(pair, failures)
         if is_wrong or verdict.is_idle:
             return
@@ -104,37 +107,46 @@ class _Examination:
 
     def _generate(self, passed: Pair) -> None:
         """First other sizes with plain values, then other values at sizes that are right."""
-        sizing, work = passed.sizing, self._work / _GENERATED
-        rungs = (each for each in sizing.ladder() if sizing.work(each) <= sizing.work(passed.sizes))
-        for sizes in rungs:
-            if sizing.work(sizes) <= work:
-                break
-        if not self._is_light(sizes, 1):
+        if not self._is_light((pair := self._smaller(passed)).sizes, 1):
             self.verdict.notes.append(
                 "Not checked: other sizes and values. They need more --seconds."
             )
             return
-        pair = dataclasses.replace(passed, sizes=self._not_own(sizes))
-        failures = self._generated("sizes", pair, Freedom(sizes=True, values=False, work=work))
+        failures = self._generated(
+            "sizes", pair, Freedom(sizes=True, values=False, work=self._work / 2)
+        )
         for failure in self._add(failures, ["sizes"]):
             failure.at_own_sizes = False if self._is_clear_at_own(failure) else None
         is_free = failures is not None and all(each.kind == "precision" for each in failures)
         if not is_free and pair != passed and self._judged("smaller", pair) != []:
             pair = passed
         for part in ("values", "non-finite"):
-            found = self._generated(part, pair, Freedom(sizes=is_free, values=True, work=work))
+            found = self._generated(
+                part, pair, Freedom(sizes=is_free, values=True, work=self._work / 2)
+            )
             for failure in self._add(found, [part]):
                 self._try_own(failure, pair)
 
     def _shrink(self, pair: Pair, failures: list[Failure]) -> None:
         """Of those on the problem's own values, which keep their labels."""
-        if not self.shrink:
-            return
-        freedom = Freedom(sizes=True, values=True, work=0)
-        with contextlib.suppress(UsageError):  # they stand as they were found
-            for small in self._generated("examples", pair, freedom, is_needed=False) or ():
-                for failure in (each for each in failures if _is_alike(each, small)):
-                    failure.shrink_to(small)
+        freedom, smaller = Freedom(sizes=True, values=True, work=0), self._smaller(pair)
+        for start in [smaller, pair][: 1 + (smaller != pair)]:
+            if not self._is_light(start.sizes, 1):
+                return
+            found = self._generated("examples", start, freedom, is_needed=False) or []
+            alike = [(f, small) for f in failures for small in found if _is_alike(f, small)]
+            for failure, small in alike:
+                failure.shrink_to(small)
+            if alike:
+                return
+
+    def _smaller(self, pair: Pair) -> Pair:
+        """At sizes for many calls, or else the least."""
+        sizing = pair.sizing
+        for sizes in sizing.ladder():
+            if sizing.work(sizes) <= min(self._work / _GENERATED, sizing.work(pair.sizes)):
+                break
+        return dataclasses.replace(pair, sizes=self._not_own(sizes))
 
     def _is_light(self, sizes: Sizes, times: float) -> bool:
         return self.own.sizing.work(sizes) <= times * self._work
@@ -169,7 +181,7 @@ class _Examination:
             if sizing.work(sizes) <= most:
                 if self._called(dataclasses.replace(self.own, sizes=cut), 1) is not None:
                     break
-                most = sizing.work(sizes) / 4
+                self._slow, most = sizing.work(sizes), sizing.work(sizes) / 4
         return cut
 
     def _not_own(self, sizes: Sizes) -> Sizes:
@@ -192,7 +204,9 @@ class _Examination:
         verdict = self.verdict
         at_own, verdict.own_sizes = failures, "judged" if failures is not None else "not run"
         if pair.sizes:
-            at_own = self._called(self.own)
+            # If it cannot end in time, it may still have a fault at its start.
+            times = 1 if self._slow < pair.sizing.work({}) / _OWN_CALL else _OWN_CALL
+            at_own = self._called(self.own, times, like=failures or ())
             verdict.own_sizes = "not run" if at_own is None else "ran"
             if at_own == [] and any(each.kind in _OF_VALUES for each in failures or ()):
                 if (judged := self._judged("own", self.own)) is not None:
@@ -216,10 +230,10 @@ class _Examination:
         pattern = None if pair.trained else pattern
         if not failure.sizes:
             found = [failure]
-        elif (pattern or pair.trained) and failure.kind not in _OF_VALUES:
-            found = self._called(own, pattern=pattern)
         elif (pattern or pair.trained) and self.verdict.own_sizes != "not run":
-            found = self._judged("again", own, pattern)
+            found = self._called(own, pattern=pattern, like=[failure])
+            if found == [] and failure.kind in _OF_VALUES:
+                found = self._judged("again", own, pattern)
         if found is not None:
             failure.at_own_sizes = any(_is_alike(failure, each) for each in found)
             failure.needs += [] if failure.at_own_sizes else ["sizes"]
@@ -232,13 +246,18 @@ class _Examination:
         return self._step(step, pair)
 
     def _called(
-        self, pair: Pair, times: int = _OWN_CALL, pattern: steps.Pattern = None
+        self,
+        pair: Pair,
+        times: int = _OWN_CALL,
+        pattern: steps.Pattern = None,
+        like: Sequence[Failure] = (),
     ) -> list[Failure] | None:
+        """It looks for a gross error too, if it is to show one `like` those that were found."""
         if not self._is_light(pair.sizes, _OWN_WORK):
             return None
-        return self._step(
-            functools.partial(steps.called, pair, times * self.seconds, pattern), pair
-        )
+        is_gross = any((each.error or 0) >= steps.GROSS for each in like)
+        how = times * self.seconds, pattern, is_gross
+        return self._step(functools.partial(steps.called, pair, *how), pair)
 
     def _compared(self, name: str, pair: Pair) -> list[Failure] | None:
         return self._step(functools.partial(steps.compared, pair, *self._places(name)), pair, name)
@@ -259,8 +278,8 @@ class _Examination:
             found = isolated(step, self.timeout)
         except Crashed as error:
             return [Failure("crash", f"the process ended with {error}", pair.sizes)]
-        except TooSlow:
-            found = {"failures": [{"kind": "", "detail": "it took longer than the --timeout"}]}
+        except (TooSlow, UsageError) as error:
+            found = {"failures": [{"kind": "", "detail": str(error) or "it took over --timeout."}]}
         verdict.checks.update(found.get("checks", {}) if name else {})
         notes = [each for each in found.get("notes", []) if each not in verdict.notes]
         verdict.notes += notes if name == "given" else []

@@ -44,6 +44,11 @@ class Pair:
     def sizing(self) -> Sizing:
         return _problem(self.problem_file, self.seed)[1]
 
+    @property
+    def place(self) -> str:
+        """Where the tensors really are."""
+        return "cuda" if self.device == "cuda" else "cpu"
+
     def load(self) -> Any:
         """`ModelNew`, with its extensions built."""
         return _solution(self.solution_file, self.problem, self.device)
@@ -79,11 +84,10 @@ class Pair:
         return functools.lru_cache(2)(lambda items: self._built(dict(items)))
 
     def _built(self, sizes: Sizes) -> tuple[nn.Module, nn.Module | Exception, parameters.Match]:
-        place = "cuda" if self.device == "cuda" else "cpu"
-        reference, model = self.problem.model(sizes).to(place), self.load()
+        reference, model = self.problem.model(sizes).to(self.place), self.load()
         try:
             with on(self.device):
-                solution = self.problem.built(model, sizes).to(place)
+                solution = self.problem.built(model, sizes).to(self.place)
         except Exception as error:
             return reference, error, parameters.Match({}, [], [])
         found = parameters.match(reference, solution)

@@ -95,6 +95,8 @@ class _Integers(ast.NodeTransformer):
         if not (value := _value(node)):
             return self.generic_visit(node)
         is_plain = not self._name.startswith("get_")
+        if value == 1 and not is_plain:  # as in a column vector, which is to stay one
+            return node
         name = self._name
         while name in self.found or not is_plain:
             self._uses[self._name] += 1

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 import diffharness
-from diffharness import codec, dtypes, registry
+from diffharness import dtypes
 from diffharness.dtypes import Array
 from diffharness.errors import DeviceFault, stop_if_out_of_memory
 from diffharness.spec.matrix import Family
@@ -25,6 +26,8 @@ Pattern = Sequence[Any] | None
 
 #: A wrong value that is off by less would pass `allclose`, at the tolerance usual for float32.
 _SMALL = 1e-4
+#: From here on it fails KernelBench's own check.
+GROSS = 1e-2
 
 #: The most elements of a failing input that are tried again at other sizes.
 _PATTERN = 2**18
@@ -41,18 +44,22 @@ def described(pair: Pair) -> dict[str, Any]:
     }
 
 
-def called(pair: Pair, seconds: float, pattern: Pattern = None) -> dict[str, Any]:
-    """One call of the solution, whose values are not judged."""
+def called(pair: Pair, seconds: float, pattern: Pattern, is_gross: bool) -> dict[str, Any]:
+    """One call of the solution, with no bounds. `is_gross` says to look for a gross error."""
     pair.models({**pair.problem.sizes, **pair.sizes})
-    draws = _draws(pair, pattern)
-    is_emulated = pair.device == "cuda-host"
+    draws = [each.to(pair.place) for each in _draws(pair, pattern)]
+    right = _arrays(pair.reference(*(each.clone() for each in draws))) if is_gross else []
+    limit = cpu_limit(seconds) if pair.device == "cuda-host" else contextlib.nullcontext()
     try:
-        with on(pair.device), cpu_limit(seconds) if is_emulated else contextlib.nullcontext():
-            pair.solution(*(each.cuda() for each in draws))
+        with on(pair.device), limit:
+            found = pair.solution(*draws)
     except Exception as error:
         stop_if_out_of_memory(error)
         kind = error.kind if isinstance(error, DeviceFault) else type(error).__name__
         return {"failures": [{"kind": kind, "detail": str(error), "sizes": pair.sizes}]}
+    if is_gross and (largest := _error(_arrays(found), right)) >= GROSS:
+        detail = f"a value is off by {largest:.3g}"
+        return {"failures": [{"kind": "value", "detail": detail, "sizes": pair.sizes}]}
     return {"failures": []}
 
 
@@ -116,7 +123,7 @@ def _plain(pair: Pair, result: diffharness.Result) -> dict[str, Any]:
         assert finding.call is not None
         arrays = list(finding.call.inputs.values())
         is_small = sum(each.size for each in arrays) <= _PATTERN
-        error = _error(pair, arrays) if finding.symptom == "value" else None
+        error = _error_at(pair, arrays) if finding.symptom in ("value", "nan", "inf") else None
         failures.append(
             {
                 "kind": "precision" if error is not None and error < _SMALL else finding.symptom,
@@ -131,15 +138,28 @@ def _plain(pair: Pair, result: diffharness.Result) -> dict[str, Any]:
     return {"failures": failures, "checks": result.counts, "notes": result.notes}
 
 
-def _error(pair: Pair, arrays: Sequence[Array]) -> float:
-    framework = registry.framework("torch")
-    near = "cuda" if pair.device == "cuda" else "cpu"
-    right = framework.call(pair.reference, codec.copy(list(arrays)), near)
-    found = framework.call(pair.solution, codec.copy(list(arrays)), pair.device)
+def _error_at(pair: Pair, arrays: Sequence[Array]) -> float:
+    draws = [torch.from_numpy(dtypes.plain(x).copy()) for x in arrays]
+    draws = [x.to(pair.place, own.dtype) for x, own in zip(draws, pair.sizing.draws, strict=True)]
+    right = _arrays(pair.reference(*(each.clone() for each in draws)))
+    with on(pair.device):
+        found = pair.solution(*draws)
+    return _error(_arrays(found), right)
+
+
+def _arrays(result: Any) -> list[torch.Tensor]:
+    return [each.detach().cpu() for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+
+
+def _error(found: Sequence[torch.Tensor], right: Sequence[torch.Tensor]) -> float:
+    """One of the two that is not finite counts as 1, and so does a wrong shape."""
+    if [each.shape for each in found] != [each.shape for each in right]:
+        return 1.0
     largest = 0.0
-    for got, expected in zip(map(dtypes.widen, found), map(dtypes.widen, right), strict=True):
-        with np.errstate(all="ignore"):
-            errors = np.abs(got - expected) / np.maximum(1, np.abs(expected))
-        errors = np.where((got == expected) | (np.isnan(got) & np.isnan(expected)), 0, errors)
-        largest = max(largest, float(np.nan_to_num(errors, nan=1, posinf=1).max(initial=0)))
+    for got, expected in zip(found, right, strict=True):
+        wide = torch.promote_types(expected.dtype, torch.float32)
+        got, expected = got.to(wide), expected.to(wide)
+        errors = ((got - expected).abs() / expected.abs().clamp(min=1)).nan_to_num(1, 1)
+        errors[(got == expected) | (got.isnan() & expected.isnan())] = 0
+        largest = max(largest, float(errors.max()) if errors.numel() else 0)
     return largest
