@@ -40,6 +40,9 @@ _OF_VALUES = ("precision", "value", "nan", "inf", "shape", "dtype", "changed-inp
 #: These say what this machine lacks, and nothing of the solution.
 _REFUSALS = ("NotEmulated", "Unavailable")
 
+_IDLE = "no kernel was launched"
+_MORE = "To judge that, give more --seconds."
+
 
 def examine(
     problem: str,
@@ -54,8 +57,7 @@ def examine(
 ) -> Verdict:
     verdict = Verdict(problem, solution, device)
     pair = Pair(os.path.abspath(problem), os.path.abspath(solution), device, seed)
-    torch.set_num_threads(1)  # a copy of this process would lack the others
-    with tempfile.TemporaryDirectory() as scratch, _printing_to_stderr():
+    with tempfile.TemporaryDirectory() as scratch, _printing_to_stderr(), _one_thread():
         try:
             if out:
                 (out := out.absolute()).mkdir(parents=True, exist_ok=True)
@@ -87,7 +89,8 @@ class _Examination:
         if not self._is_light(pair.sizes, _OWN_JUDGED):
             verdict.is_partial = True
             verdict.notes.append("No values were judged: the smallest sizes need more --seconds.")
-            self._add(self._called(pair), [])
+            found = self._called(pair, _OWN_CALL) or ()
+            self._add([each for each in found if each.kind not in _OF_VALUES], [])
             return
         failures = self._compared("given", pair)
         if facts["unequal"] and any(each.kind in _OF_VALUES for each in failures or ()):
@@ -202,15 +205,9 @@ class _Examination:
     def _settle_own(self, pair: Pair, failures: list[Failure] | None) -> None:
         """What the problem's own call does, given what it did at the cut sizes."""
         verdict = self.verdict
-        at_own, verdict.own_sizes = failures, "judged" if failures is not None else "not run"
-        if pair.sizes:
-            # If it cannot end in time, it may still have a fault at its start.
-            times = 1 if self._slow < pair.sizing.work({}) / _OWN_CALL else _OWN_CALL
-            at_own = self._called(self.own, times, like=failures or ())
-            verdict.own_sizes = "not run" if at_own is None else "ran"
-            if at_own == [] and any(each.kind in _OF_VALUES for each in failures or ()):
-                if (judged := self._judged("own", self.own)) is not None:
-                    at_own, verdict.own_sizes = judged, "judged"
+        at_own = self._own_call(failures or []) if pair.sizes else failures
+        if not pair.sizes and failures is not None:
+            verdict.own_sizes = "judged"
         for failure in self._add(failures, []):
             if any(_is_alike(failure, each) for each in at_own or ()):
                 failure.at_own_sizes = True
@@ -219,6 +216,26 @@ class _Examination:
         others = [f for f in at_own or () if not any(_is_alike(f, old) for old in failures or ())]
         for failure in self._add(others, []):
             failure.at_own_sizes = True
+
+    def _own_call(self, at_cut: Sequence[Failure]) -> list[Failure] | None:
+        verdict = self.verdict
+        # If it cannot end in time, it may still have a fault at its start.
+        times = 1 if self._slow < self.own.sizing.work({}) / _OWN_CALL else _OWN_CALL
+        if (found := self._called(self.own, times)) is None:
+            return None
+        verdict.own_sizes = "ran"
+        error = max((each.error or 0 for each in found), default=0)
+        is_open = error or any(each.kind in _OF_VALUES for each in at_cut)
+        if (found and not error) or not is_open or _bears_out(found, at_cut):
+            return found
+        if (judged := self._judged("own", self.own)) is not None:
+            verdict.own_sizes = "judged"
+            return judged
+        if 0 < error < 1:  # which a long sum in another order may explain
+            verdict.notes.append(f"At the problem's own sizes {found[0].detail}. {_MORE}")
+            verdict.is_partial = True
+            return []
+        return found
 
     def _is_clear_at_own(self, failure: Failure) -> bool:
         needed = ["judged"] if failure.kind in _OF_VALUES else ["judged", "ran"]
@@ -231,8 +248,12 @@ class _Examination:
         if not failure.sizes:
             found = [failure]
         elif (pattern or pair.trained) and self.verdict.own_sizes != "not run":
-            found = self._called(own, pattern=pattern, like=[failure])
-            if found == [] and failure.kind in _OF_VALUES:
+            found = self._called(own, _OWN_CALL, pattern)
+            if (
+                found is not None
+                and failure.kind in _OF_VALUES
+                and not _bears_out(found, [failure])
+            ):
                 found = self._judged("again", own, pattern)
         if found is not None:
             failure.at_own_sizes = any(_is_alike(failure, each) for each in found)
@@ -246,18 +267,12 @@ class _Examination:
         return self._step(step, pair)
 
     def _called(
-        self,
-        pair: Pair,
-        times: int = _OWN_CALL,
-        pattern: steps.Pattern = None,
-        like: Sequence[Failure] = (),
+        self, pair: Pair, times: int, pattern: steps.Pattern = None
     ) -> list[Failure] | None:
-        """It looks for a gross error too, if it is to show one `like` those that were found."""
         if not self._is_light(pair.sizes, _OWN_WORK):
             return None
-        is_gross = any((each.error or 0) >= steps.GROSS for each in like)
-        how = times * self.seconds, pattern, is_gross
-        return self._step(functools.partial(steps.called, pair, *how), pair)
+        step = functools.partial(steps.called, pair, times * self.seconds, pattern)
+        return self._step(step, pair)
 
     def _compared(self, name: str, pair: Pair) -> list[Failure] | None:
         return self._step(functools.partial(steps.compared, pair, *self._places(name)), pair, name)
@@ -304,7 +319,9 @@ class _Examination:
         return new
 
 
-_IDLE = "no kernel was launched"
+def _bears_out(found: Sequence[Failure], judged: Sequence[Failure]) -> bool:
+    """A gross error needs no bounds of its own, where bounds have found one at other sizes."""
+    return all(any((f.error or 0) >= steps.GROSS for f in each) for each in (found, judged))
 
 
 def _is_alike(one: Failure, other: Failure) -> bool:
@@ -334,3 +351,14 @@ def _printing_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """A copy of this process would lack the others."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -44,11 +44,10 @@ def described(pair: Pair) -> dict[str, Any]:
     }
 
 
-def called(pair: Pair, seconds: float, pattern: Pattern, is_gross: bool) -> dict[str, Any]:
-    """One call of the solution, with no bounds. `is_gross` says to look for a gross error."""
+def called(pair: Pair, seconds: float, pattern: Pattern) -> dict[str, Any]:
+    """One call of the solution, with no bounds. At the problem's own sizes, a gross error shows."""
     pair.models({**pair.problem.sizes, **pair.sizes})
     draws = [each.to(pair.place) for each in _draws(pair, pattern)]
-    right = _arrays(pair.reference(*(each.clone() for each in draws))) if is_gross else []
     limit = cpu_limit(seconds) if pair.device == "cuda-host" else contextlib.nullcontext()
     try:
         with on(pair.device), limit:
@@ -57,9 +56,11 @@ def called(pair: Pair, seconds: float, pattern: Pattern, is_gross: bool) -> dict
         stop_if_out_of_memory(error)
         kind = error.kind if isinstance(error, DeviceFault) else type(error).__name__
         return {"failures": [{"kind": kind, "detail": str(error), "sizes": pair.sizes}]}
-    if is_gross and (largest := _error(_arrays(found), right)) >= GROSS:
-        detail = f"a value is off by {largest:.3g}"
-        return {"failures": [{"kind": "value", "detail": detail, "sizes": pair.sizes}]}
+    if not pair.sizes:
+        right = pair.reference(*(each.to(pair.place) for each in _draws(pair, pattern)))
+        if (off := _error(_arrays(found), _arrays(right))) >= GROSS:
+            detail = f"a value is off by {off:.3g}, against Model in its own dtype"
+            return {"failures": [{"kind": "value", "detail": detail, "error": off, "sizes": {}}]}
     return {"failures": []}
 
 

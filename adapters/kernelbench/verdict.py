@@ -109,7 +109,7 @@ class Verdict:
         if self.cut:
             own = {
                 "judged": "were judged too",
-                "ran": "were checked for faults, but not for values",
+                "ran": "were checked for faults and gross errors only",
                 "not run": "were not run to the end",
             }[self.own_sizes]
             notes.insert(0, f"Sizes were cut to {spelled(self.cut)}. The problem's own {own}.")
