@@ -10,7 +10,7 @@ import jaxlib.version
 from diffharness import Call, Support
 from diffharness.dtypes import FLOATS, Array
 
-from . import index
+from . import catalogue, index
 from .ops import OPS, run
 from .programs import Programs
 
@@ -41,7 +41,8 @@ class JaxAdapter:
             )
             for name, op in OPS.items()
         }
-        return {device: {**ops, **index.SUPPORTS} for device in self._programs}
+        ops |= {**index.SUPPORTS, **catalogue.SUPPORTS}
+        return dict.fromkeys(self._programs, ops)
 
     def absent_devices(self) -> Mapping[str, str]:
         return self._absent
@@ -50,12 +51,16 @@ class JaxAdapter:
         return self._run(call, None, device)
 
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
-        (grad_y,) = grad_outputs
-        return self._run(call, grad_y, device)
+        return self._run(call, grad_outputs, device)
 
-    def _run(self, call: Call, grad_y: Array | None, device: str) -> Sequence[Array]:
+    def _run(
+        self, call: Call, grad_outputs: Sequence[Array] | None, device: str
+    ) -> Sequence[Array]:
         programs = self._programs[device]
         programs.tidy()
+        if call.op in catalogue.SUPPORTS:
+            return catalogue.run(programs, call, grad_outputs, device)
+        grad_y = grad_outputs[0] if grad_outputs else None
         with jax.default_device(programs.device):
             if call.op in index.SUPPORTS:
                 return index.run(programs, call, grad_y)

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import dtypes
 from ..adapter import Call
+from ..bounds.arithmetic import roundoff
 from ..dtypes import Array
 from ..errors import InvalidInput
 from ..spec import shapes
@@ -28,7 +29,10 @@ from .values import Recipe, Rng
 _LONG = 200
 
 #: The most that the reference's steps may make, in elements, and what a step costs by itself.
-_MOST_WORK, _STEP = 2**24, 2500
+_MOST_WORK, _STEP = 12_000_000, 2500
+
+#: The highest power of a size with which work counts as linear in it.
+_LINEAR = 1.2
 
 
 class Cases:
@@ -43,7 +47,8 @@ class Cases:
         fixed = [each.dtype for each in self.description.inputs.values()]
         if not all(fixed):
             return ("float32", "bfloat16", "float16", "float64")
-        return [self.op.dtype_of(self._plain_call)]
+        floats = [name for name in fixed if name in dtypes.FLOATS]
+        return [max(floats, key=roundoff) if floats else fixed[0]]
 
     @functools.cached_property
     def op(self) -> DeclaredOp:
@@ -112,7 +117,7 @@ class Cases:
             odd = ~np.isfinite(result)
             if odd.any():
                 kept = [mask for mask in masks if mask.size and _fits(mask.shape, result.shape)]
-                is_masked = np.asarray(may_mask or sum(kept), bool)
+                is_masked = may_mask or np.any(np.broadcast_arrays(False, *kept), 0)
                 if (odd & ~(np.isneginf(result) & is_masked)).any():
                     return False
         return True
@@ -169,13 +174,11 @@ class Cases:
                 continue
             (short, few, fewer), (long, elements, steps) = costs
             power = math.log(elements / few, long / short)
-            steps += (steps - fewer) * (size - long) // (long - short)
-            if (
-                elements * (size / long) ** power + _STEP * steps > _MOST_WORK
-                and steps + power > fewer + 1.2
-            ):
+            more = (steps - fewer) * (size - long) // (long - short)
+            work = elements * (size / long) ** power + _STEP * more
+            if work > _MOST_WORK and (more or power > _LINEAR):
                 raise NoCase
-            if power > 1.2:
+            if power > _LINEAR:
                 scope = self.sizes.complete(fixed, least=True) or scope
         return scope
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import dtypes, registry
 from ..adapter import Call
-from ..bounds.arithmetic import TF32_KINDS
+from ..bounds.arithmetic import TF32_KINDS, roundoff
 from ..bounds.oracle import Passes
 from ..bounds.programs import Code
 from ..dtypes import Array
@@ -60,8 +60,10 @@ class DeclaredOp(OracleOp):
                 raise RuntimeError("no function is being judged")
             backend, device = self._subject
             made = dataclasses.replace(call, inputs=dict(zip(self.inputs, arrays, strict=False)))
-            case = Case("", made, self.dtype_of(made), arrays[len(self.inputs) :] or None, op=self)
-            outcome = backend.run(case, device).outcomes.get(case.checks[-1])
+            # A wider dtype than it claims is worth a try, since that shows its formula.
+            outcome = backend.executor.run(made, device)
+            if (grads := arrays[len(self.inputs) :]) and isinstance(outcome, Returned):
+                outcome = backend.executor.run(made, device, grads)
             if not isinstance(outcome, Returned):
                 raise RuntimeError("the function does not take these inputs")
             return outcome.results
@@ -91,7 +93,8 @@ class DeclaredOp(OracleOp):
 
     def dtype_of(self, call: Call) -> str:
         if not self._varied:
-            return super().dtype_of(call)
+            names = [dtypes.name_of(each.dtype) for each in call.inputs.values()]
+            return max((n for n in names if n in dtypes.FLOATS), key=roundoff, default=names[0])
         return dtypes.name_of(call.inputs[self._varied[0]].dtype)
 
     def _completed(self, form: Form, side: Side, call: Call) -> Form:

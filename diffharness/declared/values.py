@@ -56,8 +56,8 @@ class Kind:
     make: Callable[[Draw], Array]
     #: Its scales in a dtype, the boldest first. The first at which the reference is right is taken.
     scales: Callable[[str], Sequence[float]] = lambda dtype: (1,)
-    #: Whether it needs a long last axis, and values without any bound.
-    is_long: bool = False
+    #: The axis that must be long, if any, and whether it needs values without any bound.
+    long_axis: int | None = None
     is_unbounded: bool = False
 
 
@@ -104,9 +104,10 @@ def _ends(draw: Draw) -> Array:
 
 def _powers(sign: int) -> Callable[[str], Sequence[float]]:
     """Near the limit. Where the reference squares a value, the next leaves room for a fourth
-    power, since the gradient of a right implementation may have one."""
+    power, since the gradient of a right implementation may have one. The one after that is
+    past the numbers that stand in for infinity, -10,000 and float16's largest."""
     exponents = {"float16": (11, 8, 5), "float64": (900, 200, 50)}
-    return lambda dtype: [2.0 ** (sign * n) for n in exponents.get(dtype, (100, 26, 13))]
+    return lambda dtype: [2.0 ** (sign * n) for n in exponents.get(dtype, (100, 26, 16, 12))]
 
 
 def _means(dtype: str) -> Sequence[float]:
@@ -126,7 +127,7 @@ FLOATS = {
     ),
     "masked_block": Kind(
         lambda draw: np.where(draw.leading(), -np.inf, draw.normal()),
-        is_long=True,
+        long_axis=-1,
         is_unbounded=True,
     ),
     "constant": Kind(_constant),
@@ -143,12 +144,12 @@ BOUNDED = {
     "ties": Kind(lambda d: d.low + (d.high - d.low) * d.rng.integers(1, 4, d.shape) / 4),
 }
 INTEGERS = {
-    "repeated": Kind(lambda draw: np.full(draw.shape, (draw.low + draw.high) // 2)),
+    "repeated": Kind(lambda draw: np.full(draw.shape, (draw.low + draw.high) // 2), long_axis=0),
     "ends": Kind(lambda draw: np.where(draw.some(0.5), draw.low, draw.high - 1)),
 }
 MASKS = {
-    "leading_false": Kind(lambda draw: ~draw.leading(), is_long=True),
-    "leading_true": Kind(Draw.leading, is_long=True),
+    "leading_false": Kind(lambda draw: ~draw.leading(), long_axis=-1),
+    "leading_true": Kind(Draw.leading, long_axis=-1),
     "true": Kind(lambda draw: np.ones(draw.shape)),
     "false": Kind(lambda draw: np.zeros(draw.shape)),
 }

@@ -30,9 +30,6 @@ from .recall import OutOfTime, Recall
 #: Symptoms that say what is wrong by themselves.
 _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
 
-#: Up to so many failing cases of an op that is made of a function, all are examined.
-_FEW = 5
-
 _UNSTEADY = Diagnosis(
     "state",
     "the result depends on earlier calls or on chance: look for a buffer that is not cleared, "
@@ -91,15 +88,18 @@ class Diagnoser:
         return diagnoses
 
     def _by_steps(self, failing: Sequence[Record]) -> Diagnosis | None:
-        """An experiment is costly, so one case stands for each family."""
+        """An experiment is costly, so one generated case stands for its family."""
         some = {record.axes.get("family"): record for record in reversed(failing)}
-        first, *others = failing if len(failing) <= _FEW else reversed(some.values())
+        first, *others = failing if "own" in some else reversed(some.values())
         with np.errstate(all="ignore"):
-            if found := by_steps.find(self._recall, first):
-                rest = (by_steps.find(self._recall, record) for record in others)
-                if all(each and each.name == found.name for each in rest):
-                    return found
-            return self._by_lapse(first, []) if first.verdict == Verdict.IMPRECISE else None
+            found = [by_steps.find(self._recall, first)]
+            for record in others if found[0] else ():
+                found.append(by_steps.find(self._recall, record))
+        # Lost precision has kinds, which not every case tells apart.
+        named = sorted(filter(None, found), key=lambda each: ":" not in each.name)
+        if len(named) == len(found) and len({each.name.split(":")[0] for each in named}) == 1:
+            return named[0]
+        return self._by_lapse(first, []) if first.verdict == Verdict.IMPRECISE else None
 
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:
         first = failing[0]
