@@ -9,7 +9,7 @@ import numpy as np
 
 from diffharness import Tensor
 
-from .activations import logsigmoid
+from . import activations
 from .parts import ROWS, T, op, torch, wide
 from .resampling import bilinear
 
@@ -153,4 +153,4 @@ def sigmoid_focal_loss(x: T, target: T, alpha: float, gamma: float) -> T:
     p = x.sigmoid()
     right = p * target + (1 - p) * (1 - target)
     balance = alpha * target + (1 - alpha) * (1 - target)
-    return balance * (1 - right) ** gamma * ((1 - target) * x - logsigmoid(x))
+    return balance * (1 - right) ** gamma * ((1 - target) * x - activations.logsigmoid(x))

@@ -18,13 +18,15 @@ from unittest import mock
 import pytest
 from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
-from support import PLAIN
+from support import INDEX_OPS, OPS, PLAIN
 
 from diffharness import registry
 from diffharness.cli.main import main
 from diffharness.cuda import KernelFault
 from diffharness.spec.op import traits_of
+from diffharness.spec.traits import TRAITS
 from diffharness.store import known_file, vectors
+from docs.generate import catalogue
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,16 +36,19 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["option
 ONLY_PARSED = (
     *("pip install", "make", "diffharness setup", "diffharness identify"),
     *("pytest cases", "pytest examples", "python -m diffharness_adapters.onnx_backends"),
-    *("diffharness check my_ops.py", "diffharness run --backend cuda"),
-    "diffharness run --op running_sum",  # test_extension.py installs the plug-in, and runs this
+    "diffharness run --backend cuda",
+    "diffharness run --op running_mean",  # test_extension.py installs the plug-in, and runs it
     "diffharness run --backend onnxruntime --backend onnxruntime@",
 )
 #: Commands that run with more arguments, which leave them fewer cases.
 NARROWED = {
-    "pytest test_ops.py": "-k 'float32 and forward'",
-    "diffharness run --op roi_align": f"--backend numpy --case {PLAIN}",
+    "pytest test_softmax.py": "-k 'float32 and forward' --diffharness-case '*-values-*'",
+    "pytest --diffharness-tier=nightly": "--diffharness-case '*-edges-n_1*'",
+    "diffharness check my_ops.py": "--case '*-float32-edges-n_1025' --shrink 0",
+    "diffharness run --ops": "--case '*-edges-n_1*' -n 1",
+    "diffharness run --backend mine --op lower": "--case '*-sizes*' -n 1",
     "diffharness run --known known.toml": f"--backend scaled --case {PLAIN}",
-    "diffharness run --tier nightly": f"--backend numpy --case {PLAIN}",
+    "diffharness run --tier nightly": f"--backend numpy --op roi_align --case {PLAIN}",
     "diffharness run --case": "--backend numpy --op triu -n 1",
 }
 
@@ -202,7 +207,8 @@ class Reader:
         """What the page takes the reader to have."""
         dump = self.shell.out / "failures" / "NAME"
         if "failures/NAME" in command and not dump.exists():
-            self.shell("run", "--backend=scaled", f"--case={PLAIN}", "--shrink=0", status=1)
+            selection = ("--backend=scaled", "--op=roi_align", f"--case={PLAIN}")
+            self.shell("run", *selection, "--shrink=0", status=1)
             next(dump.parent.glob("*-forward-*")).rename(dump)
         if "--backend chainer" in command:
             if not (folder := os.environ.get("DIFFHARNESS_TEST_ENVIRONMENTS")):
@@ -235,7 +241,7 @@ def test_every_block_does_what_its_page_says(page, reader):
         "```python\nprint('within 1e-06')\n```\n```text\nwithin 2e-06\n```",
         "```sh\ntrue  # exits 1\n```",
         "```sh\ndiffharness setup chainer --folder here\n```",
-        "```sh\npytest cases --diffharness-budget=5\n```",
+        "```sh\npytest cases --diffharness-minutes=5\n```",
         "```sh\npip install '.[tensorflow]'\n```",
         "```sh\nmake nightly MINUTES=5\n```",
         "```yaml\nrun: make\n```",
@@ -272,12 +278,20 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def code_words(name):
+    return set(re.findall(r"`([^`]+)`", prose(ROOT / "docs" / name)))
+
+
 def test_every_convention_and_kind_of_call_is_documented():
-    words = set(re.findall(r"`([^`]+)`", (ROOT / "docs" / "ops.md").read_text()))
-    for op in registry.ops().values():
+    assert set(TRAITS) <= code_words("your-op.md")
+    for op in map(registry.op, [*OPS, *INDEX_OPS]):
         choices = [choice for each in op.conventions.values() for choice in each]
         kinds = [name for name in traits_of(op) if not name.startswith("rank_")]
-        assert {*op.conventions, *choices, *kinds} <= words
+        assert {*op.conventions, *choices, *kinds} <= code_words("ops.md")
+
+
+def test_the_page_of_the_catalogue_is_current():
+    assert catalogue.PAGE.read_text() == catalogue.page(), "run: python -m docs.generate.catalogue"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -296,6 +310,7 @@ def test_the_manual_has_every_flag_and_no_other():
     top = parser_of(main, ["list"])
     (parsers,) = (a.choices for a in top._actions if isinstance(a, argparse._SubParsersAction))
     real = flags(" ".join(parser.format_usage() for parser in parsers.values()))
-    pages = "".join(prose(ROOT / "docs" / name) for name in ("commands.md", "your-op.md"))
+    names = ("commands.md", "your-op.md", "ops.md", "cuda.md")
+    pages = "".join((ROOT / "docs" / name).read_text() for name in names)
     assert {flag for flag in flags(pages) if not flag.startswith("--diffharness-")} == real
     assert all(f"`diffharness {name}" in pages for name in parsers)
