@@ -68,7 +68,7 @@ class TorchOps:
 def eagerly(function: Function, *inputs: torch.Tensor) -> object:
     try:
         return function(*inputs)
-    except NotImplementedError as error:
+    except RuntimeError as error:  # torchvision's is no NotImplementedError
         decline_missing_kernel(error, inputs)
         raise
 

@@ -90,7 +90,8 @@ FUNCTIONS: dict[str, Function] = {
     "conv2d": _convolve,
     "scaled_dot_product_attention": _attention,
     "embedding": lambda ids, weight: jnp.take(weight, ids, axis=0),
-    "layer_norm": lambda x, w, b, eps: nn.standardize(x, epsilon=eps) * w + b,
+    # Its default variance is documented to cancel.
+    "layer_norm": lambda x, w, b, eps: nn.standardize(x, epsilon=eps, algorithm="stable") * w + b,
     "var": lambda x, dim, correction: jnp.var(x, dim, correction=correction),
     "std": lambda x, dim: jnp.std(x, dim, correction=1),
     "vector_norm": lambda x, ord: jnp.linalg.vector_norm(x, ord=ord, axis=-1),

@@ -54,6 +54,7 @@ class OnnxRuntimeAdapter:
         for op, binding in catalogue.BINDINGS.items():
             # Without a kernel, it is a function of other nodes.
             names = self._dtypes(binding.op_type, catalogue.OPSET) or ["float32"]
+            names = ["float32"] if op == "celu" else names  # ONNX defines it for no other
             supports[op] = Support(names, features=("strides",), backward=False)
         return {"cpu": supports}
 

@@ -31,7 +31,7 @@ FUNCTIONS: dict[str, Function] = {
         F,
         """interpolate grid_sample linear conv1d conv2d conv_transpose2d avg_pool1d avg_pool2d
         adaptive_avg_pool1d adaptive_avg_pool2d embedding normalize relu relu6 leaky_relu prelu elu
-        celu selu gelu logsigmoid silu softplus mish softsign hardtanh hardsigmoid hardswish
+        celu selu gelu logsigmoid silu mish softsign hardtanh hardsigmoid hardswish
         softshrink glu softmax log_softmax mse_loss l1_loss huber_loss smooth_l1_loss nll_loss
         cross_entropy binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity
         pad""",
@@ -44,6 +44,8 @@ FUNCTIONS: dict[str, Function] = {
         fmod""",
     ),
     **_named(torch.special, "ndtr ndtri log_ndtr entr i0e xlog1py"),
+    # Above its threshold it is linear, as documented. The default of 20 shows in float64.
+    "softplus": lambda x: F.softplus(x, threshold=40),
     "affine_grid": lambda theta, size, align_corners: F.affine_grid(
         theta, [len(theta), 1, *size], align_corners
     ),

@@ -33,11 +33,13 @@ def linear(x: T, weight: T, bias: T) -> T:
 
 @op({"x": Tensor("b n n", values=(-9, 9))}, sizes={"n": [5, 1, 2, 3], "b": [2, 1]})
 def matrix_exp(x: T) -> T:
-    """Taylor's series of x / 64, squared six times."""
-    small = wide(x) / 64
-    y = identity = torch.eye(x.shape[-1], dtype=small.dtype).expand_as(small)
-    for power in range(18, 0, -1):
-        y = identity + small @ y / power
+    """exp(x / 128) over exp(-x / 128) by Taylor's series, squared six times. As in Padé's method,
+    the division gives each element an error of the whole matrix's size."""
+    halves = torch.stack([-wide(x), wide(x)]) / 128
+    series = identity = torch.eye(x.shape[-1], dtype=halves.dtype).expand_as(halves)
+    for power in range(16, 0, -1):
+        series = identity + halves @ series / power
+    y: T = torch.linalg.solve(*series)
     for _ in range(6):
         y = y @ y
     return y.to(x.dtype)

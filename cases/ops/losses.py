@@ -90,13 +90,16 @@ def cosine_similarity(a: T, b: T) -> T:
 
 
 @op(
-    {"log_probs": "t b c", "targets": Tensor("b s", dtype="int64", values=(1, "c"))},
+    {
+        "log_probs": Tensor("t b c", values="negative"),
+        "targets": Tensor("b s", dtype="int64", values=(1, "c")),
+    },
     sizes={"t": [7, 2, 12], "s": [3, 1, 2], "b": [2, 1, 5], "c": range(2, 300)},
     where=lambda t, s: t >= 2 * s,
 )
 def ctc_loss(log_probs: T, targets: T) -> T:
     """For each sample, of full length, with the blank at class 0."""
-    never, pad = -1e30, torch.nn.functional.pad
+    never, pad = torch.finfo(wide(log_probs).dtype).min / 16, torch.nn.functional.pad
     states = pad(torch.stack([targets, 0 * targets], -1).flatten(1), (1, 0))
     may_skip = states != pad(states, (2, 0))[:, :-2]
     emitted = wide(log_probs).gather(2, states.expand(len(log_probs), -1, -1))

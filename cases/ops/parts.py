@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -46,10 +47,18 @@ def exact(name: str, *inputs: T, slopes: Callable[..., Any]) -> T:
 def _function() -> Any:
     special = importlib.import_module("scipy.special")
 
+    # SciPy's tails end where the denormals begin, and the C library's do not.
+    erfc = np.vectorize(math.erfc, [float])
+    tails = {
+        "erfc": erfc,
+        "ndtr": lambda x: erfc(-x / math.sqrt(2)) / 2,
+        "log_ndtr": lambda x: np.where(x > 37, -erfc(x / math.sqrt(2)) / 2, special.log_ndtr(x)),
+    }
+
     def kernel(inputs: list[T], name: str) -> T:
         arrays = [each.detach().double().numpy() for each in inputs]
         with np.errstate(all="ignore"):
-            result = getattr(np if hasattr(np, name) else special, name)(*arrays)
+            result = (tails.get(name) or getattr(np, name, None) or getattr(special, name))(*arrays)
         return torch.from_numpy(np.array(result)).to(inputs[0].dtype)
 
     name, schema = "diffharness::exact", "(Tensor[] inputs, str name) -> Tensor"

@@ -16,7 +16,7 @@ from .arithmetic import finite, roundoff
 from .base import Comparison, Expectation
 from .bounded import Bounded
 from .exact import Copied
-from .simulation import Simulation
+from .simulation import NUDGE, Simulation
 from .sums import Summed
 from .ties import TiedSums
 
@@ -111,6 +111,10 @@ class Search:
         usual = np.median(self._bound[noisy]) if noisy.any() else 0
         share = np.median(self._bound[noisy] / np.abs(value[noisy])) if noisy.any() else share
         size = finite(np.maximum(np.abs(self._low), np.abs(self._high)))
+        if self._of is not None:
+            # Where all are on a kink, only the other answers show the usual size. They were found
+            # a nudge away from it, which float64 notices.
+            usual = max(usual, (share + 16 * NUDGE) * size[varied].mean())
         parts = {**each.parts, "rounding of another choice": varied * (usual + share * size)}
         low, high, tied = self._ties(varied)
         # Many choices add up in one element. The runs span over four of real rounding's spreads

@@ -262,8 +262,12 @@ class Rounding:
             notes.has_room &= all(not s or wide.smallest_normal < s < wide.largest for s in squares)
         for result in filter(_is_inexact, results):
             for size in map(np.abs, _chunks(result)):
-                if size.max(initial=0) > most and finite(size).max() > most:
-                    notes.has_room = False
+                if (top := size.max(initial=0)) > most or np.isnan(top):
+                    # What overflows float64 is infinite in this run too, like a mask.
+                    is_over = np.isinf(size).any() and (
+                        kind is Kind.EXP or max(map(_largest, operands), default=0) > 1e100
+                    )
+                    notes.has_room &= not is_over and bool(finite(size).max() <= most)
                 if size.min(initial=least) < least and size[size < least].any():
                     notes.small.add(number)
             if kind in (*_SUMS, Kind.TAIL) or number in notes.shifts:
@@ -380,10 +384,17 @@ def _sum_errors(
     number. The worst order is one by one, where each partial sum is rounded. Each term is a sum of
     `inner` others. With the errors comes the longest chain."""
     errors = []
-    squares = run([np.asarray(finite(np.abs(each)) ** 2, each.dtype) for each in operands])
+    sizes = [np.asarray(finite(np.abs(each)), each.dtype) for each in operands]
+    # In float64 a square may be out of range. Then the terms are measured in another unit.
+    tops = [top if top and not 1e-70 < top < 1e70 else 1 for top in map(_largest, sizes)]
+    units: Sequence[Array | float] = [1.0] * len(results)
+    if set(tops) != {1}:
+        whole, sizes = run(sizes), [np.asarray(a / b) for a, b in zip(sizes, tops, strict=True)]
+        units = [np.abs(np.where(b == 0, 1, a / b)) for a, b in zip(whole, run(sizes), strict=True)]
+    squares = run([np.square(each, out=each) for each in sizes])
     counts = run([np.asarray(each != 0, each.dtype) for each in operands])
-    for result, square, count in zip(results, squares, counts, strict=True):
-        total, square, count = finite(np.abs(result)) ** 2, np.abs(square), np.abs(count)
+    for result, square, count, scale in zip(results, squares, counts, units, strict=True):
+        total, square, count = finite(np.abs(result) / scale) ** 2, np.abs(square), np.abs(count)
         # Terms that the sum cannot tell apart are all rounded the same way.
         alike = total > count * square * (1 - np.maximum(1e-3, (4 * count * unit) ** 2))
         if kind is Kind.MEAN:  # whose weights add up to 1
@@ -392,7 +403,8 @@ def _sum_errors(
         variance = (
             count * inner * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
         )
-        errors.append((finite(np.sqrt(variance)), finite(np.sqrt(square)), np.abs(result)))
+        error, terms = (finite(np.sqrt(each) * scale) for each in (variance, square))
+        errors.append((error, terms, np.abs(result)))
     return errors, inner * float(np.abs(counts[0]).max(initial=1))
 
 

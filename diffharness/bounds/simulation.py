@@ -29,7 +29,7 @@ _GLANCE = 4
 _PILOT = 2
 
 #: What moves an input off a kink or a tie, over its size. No dtype but float64 would notice.
-_NUDGE = 2.0**-38
+NUDGE = 2.0**-38
 
 
 def spreads_allowed(tests: int, runs: float = math.inf) -> float:
@@ -134,7 +134,7 @@ class Simulation:
 
 def nudged(array: Array, directions: Array | float) -> Array:
     size = finite(np.abs(array))
-    return np.asarray(array + _NUDGE * directions * np.where(size, size, size.mean() or 1))
+    return np.asarray(array + NUDGE * directions * np.where(size, size, size.mean() or 1))
 
 
 def least_spread(value: Array, spread: Array, dtype: str) -> Array:

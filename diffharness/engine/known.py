@@ -89,6 +89,8 @@ class Divergence:
     harmless_race: str = ""
     #: Whether its formula is right, and only rounds or overflows where it need not.
     loses_precision: bool = False
+    #: Whether it excuses only what passes where half arithmetic is allowed.
+    within_half_arithmetic: bool = False
 
     def concerns(self, target: Target) -> bool:
         try:

@@ -162,6 +162,12 @@ class Engine:
         its example is unchanged. That goes for those of the backend that it is built on, too."""
         if judgement.symptom is None:
             return None
+
+        def passes_in_half() -> bool:
+            op, results = backend.op_for(case, device), [each.got for each in judgement.evidence]
+            judge = HalfJudge(op, case, backend.conventions(op, device))
+            return bool(results) and judge.weigh(check, results, 0).symptom is None
+
         targets = [_target(backend, device)]
         if name := backend.built_on:
             targets.append(Target(name, backend.versions.get(name, ""), device))
@@ -170,7 +176,8 @@ class Engine:
             while entry := known.match(entries, target, case, check, judgement):
                 is_described = judgement.failed and entry.model is None
                 if not is_described or self._status(entry, backend, target) == "present":
-                    return entry
+                    if not entry.within_half_arithmetic or passes_in_half():
+                        return entry
                 entries = [each for each in entries if each is not entry]
         return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import difflib
 import itertools
+import math
 import re
 import signal
 import tomllib
@@ -112,6 +113,7 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
     needs = names("needs", "kind of call", kinds)
     if not {"needs", "model"} & table.keys() and {"nan", "inf"} & set(symptoms):
         needs = _unusual(example)
+    in_half = table.get("within_half_arithmetic", False)
     entry = Divergence(
         name=table["name"],
         cause=table["cause"],
@@ -127,10 +129,11 @@ def _entry(table: Mapping[str, Any]) -> Divergence:
         needs=needs,
         elements=names("elements", "kind of element", footprint.ELEMENT_KINDS),
         share=table.get("share", 1.0),
-        error=table.get("error"),
+        error=table.get("error", (0, math.inf) if in_half else None),
         example_misfit=table.get("example_misfit"),
         message=table.get("message", ""),
-        loses_precision=table.get("loses_precision", False),
+        loses_precision=table.get("loses_precision", in_half),
+        within_half_arithmetic=in_half,
         model=_model(table["model"]) if "model" in table else None,
         harmless_race=table.get("harmless_race", ""),
     )

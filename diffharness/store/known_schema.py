@@ -30,6 +30,7 @@ class _Entry(TypedDict, total=False):
     message: str
     model: str
     loses_precision: bool
+    within_half_arithmetic: bool
     harmless_race: str
 
 

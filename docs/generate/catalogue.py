@@ -14,7 +14,7 @@ PAGE = Path(__file__).parents[1] / "catalogue.md"
 
 HEAD = """# The catalogue
 
-These {count} ops work by name in [`check` and `suite`](your-op.md), and `--op` also takes a heading.
+These {count} ops work by name in [`check` and `suite`](your-op.md); `--op` also takes a heading.
 Each is shown with its inputs' shapes and its arguments' choices. To change those choices or fix a
 dimension, [narrow the op](your-op.md#describing-inputs). The references are in `cases/ops/`,
 from which `python -m docs.generate.catalogue` writes this page.

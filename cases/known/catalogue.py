@@ -1,0 +1,81 @@
+"""The flaws of the frameworks' kernels for the catalogue's ops, as changes to the right result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffharness import dtypes, registry
+from diffharness.bounds.arithmetic import finite, roundoff
+from diffharness.spec.case import Case
+
+from .parts.model import Simulated
+
+#: The roundoffs of a formula's few steps, and of an approximation that is no better than usual.
+_STEPS, _APPROXIMATION = 4, 32
+
+
+def _right(case: Case, check: str) -> Sequence[Any]:
+    oracle = registry.op_of(case).reference(case.call, {})
+    return oracle.forward() if check == "forward" else oracle.backward(case.grad_outputs or ())
+
+
+def _beside_one(case: Case, check: str, dtype: str = "") -> Simulated:
+    """Each result is as exact as a number near 1, as after exp(x) - 1, and then scaled by its
+    upstream gradient."""
+    dtype = dtype or case.dtype
+    unit = max(_STEPS * roundoff(dtype), _APPROXIMATION * min(roundoff(dtype), 2.0**-24))
+    one = np.ones(()) if check == "forward" else np.abs(dtypes.widen((case.grad_outputs or ())[0]))
+    results = []
+    for each in _right(case, check):
+        scale = one if one.shape == each.value.shape else one.max(initial=0)
+        own = each.compare(each.value).bound
+        results.append((each.value, own + unit * (finite(np.abs(each.value)) + scale)))
+    return results
+
+
+def _magnified(case: Case, check: str) -> Simulated:
+    """A rounded number as large as the inputs goes into an exponential."""
+    sizes = (finite(np.abs(dtypes.widen(x))).max(initial=0) for x in case.call.inputs.values())
+    share = np.expm1(min(_STEPS * roundoff(case.dtype) * (1 + max(sizes)), 50))
+    return [(y, slack + share * finite(np.abs(y))) for y, slack in _beside_one(case, check) or ()]
+
+
+def _through_log_softmax(case: Case, check: str) -> Simulated:
+    """The gradient of the logits: that of the log-probabilities, plus the probabilities."""
+    if not case.grad_outputs or check != "backward":
+        return None
+    (right,), logs = _right(case, check), dtypes.widen(case.call.inputs["log_probs"])
+    with np.errstate(over="ignore", invalid="ignore"):
+        extra = np.exp(logs).astype(case.dtype) * dtypes.widen(case.grad_outputs[0])[:, None]
+        given = np.where(np.isneginf(logs), np.nan, right.value + extra)
+        slack = _APPROXIMATION * roundoff(case.dtype) * finite(np.abs(extra))
+        return [(given.astype(case.dtype), right.compare(right.value).bound + slack)]
+
+
+def _classes_moved_apart(case: Case, check: str) -> Simulated:
+    """Each class is moved by a multiple of the largest coordinate plus 1, then all are one."""
+    boxes, _, classes = case.call.inputs.values()
+    moved = boxes + (classes * (boxes.max() + 1)).astype(boxes.dtype)[:, None]
+    (kept,) = _right(case.changed(boxes=moved, idxs=0 * classes), check)
+    return [(kept.value, np.zeros(kept.value.shape))]
+
+
+class _Model:
+    def __init__(self, **flaws: Callable[[Case, str], Simulated]) -> None:
+        self.flaws = {name.replace("_", "-"): each for name, each in flaws.items()}
+
+    def simulate(self, case: Case, check: str, flaws: Collection[str], device: str) -> Simulated:
+        """No op has two of them at once."""
+        return self.flaws[next(iter(flaws))](case, check) if len(flaws) == 1 else None
+
+
+MODEL = _Model(
+    beside_one=_beside_one,
+    beside_one_in_float32=lambda case, check: _beside_one(case, check, "float32"),
+    magnified=_magnified,
+    through_log_softmax=_through_log_softmax,
+    classes_moved_apart=_classes_moved_apart,
+)
