@@ -14,24 +14,31 @@ from diffharness.engine.loop import Engine
 from diffharness.plan.selection import Selection
 from diffharness.plan.settings import Settings
 from diffharness.spec.case import Case
+from diffharness.spec.declaration import Declaration
 from diffharness.spec.op import conventions_of
+from diffharness.store import known_file
 from diffharness.workers.executor import InProcess
 
-OPS = [name for name in registry.ops() if "roi" in name]
-INDEX_OPS = [name for name in registry.ops() if name not in OPS]
+CATALOGUE = [name for name, op in registry.ops().items() if isinstance(op, Declaration)]
+OPS = [name for name in registry.ops() if "roi" in name and name not in CATALOGUE]
+INDEX_OPS = [name for name in registry.ops() if name not in [*OPS, *CATALOGUE]]
+#: The known divergences of the RoI and index ops.
+KNOWN = [entry for entry in known_file.load() if entry.example.call.op not in CATALOGUE]
 MAXIMA = ["roi_pool", "roi_max_align"]
 PLAIN = "roi_align-float32-tiny-batched-inside-normal"
 
 
 @functools.cache
 def ids(*patterns, tier="quick"):
-    selection = Selection(Settings(cases=patterns, tier=tier))
+    """Of the RoI and index ops, unless a pattern names another."""
+    named = [op for op in CATALOGUE if any(each.startswith(f"{op}-") for each in patterns)]
+    selection = Selection(Settings(ops=[*OPS, *INDEX_OPS, *named], cases=patterns, tier=tier))
     return [case_id for batch in selection.batches() for case_id in batch]
 
 
 @functools.cache
 def _selection(seed):
-    return Selection(Settings(seed=seed))
+    return Selection(Settings(ops=["tril"], seed=seed))  # which builds any ID
 
 
 def build(case_id, seed=0):

@@ -20,7 +20,8 @@ class Match:
 
 
 def match(reference: nn.Module, solution: nn.Module) -> Match:
-    """By their values where those tell them apart, and otherwise by their names."""
+    """By their values where those tell them apart, otherwise by their names, and last by a shape
+    that only one has on each side."""
     theirs, ours = dict(reference.named_parameters()), dict(solution.named_parameters())
     names: dict[str, str] = {}
 
@@ -39,6 +40,11 @@ def match(reference: nn.Module, solution: nn.Module) -> Match:
     unequal = [name for name in theirs if name in ours and theirs[name].shape == ours[name].shape]
     for name in unequal:
         take(name, name)
+    for name, values in list(theirs.items()):
+        alike = [[n for n in side if side[n].shape == values.shape] for side in (theirs, ours)]
+        if list(map(len, alike)) == [1, 1]:
+            take(name, alike[1][0])
+            unequal.append(name)
     return Match(names, unequal, list(theirs))
 
 

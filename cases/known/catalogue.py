@@ -9,6 +9,7 @@ import numpy as np
 
 from diffharness import dtypes, registry
 from diffharness.bounds.arithmetic import finite, roundoff
+from diffharness.precision import Precision
 from diffharness.spec.case import Case
 
 from .parts.model import Simulated
@@ -43,6 +44,13 @@ def _magnified(case: Case, check: str) -> Simulated:
     return [(y, slack + share * finite(np.abs(y))) for y, slack in _beside_one(case, check) or ()]
 
 
+def _square_out_of_range(case: Case, check: str) -> Simulated:
+    """A term is lost if its square underflows, so it is below the root of the least number."""
+    upstream = np.abs(dtypes.widen((case.grad_outputs or [np.ones(())])[0])).max(initial=0)
+    lost = 2 * np.sqrt(Precision.of(case.dtype).smallest_normal) * max(upstream, 1)
+    return [(each.value, each.compare(each.value).bound + lost) for each in _right(case, check)]
+
+
 def _through_log_softmax(case: Case, check: str) -> Simulated:
     """The gradient of the logits: that of the log-probabilities, plus the probabilities."""
     if not case.grad_outputs or check != "backward":
@@ -75,6 +83,7 @@ class _Model:
 MODEL = _Model(
     beside_one=_beside_one,
     beside_one_in_float32=lambda case, check: _beside_one(case, check, "float32"),
+    square_out_of_range=_square_out_of_range,
     magnified=_magnified,
     through_log_softmax=_through_log_softmax,
     classes_moved_apart=_classes_moved_apart,

@@ -44,7 +44,8 @@ def box_area(boxes: T) -> T:
 
 
 _TWO_SETS = op(
-    {"a": Tensor("n 4", values=_boxes), "b": Tensor("m 4", values=_boxes)}, sizes={"m": [5, 0, 1]}
+    {"a": Tensor("n 4", values=_boxes), "b": Tensor("m 4", values=_boxes)},
+    sizes={**_COUNTS, "m": [5, 0, 1]},
 )
 
 

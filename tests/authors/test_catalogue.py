@@ -84,7 +84,10 @@ def test_a_fault_is_caught_shrunk_explained_and_scripted(name, seed, author):
     first = next(finding for finding in result.findings if finding.fails)
     assert entry.sized or is_small(first) == entry.small
     assert entry.clue in " ".join(first.clues)
-    assert entry.cause in (first.cause or "")
+    if entry.cause:
+        assert entry.cause in first.cause
+    else:  # so an entry cannot be less than the checker says of it
+        assert first.cause is None or entry.also or first.cause.endswith("right on these inputs")
     allowed = [*filter(None, [entry.cause]), *entry.also]
     for finding in result.findings:
         # Of a backward that alone is wrong, that much is always true.

@@ -13,7 +13,6 @@ from support import saved
 import diffharness
 from diffharness import registry
 from diffharness.spec.op import conventions_of
-from diffharness.store import known_file
 
 TORCH = """
 import diffharness, torch
@@ -123,15 +122,17 @@ def test_invalid_input_that_is_accepted_gets_a_script():
 
 
 def test_a_model_that_is_tried_on_anyone_takes_any_call():
-    entries = [e for e in known_file.load() if e.model and e.name.startswith("torch-")]
+    entries = [e for e in support.KNOWN if e.model and e.name.startswith("torch-")]
     assert len(entries) > 3
     for entry in entries:
-        model, flaw = registry.load("models")[entry.model[0]], entry.model[1]
+        model, flaw, shown = registry.load("models")[entry.model[0]], entry.model[1], 0
         for case in support.cases(*(f"{op}-float32-tiny-*-distinct*" for op in entry.ops)):
             for check in set(entry.checks) & set(case.checks):
                 results = model.simulate(case, check, [flaw], "cpu")
                 right = getattr(support, check)(case).value
                 assert not results or results[0][0].shape == right.shape, case.id
+                shown += results is not None
+        assert shown, entry.name
 
 
 @pytest.mark.parametrize("size", [2, np.uint32(2), (np.int8(2), np.int8(2)), [2, 2]], ids=repr)

@@ -9,20 +9,30 @@ from diffharness_adapters.cuda_backend import CudaAdapter, index
 from diffharness_adapters.jax_backend import JaxAdapter
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
-from support import Altered, backward, build, cases, forward, in_process, run, times, verdicts
+from support import (
+    KNOWN,
+    Altered,
+    backward,
+    build,
+    cases,
+    forward,
+    in_process,
+    run,
+    times,
+    verdicts,
+)
 
 from diffharness import Call, registry
 from diffharness.cuda import cubin
 from diffharness.cuda.source import Source
 from diffharness.engine.loop import Engine
 from diffharness.spec.case import Case
-from diffharness.store import known_file
 
 # JAX's triu warns as its k - 1 wraps, and goes on.
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in scalar subtract")
 
 ADAPTERS = {"torchvision": TorchvisionAdapter, "jax": JaxAdapter}
-ENTRIES = {e.name: e for e in known_file.load() if e.name.startswith(("torch-", "jax-"))}
+ENTRIES = {e.name: e for e in KNOWN if e.name.startswith(("torch-", "jax-"))}
 
 #: For each entry's example: the check that fails, what it gives, and what is right.
 FAULTS = {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.torchvision_backend import TorchvisionAdapter
-from support import PLAIN, Altered, build, cases, changed, in_process, make, run, times
+from support import KNOWN, PLAIN, Altered, build, cases, changed, in_process, make, run, times
 
 from diffharness import registry
 from diffharness.engine.backend import Backend
@@ -20,7 +20,7 @@ from diffharness.spec.op import conventions_of
 from diffharness.store import known_file
 from diffharness.workers.executor import Returned
 
-ENTRIES = [entry for entry in known_file.load() if entry.name.startswith("torchvision-")]
+ENTRIES = [entry for entry in KNOWN if entry.name.startswith("torchvision-")]
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 
 

@@ -135,4 +135,4 @@ def test_bfloat16_has_no_new_finding_whichever_kernels_the_cpu_gets(backend):
         "max_pool2d-bfloat16-tiny-padded-distinct",
     ):
         record = engine.run(build(case_id), backend, "cpu")[0]
-        assert record.known or not record.finding, record
+        assert record.known or record.verdict == "pass", record

@@ -12,17 +12,16 @@ import numpy as np
 import pytest
 from diffharness_adapters.numpy_backend import NumpyAdapter
 from diffharness_adapters.onnx_backends import nodes, proto
-from support import Altered, build, cases, ids, run
+from support import KNOWN, Altered, build, cases, ids, run
 
 from diffharness import Call, registry
 from diffharness.engine.backend import Backend
 from diffharness.engine.judge import Judge
 from diffharness.engine.loop import Engine
-from diffharness.store import known_file
 from diffharness.workers.executor import Returned
 
 NAMES = ("onnxruntime", "onnx", "mnn")
-ENTRIES = [entry for entry in known_file.load() if entry.backend in NAMES]
+ENTRIES = [entry for entry in KNOWN if entry.backend in NAMES]
 by_name = {"ids": lambda entry: entry.name}
 
 

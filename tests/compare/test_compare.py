@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from any_ops import OPS, gelu, normal, passes, softmax, symptoms, through
 from right_forms import FORMS, implementations, inputs_of
 
-from diffharness import Unsupported, UsageError, dtypes
+from diffharness import Unsupported, UsageError, compare, dtypes
 
 FORWARD, BACKWARD = ("mismatch", "forward", "value"), ("mismatch", "backward", "value")
 
@@ -388,3 +388,20 @@ def test_differences_judge_where_the_references_gradient_is_nan(compare):
 def test_a_shape_that_rounding_decides(compare):
     chosen = lambda x: x[x.sigmoid() > 0.6]  # noqa: E731
     assert not compare(chosen, chosen, normal(2000, dtype="bfloat16"), wrt=[]).findings
+
+
+@pytest.mark.parametrize("scale", [1e-250, 1e250])
+def test_a_float64_sum_whose_squares_are_out_of_range_is_bounded_like_any_other(scale):
+    x = np.random.default_rng(0).standard_normal((50, 1000)) * scale
+
+    def check(gain):
+        return compare(
+            lambda x: x.cumsum(1)[:, -1] * gain,
+            lambda x: x.sum(1),
+            [x],
+            framework="numpy",
+            shrink=0,
+        )
+
+    assert check(1).ok, check(1)
+    assert not check(1 + 1e-12).ok

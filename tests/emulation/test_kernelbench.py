@@ -218,6 +218,7 @@ def test_parameters_are_matched_by_value_and_then_by_name():
 
     found = parameters.match(model(a=1.0, b=2.0, c=0.0, d=0.0), model(a=5.0, x=2.0, y=0.0))
     assert found == parameters.Match({"a": "a", "b": "x"}, unequal=["a"], lacking=["c", "d"])
+    assert parameters.match(model(a=1.0), model(x=1.001)) == parameters.Match({"a": "x"}, ["a"], [])
 
 
 def test_a_call_leaves_no_state_behind():

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import saved
+from support import INDEX_OPS, OPS, saved
 
 from diffharness import registry
 from diffharness.plan.covering import cover
@@ -76,7 +76,7 @@ def test_a_faulty_plug_in_gets_one_helpful_message(shell, site, file, old, new, 
     assert message in shell("run", *selection, status=2).splitlines()[-1]
 
 
-@pytest.mark.parametrize("op", registry.ops())
+@pytest.mark.parametrize("op", [*OPS, *INDEX_OPS])
 def test_our_own_cases_are_valid(op):
     for family in registry.families(op, "quick"):
         for row in cover(family)[::7]:

@@ -50,7 +50,7 @@ def test_exact_results_rounded_once_are_accepted(op, data):
     expectations = forward(case, **conventions), backward(case, **conventions)
     for expectation, right in zip(expectations, exact.evaluate(case, conventions), strict=True):
         comparison = expectation.compare(dtypes.widen(right.astype(dtypes.by_name(case.dtype))))
-        assert comparison.ok or comparison.undecided
+        assert comparison.ok, comparison.undecided
 
 
 @pytest.mark.parametrize("op", OPS)

@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 import pytest
-from support import OPS, PLAIN, build, cases, ids
+from support import INDEX_OPS, OPS, PLAIN, build, cases, ids
 
 from diffharness import registry
 from diffharness.errors import InvalidInput
@@ -79,8 +79,9 @@ def test_the_full_tier_is_the_product_once_each():
 
 
 def test_the_full_tier_reaches_every_op_at_once():
-    batches = itertools.islice(Selection(Settings(tier="full")).batches(), 200)
-    assert {batch[0].partition("-")[0] for batch in batches} == set(registry.ops())
+    ops = [*OPS, *INDEX_OPS, "softmax"]
+    batches = itertools.islice(Selection(Settings(ops=ops, tier="full")).batches(), 200)
+    assert {batch[0].partition("-")[0] for batch in batches} == set(ops)
 
 
 def test_numpy_scalars_stand_wherever_a_number_is_taken():

@@ -1,0 +1,74 @@
+"""The frameworks' faults in the catalogue's ops are found, and their entries hide no others."""
+
+import contextlib
+import importlib
+
+import numpy as np
+import pytest
+from support import CATALOGUE, Altered, build, cases, in_process, run, times
+
+from diffharness import registry
+from diffharness.engine.backend import Backend
+from diffharness.engine.loop import Engine
+from diffharness.store import known_file
+
+ENTRIES = {e.name: e for e in known_file.load() if e.example.call.op in CATALOGUE}
+
+
+def adapter_of(backend):
+    module, _, name = registry.adapters()[backend].target.partition(":")
+    return getattr(importlib.import_module(module), name)()
+
+
+@pytest.mark.parametrize("name", ["torchvision", "jax", "numpy", "onnxruntime"])
+def test_each_example_fails_as_its_entry_says(name):
+    """Which kernel a half type gets depends on the processor, so a few may be right here."""
+    entries = known_file.bound([e for e in ENTRIES.values() if e.backend == name])
+    with contextlib.closing(Backend.in_worker(name, 120)) as backend:
+        engine = Engine(entries)
+        absent = [e for e in entries if engine.examine(e, backend, "cpu") != "present"]
+    assert all(each.loses_precision or each.example.dtype == "float16" for each in absent), absent
+    assert len(absent) <= len(entries) / 4, [each.name for each in absent]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("torch-batched-nms-negative-coordinates", "batched_nms-float32-sizes*"),
+        ("torch-ctc-loss-gradient-of-logits", "ctc_loss-float32-sizes"),
+        ("torch-embedding-half-gradient-sums", "embedding-bfloat16-values-ids_repeated"),
+        ("torch-matrix-exp-half-nan", "matrix_exp-bfloat16-sizes"),
+        ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
+    ],
+)
+def test_general_cases_find_it(name, pattern):
+    entries = known_file.bound([ENTRIES[name]])
+    records = run(adapter_of("torchvision"), cases(pattern, tier="nightly"), "torchvision", entries)
+    assert {record.known for record in records if record.finding} == {name}
+
+
+@pytest.mark.parametrize(
+    ("name", "case_id"),
+    [
+        ("torch-embedding-half-gradient-sums", "embedding-bfloat16-sizes-t=33"),
+        ("torch-ctc-loss-gradient-of-logits", "ctc_loss-float32-sizes"),
+        ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
+        ("torch-logsumexp-rounded-result", "logsumexp-float16-values-x_large"),
+        ("torch-hypot-out-of-range", "hypot-float16-sizes"),
+    ],
+)
+def test_another_fault_is_not_excused_even_if_the_example_does_not_show_it(name, case_id):
+    (entry,) = known_file.bound([ENTRIES[name]])
+    case, right = build(case_id), adapter_of("torchvision")
+    adapter = Altered(adapter=right)
+    adapter.versions, wrong = right.versions, Altered(after=times(-1), adapter=right)
+
+    def backward(call, *rest):
+        is_case = all(map(np.array_equal, call.inputs.values(), case.call.inputs.values()))
+        return (wrong if is_case else right).backward(call, *rest)
+
+    adapter.backward = backward
+    backend, engine = in_process(adapter, "torchvision"), Engine([entry])
+    assert engine.examine(entry, backend, "cpu") == "present"
+    _, record = engine.run(case, backend, "cpu")
+    assert (record.verdict, record.known) == ("mismatch", None)
