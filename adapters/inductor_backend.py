@@ -77,7 +77,7 @@ def run_compiled(function: Function, *inputs: torch.Tensor) -> Any:
             raise
     if len(runs) != 1:
         raise Unsupported("no compiled code ran")
-    nodes = [each.grad_fn for _, each in leaves(results) if getattr(each, "grad_fn", None)]
+    nodes = [each.grad_fn for _, each in leaves(results) if getattr(each, "requires_grad", False)]
     if nodes and not any(map(_is_compiled, nodes)):
         raise Unsupported("no compiled backward pass: the result is a view of an input")
     return results
@@ -85,5 +85,7 @@ def run_compiled(function: Function, *inputs: torch.Tensor) -> Any:
 
 def _is_compiled(node: Any) -> bool:
     """Whether a gradient that enters this node of autograd reaches a compiled backward pass."""
-    following = (each for each, _ in node.next_functions if each is not None)
+    if node is None:
+        return False
+    following = (each for each, _ in node.next_functions)
     return node.name() == "CompiledFunctionBackward" or any(map(_is_compiled, following))

@@ -1,9 +1,9 @@
-"""A million cases over fresh seeds on all installed backends, with the memory of each process.
+"""Many cases over fresh seeds on all installed backends, with the memory of each process.
 
-The first run is the nightly tier. The others take the small cases of the full tier, each with the
-next seed: one in six of the index ops, and the rest of the RoI ops. Started again, it goes on
-where it stopped. It exits 1 if any run had a finding that is not known, and keeps those runs. A
-run that breaks ends the soak, with that run's status.
+Runs of one budget take turns, each with the next seed: the catalogue's nightly tier, the small
+cases of the RoI and index ops' full tier, and the declared ops of the examples. Started again, it
+goes on where it stopped. It exits 1 if any run had a finding that is not known, and keeps those
+runs. A run that breaks ends the soak, with that run's status.
 """
 
 import argparse
@@ -23,13 +23,19 @@ import psutil
 
 from diffharness import registry
 from diffharness.results.saved import UNSUPPORTED, read_records
+from diffharness.spec.declaration import Declaration
+
+DECLARED = Path(__file__).with_name("declared_suites.py")
 
 
 def selection(number, budget):
-    if number == 0:
-        return ["--tier=nightly"]
-    ops = [f"--op={op}" for op in registry.ops() if ("roi" in op) == (number % 6 != 2)]
-    return ["--tier=full", "--case=*-tiny-*", f"--budget={budget}", *ops]
+    if number % 3 == 0:
+        ops = [name for name, op in registry.ops().items() if isinstance(op, Declaration)]
+        return ["--tier=nightly", f"--budget={budget}", *(f"--op={op}" for op in ops)]
+    if number % 6 == 4:
+        return ["--tier=nightly", f"--budget={budget}", f"--ops={DECLARED}"]
+    category = "Index ops" if number % 6 == 2 else "RoI ops"
+    return ["--tier=full", "--case=*-tiny-*", f"--budget={budget}", f"--op={category}"]
 
 
 def role(process, root):
@@ -74,16 +80,14 @@ def soak(seed, options, out):
 
 
 def summary(runs):
-    """The nightly tier has its large cases last, so growth shows only in the other runs."""
     print(f"{sum(run['cases'] for run in runs):,} cases in {len(runs)} runs")
-    print("| | Passed | Known | Inconclusive | Other | MB in each third | MB, nightly |")
-    for name, nightly in runs[0]["memory"].items():
+    print("| | Passed | Known | Inconclusive | Other | MB in each third |")
+    for name in sorted({name for run in runs for name in [*run["memory"], *run["checks"]]}):
         checks = sum((Counter(run["checks"].get(name)) for run in runs), Counter())
-        del checks["unsupported"]
         counts = [checks.pop(verdict, 0) for verdict in ("pass", "known", "inconclusive")]
-        peaks = map(max, zip(*(run["memory"][name] for run in runs[1:]), strict=True))
+        peaks = map(max, zip(*(run["memory"].get(name, [0] * 3) for run in runs), strict=True))
         cells = [f"{count:,}" for count in (*counts, checks.total())]
-        print(f"| {name} | {' | '.join(cells)} | {', '.join(map(str, peaks))} | {max(nightly)} |")
+        print(f"| {name} | {' | '.join(cells)} | {', '.join(map(str, peaks))} |")
     for run in runs:
         for key in run["new"]:
             print(f"seed {run['seed']}: {key}")
@@ -93,7 +97,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
     parser.add_argument("--cases", type=int, default=10**6)
-    parser.add_argument("--budget", type=float, default=900, help="seconds for a full-tier run")
+    parser.add_argument("--budget", type=float, default=900, help="seconds for a run")
     # A run leaves its core idle while it waits for a worker, and while it writes its reports.
     parser.add_argument("--at-once", type=int, default=os.cpu_count() + 1, help="runs")
     parser.add_argument("--out", type=Path, default=Path("build/soak"))

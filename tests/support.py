@@ -31,14 +31,15 @@ PLAIN = "roi_align-float32-tiny-batched-inside-normal"
 @functools.cache
 def ids(*patterns, tier="quick"):
     """Of the RoI and index ops, unless a pattern names another."""
-    named = [op for op in CATALOGUE if any(each.startswith(f"{op}-") for each in patterns)]
-    selection = Selection(Settings(ops=[*OPS, *INDEX_OPS, *named], cases=patterns, tier=tier))
+    named = {each.partition("-")[0] for each in patterns}
+    ops = [op for op in registry.ops() if op in {*OPS, *INDEX_OPS, *named}]
+    selection = Selection(Settings(ops=ops, cases=patterns, tier=tier))
     return [case_id for batch in selection.batches() for case_id in batch]
 
 
 @functools.cache
 def _selection(seed):
-    return Selection(Settings(ops=["tril"], seed=seed))  # which builds any ID
+    return Selection(Settings(ops=[*registry.ops()][:1], seed=seed))  # which builds any ID
 
 
 def build(case_id, seed=0):

@@ -7,6 +7,7 @@ from pathlib import Path
 from figure import Figure, python
 
 CORE = [f"--backend={name}" for name in ("numpy", "torchvision", "jax", "cuda")]
+OPS = ("--op=RoI ops", "--op=Index ops")
 
 #: `two_jobs` runs one of so many shards. The smaller the shard, the more starting up weighs.
 SHARDS = 4
@@ -30,7 +31,7 @@ def more_cases():
 
 
 def two_jobs(whole):
-    nightly = (*CORE, "--tier=nightly", *([] if whole else [f"--shard=1/{SHARDS}"]))
+    nightly = (*CORE, *OPS, "--tier=nightly", *([] if whole else [f"--shard=1/{SHARDS}"]))
     run(*nightly, "-n2")  # fills the caches of JAX and of the CUDA kernels
     (two, count), (one, _) = run(*nightly, "-n2"), run(*nightly, "-n1")
     work = "The nightly tier" if whole else f"Shard 1/{SHARDS} of the nightly tier"
@@ -39,6 +40,8 @@ def two_jobs(whole):
 
 def jax_again():
     with tempfile.TemporaryDirectory() as empty:
-        first, again = (run("--backend=jax", JAX_COMPILATION_CACHE_DIR=empty)[0] for _ in range(2))
+        first, again = (
+            run("--backend=jax", *OPS, JAX_COMPILATION_CACHE_DIR=empty)[0] for _ in range(2)
+        )
     work = "The quick tier on JAX, run again"
     yield Figure(work, again.seconds, "the first run", first.seconds, faster=2)

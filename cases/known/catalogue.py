@@ -63,6 +63,19 @@ def _through_log_softmax(case: Case, check: str) -> Simulated:
         return [(given.astype(case.dtype), right.compare(right.value).bound + slack)]
 
 
+def _whole_windows(case: Case, check: str) -> Simulated:
+    """A window that `ceil_mode` cuts short has the gradient of a whole one."""
+    given, x = case.call.arguments, case.call.inputs["x"]
+    kernel, stride, padding = (int(given[name]) for name in ("kernel_size", "stride", "padding"))
+    if check != "backward" or not case.grad_outputs or not given["count_include_pad"]:
+        return None
+    grad = dtypes.widen(case.grad_outputs[0]).copy()
+    for axis in range(2, x.ndim):
+        left = x.shape[axis] + 2 * padding - (grad.shape[axis] - 1) * stride
+        grad.swapaxes(0, axis)[-1] *= min(left / kernel, 1)
+    return _beside_one(case.changed(grad_outputs=[grad.astype(x.dtype)]), check)
+
+
 def _classes_moved_apart(case: Case, check: str) -> Simulated:
     """Each class is moved by a multiple of the largest coordinate plus 1, then all are one."""
     boxes, _, classes = case.call.inputs.values()
@@ -86,5 +99,6 @@ MODEL = _Model(
     square_out_of_range=_square_out_of_range,
     magnified=_magnified,
     through_log_softmax=_through_log_softmax,
+    whole_windows=_whole_windows,
     classes_moved_apart=_classes_moved_apart,
 )

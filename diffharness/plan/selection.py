@@ -37,6 +37,8 @@ class Selection:
         ops = [] if settings.vectors else registry.select(settings.ops) or list(registry.ops())
         named = [op for op in ops if self._may_start(f"{op}-")]
         named = [op for op in named if only is None or any(op == each for each, _ in only)]
+        #: The ops that may have a case.
+        self.ops = {*named, *(case.call.op for case in self._replays.values())}
         self.families = [family for op in named for family in registry.families(op, settings.tier)]
 
     def build(self, case_id: str) -> Case:

@@ -39,13 +39,15 @@ class Runner:
         ours = {name.casefold() for each in backends for name in (each.adapter, each.built_on)}
         ops = {*(settings.ops or registry.ops())}
         met = [e for e in divergences(settings) if e.backend.casefold() in ours and ops & {*e.ops}]
+        selection = Selection(settings)
+        met = [e for e in met if e.example.op is None or selection.ops & {*e.ops}]
         self.divergences = known_file.bound(met)
         self._engine = Engine(self.divergences)
         self._places = list(places(backends, settings.devices))
         peers = [place for place in self._places if not startup.is_slow(place[0].label)]
         is_hurried = settings.budget is not None and not settings.shrink
         self._dumper = Dumper(self._engine, store, settings.shrink, peers, afresh=not is_hurried)
-        self._build = functools.lru_cache(maxsize=1)(Selection(settings).build)
+        self._build = functools.lru_cache(maxsize=1)(selection.build)
 
     @staticmethod
     @contextlib.contextmanager

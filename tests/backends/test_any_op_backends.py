@@ -78,7 +78,7 @@ def test_a_general_case_finds_the_wrong_gradient_of_a_compiled_avg_pool1d():
     entries = known_file.bound([e for e in known_file.load() if e.backend == "inductor"])
     forward, backward = run(InductorAdapter(), [case], "inductor", entries)
     assert (forward.verdict, backward.verdict) == ("pass", "mismatch")
-    assert backward.known == "inductor-avg-pool-short-window-gradient"
+    assert backward.known == "inductor-avg-pool1d-short-window-gradient"
     assert {record.verdict for record in run(TorchvisionAdapter(), [case])} == {"pass"}
 
 
@@ -92,7 +92,7 @@ def broken_in_two(x):
     [
         (broken_in_two, "not one graph"),
         (torch.compiler.disable(lambda x: x + 1), "not one graph"),
-        (lambda x: x, "no compiled code ran"),
+        (lambda x: x, "no compiled"),
         (lambda x: x[1:], "no compiled backward"),
     ],
 )
@@ -156,6 +156,7 @@ def test_a_known_fault_of_the_backend_underneath_is_known_if_its_example_shows_i
         versions=SpecifierSet(">=0.26,<1"),
         example=case.changed(x=np.ones((1, 1), np.float32)),
         example_misfit=None,
+        model=None,
     )
     assert is_excused("inductor", 2)
     assert not is_excused("inductor", 3)

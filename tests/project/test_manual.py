@@ -46,7 +46,9 @@ NARROWED = {
     "pytest test_softmax.py": "-k 'float32 and forward' --diffharness-case '*-values-*'",
     "pytest --diffharness-tier=nightly": "--diffharness-case '*-edges-n_1*'",
     "diffharness check my_ops.py": "--case '*-float32-edges-n_1025' --shrink 0",
-    "diffharness run --ops": "--case '*-edges-n_1*' -n 1",
+    "diffharness run --ops my_layers.py": "--case swish-float32-sizes -n 1",
+    "diffharness run --ops opinfo": "-n 1",
+    "diffharness run --ops test_mean.py": "--case '*-edges-n_1*' -n 1",
     "diffharness run --backend mine --op lower": "--case '*-sizes*' -n 1",
     "diffharness run --known known.toml": f"--backend scaled --case {PLAIN}",
     "diffharness run --tier nightly": f"--backend numpy --op roi_align --case {PLAIN}",
@@ -202,7 +204,7 @@ class Reader:
             )
             self.printed = done.stdout + done.stderr
             assert done.returncode == status, f"{line}\n{self.printed}"
-            assert "Traceback" not in self.printed
+            assert "Traceback" not in self.printed or "repro.py" in command  # which asserts
 
     def prepare(self, command):
         """What the page takes the reader to have."""

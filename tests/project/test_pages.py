@@ -100,5 +100,5 @@ def test_a_fault_is_shown_as_it_ran_and_its_cause_stays_text():
     assert (shown.gives, shown.right, shown.problem) == ("`y = 6`", "`3`", "")
     html = MarkdownIt().enable("table").render(faults.page([[entry]], [shown]))
     assert "it gives 2 * y | &lt;b&gt;twice&lt;/b&gt; `that`" in html
-    assert html.count("<td>") == 5
+    assert html.rpartition("<table>")[2].count("<td>") == 5
     assert "is fixed on tested/cpu" in faults.show(entry, [entry], [in_process(Altered())]).problem
