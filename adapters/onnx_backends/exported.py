@@ -79,6 +79,8 @@ class OnnxExportAdapter:
                 raise Unsupported(f"ONNX's {found['operator']} takes no {found['type']}") from error
             raise
         feeds = {each.name: arrays[each.name] for each in session.get_inputs()}
+        if any("bfloat16" in each.type for each in session.get_outputs()):
+            raise Unsupported("ONNX Runtime's Python interface returns no bfloat16")
         results = session.run(None, feeds)
         parts = (part for each in results for part in (each if isinstance(each, list) else [each]))
         return [torch.from_numpy(each) for each in parts]

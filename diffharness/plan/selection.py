@@ -37,9 +37,13 @@ class Selection:
         ops = [] if settings.vectors else registry.select(settings.ops) or list(registry.ops())
         named = [op for op in ops if self._may_start(f"{op}-")]
         named = [op for op in named if only is None or any(op == each for each, _ in only)]
-        #: The ops that may have a case.
-        self.ops = {*named, *(case.call.op for case in self._replays.values())}
         self.families = [family for op in named for family in registry.families(op, settings.tier)]
+
+    @property
+    def ops(self) -> set[str]:
+        """Those that may have a case."""
+        replayed = (case.call.op for case in self._replays.values())
+        return {*replayed, *(family.op for family in self.families if self._dtypes(family))}
 
     def build(self, case_id: str) -> Case:
         """Raises `NoCase` where there is none after all."""
@@ -162,6 +166,11 @@ class Selection:
     def _dtypes(self, family: Family) -> list[str]:
         """Those in which a `--case` pattern may match one of its cases."""
         dtypes = next(axis.values for axis in family.axes if axis.name == "dtype")
+        if patterns := self._settings.cases:
+            ids = (f"{each}-{axis.name}={each}" for axis in family.axes for each in axis.values)
+            words = {*"-".join([family.op, family.name, *ids]).split("-")}
+            if not any(_whole_words(pattern) <= words for pattern in patterns):
+                return []
         return [dtype for dtype in dtypes if self._may_start(f"{family.op}-{dtype}-{family.name}")]
 
     @functools.cached_property
@@ -191,7 +200,7 @@ class Selection:
 
     def _walk(self) -> Iterator[_Batch]:
         streams = []
-        for family in self.families:
+        for family in filter(self._dtypes, self.families):
             for shape in covering.combinations([axis for axis in family.axes if axis.reshapes]):
                 fixed = dict(shape)
                 wanted = "dtype" not in fixed or self._wants(family.op, fixed["dtype"])
@@ -239,6 +248,11 @@ def _parse(case_id: str) -> tuple[Family, Row] | None:
         if (row := family.parse(case_id)) is not None:
             return family, row
     return None
+
+
+def _whole_words(pattern: str) -> set[str]:
+    """Those that stand between dashes in each ID that it matches."""
+    return {word for word in re.sub(r"\[.*\]", "?", pattern).split("-") if not {*word} & {*"*?["}}
 
 
 def _split(ids: Iterable[str], size: int) -> Iterator[_Batch]:

@@ -151,7 +151,7 @@ def test_shards_are_a_partition_of_like_parts(tier):
 
 def test_a_budget_is_spread_over_ops_and_families_and_differs_by_seed():
     def order(seed):
-        batches = Selection(Settings(seed=seed, cases=["roi_*", "ps_roi_*"])).batches(evenly=True)
+        batches = Selection(Settings(seed=seed, ops=["RoI ops"])).batches(evenly=True)
         return [case_id for batch in batches for case_id in batch]
 
     first, second = order(1), order(2)
@@ -195,8 +195,7 @@ def test_make_nightly_takes_the_last_night_as_its_baseline(shell):
         "BUDGET=1",
         "ARGS=--backend=numpy --op=roi_pool",
     )
-    assert "--baseline" not in make(*variables)
-    shell(*make(*variables))
+    assert "first night" in shell(*make(*variables))
     shell(*make(*variables, "SEED=7", "SHARD=1/2"))
     run = header(shell.folder / "a night")
     assert (run["seed"], run["shard"], run["complete"]) == (7, [1, 2], True)

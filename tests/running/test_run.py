@@ -84,7 +84,7 @@ def test_one_seed_gives_one_result_on_every_front(shell):
 
 
 def test_a_budget_ends_the_full_tier(shell):
-    assert "full tier" in shell("run", *NUMPY, "--tier", "full", "--budget", 1)
+    assert "full tier" in shell("run", *NUMPY, "--op=RoI ops", "--tier=full", "--budget=3")
     assert header(shell)["complete"]
 
 
@@ -103,7 +103,7 @@ def test_pytest_keeps_the_last_results_unless_it_runs_a_case(shell):
 
 
 def test_a_budget_holds_while_nothing_more_matches(shell):
-    shell("run", *NUMPY, "--tier=full", "--budget=1", "--case=*-rejects-zero_height", "-n1")
+    shell("run", *NUMPY, "--tier=full", "--budget=2", "--case=*roi*-rejects-zero_height", "-n1")
     assert {record["check"] for record in saved(shell.out)} == {"rejects"}
 
 

@@ -22,7 +22,7 @@ from diffharness import AdapterSpec
 
 class Slow(NumpyAdapter):
     def forward(self, call, device):
-        time.sleep(1)
+        time.sleep(2)
         return super().forward(call, device)
 
 SLOW = AdapterSpec("slow_backend:Slow", is_slow=True)
@@ -31,7 +31,7 @@ SLOW = AdapterSpec("slow_backend:Slow", is_slow=True)
 
 @pytest.fixture
 def budgeted(shell):
-    """Runs some ops on a backend whose every call takes a second, and on those that are named."""
+    """Runs some ops on a backend that takes two seconds a call, and on those that are named."""
     (shell.folder / "slow_backend.py").write_text(PLUGIN)
     (about := shell.folder / "slow_backend-1.0.dist-info").mkdir()
     (about / "METADATA").write_text("Name: slow_backend\nVersion: 1.0\n")
@@ -56,7 +56,7 @@ def test_it_is_left_out_unless_it_is_named_or_there_is_a_budget():
 
 def test_the_others_go_first_and_the_run_is_complete_without_all_of_its_ops(shell, budgeted):
     text = budgeted(
-        "--backend=numpy", "--backend=scaled", "--budget=4", "--shrink=0", "-n1", status=1
+        "--backend=numpy", "--backend=scaled", "--budget=10", "--shrink=0", "-n1", status=1
     )
     records = saved(shell.out)
     order = [record["backend"] == "slow" for record in records]

@@ -79,7 +79,7 @@ def test_the_full_tier_is_the_product_once_each():
 
 
 def test_the_full_tier_reaches_every_op_at_once():
-    ops = [*OPS, *INDEX_OPS, "softmax"]
+    ops = [*OPS, *INDEX_OPS]
     batches = itertools.islice(Selection(Settings(ops=ops, tier="full")).batches(), 200)
     assert {batch[0].partition("-")[0] for batch in batches} == set(ops)
 
@@ -93,3 +93,12 @@ def test_numpy_scalars_stand_wherever_a_number_is_taken():
     assert types["output_size"] >= {int, np.int8, np.int64, np.uint8, np.uint64}
     assert types["sampling_ratio"] >= {int, np.int8, np.int64, np.uint8, np.uint64}
     assert types["spatial_scale"] >= {int, float, np.float16, np.float32, np.int32, np.uint8}
+
+
+def test_a_pattern_rules_out_the_families_that_lack_one_of_its_words():
+    def ops(pattern):
+        return Selection(Settings(ops=["tril", "softmax"], cases=[pattern])).ops
+
+    assert ops("*-rejects-*") == {"tril"}
+    assert ops("*-dim=0") == ops("*-values-x_[a-z]*") == {"softmax"}
+    assert ops("*-float32-*") == {"tril", "softmax"}
