@@ -62,7 +62,7 @@ def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[
     if stored.sources and not settings.sources:
         options = " ".join(f"--ops {words.printable(each)}" for each in stored.sources)
         raise UsageError(f"a dump chooses no code, and this op is not installed. Add {options}.")
-    entries = known_file.load(built_in=stored.function is None)
+    entries = known_file.load(built_in=stored.function is None, ops=[stored.case.call.op])
     entries = [entry for entry in entries if stored.case.call.op in entry.ops]
     engine = Engine(known_file.bound(entries), stored.harmless)
     if stored.function:

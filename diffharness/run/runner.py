@@ -29,7 +29,11 @@ Supported = dict[str, set[tuple[str, str]]]
 
 
 def divergences(settings: Settings) -> list[Divergence]:
-    return known_file.load(settings.known_files) if settings.use_known else []
+    return (
+        known_file.load(settings.known_files, ops=registry.select(settings.ops))
+        if settings.use_known
+        else []
+    )
 
 
 class Runner:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import difflib
+import functools
 import itertools
 import math
 import re
@@ -44,13 +45,17 @@ _EXCEPTIONS = [name for name in vars(builtins) if name.endswith("Error")]
 _RENAMED = {"half-arithmetic": "value"}
 
 
-def load(extra: Sequence[Path] = (), *, built_in: bool = True) -> list[Divergence]:
-    """The installed entries, then those of the extra files."""
+def load(
+    extra: Sequence[Path] = (), *, built_in: bool = True, ops: Collection[str] = ()
+) -> list[Divergence]:
+    """The installed entries, then those of the extra files. With `ops`, ours for others are not
+    read."""
     sources = registry.load("known") if built_in else {}
     readers: dict[Path, Callable[[str], list[Divergence]]] = {}
+    ours = functools.partial(_parse_ours, ops or registry.ops())
     for name, source in sources.items():
         files = documents.files_in(Path(source), ".toml")
-        readers |= dict.fromkeys(files, _parse_ours if name == "builtin" else parse)
+        readers |= dict.fromkeys(files, ours if name == "builtin" else parse)
     entries: dict[str, Divergence] = {}
     for path, read in (readers | dict.fromkeys(extra, parse)).items():
         with documents.reading(f"known divergences {path}"):
@@ -92,10 +97,12 @@ def parse(text: str) -> list[Divergence]:
     return entries
 
 
-def _parse_ours(text: str) -> list[Divergence]:
+def _parse_ours(ops: Collection[str], text: str) -> list[Divergence]:
     """The project's tests hold these to the schema."""
     own = {name for name, op in registry.ops().items() if op is registry.installed().get(name)}
-    return [_entry(table) for table in tomllib.loads(text)["divergence"] if own >= {*table["ops"]}]
+    wanted = [op for op in ops if op in own and f'"{op}"' in text]
+    tables = tomllib.loads(text)["divergence"] if wanted else []
+    return [_entry(t) for t in tables if own >= {*t["ops"]} and {*t["ops"]} & {*wanted}]
 
 
 def _entry(table: Mapping[str, Any]) -> Divergence:

@@ -18,7 +18,7 @@ from .recall import Recall, Seen
 
 def find(recall: Recall, failing: Sequence[Record], passing: Sequence[Record]) -> Divergence | None:
     check = failing[0].check
-    entries = _modelled(recall.backend.adapter)
+    entries = _modelled(recall.backend.adapter, failing[0].op)
 
     def blamed(record: Record) -> Divergence | None:
         seen = recall.see(record)
@@ -50,11 +50,11 @@ def find(recall: Recall, failing: Sequence[Record], passing: Sequence[Record]) -
 
 
 @functools.cache
-def _modelled(adapter: str) -> list[Divergence]:
+def _modelled(adapter: str, op: str) -> list[Divergence]:
     """A model knows the calls of its own backend. One with an `origin` takes any call."""
     models = registry.load("models")
     return [
         entry
-        for entry in known_file.load()
+        for entry in known_file.load(ops=[op])
         if entry.model and entry.backend in (adapter, getattr(models[entry.model[0]], "origin", ""))
     ]
