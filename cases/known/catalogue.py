@@ -23,6 +23,10 @@ def _right(case: Case, check: str) -> Sequence[Any]:
     return oracle.forward() if check == "forward" else oracle.backward(case.grad_outputs or ())
 
 
+def _largest(case: Case) -> float:
+    return max(finite(np.abs(dtypes.widen(x))).max(initial=0) for x in case.call.inputs.values())
+
+
 def _beside_one(case: Case, check: str, dtype: str = "") -> Simulated:
     """Each result is as exact as a number near 1, as after exp(x) - 1, and then scaled by its
     upstream gradient."""
@@ -37,10 +41,14 @@ def _beside_one(case: Case, check: str, dtype: str = "") -> Simulated:
     return results
 
 
+def _times_an_input(case: Case, check: str) -> Simulated:
+    """A factor of each result is only that exact."""
+    return [(y, slack * (1 + _largest(case))) for y, slack in _beside_one(case, check) or ()]
+
+
 def _magnified(case: Case, check: str) -> Simulated:
     """A rounded number as large as the inputs goes into an exponential."""
-    sizes = (finite(np.abs(dtypes.widen(x))).max(initial=0) for x in case.call.inputs.values())
-    share = np.expm1(min(_STEPS * roundoff(case.dtype) * (1 + max(sizes)), 50))
+    share = np.expm1(min(_STEPS * roundoff(case.dtype) * (1 + _largest(case)), 50))
     return [(y, slack + share * finite(np.abs(y))) for y, slack in _beside_one(case, check) or ()]
 
 
@@ -97,6 +105,7 @@ MODEL = _Model(
     beside_one=_beside_one,
     beside_one_in_float32=lambda case, check: _beside_one(case, check, "float32"),
     square_out_of_range=_square_out_of_range,
+    times_an_input=_times_an_input,
     magnified=_magnified,
     through_log_softmax=_through_log_softmax,
     whole_windows=_whole_windows,

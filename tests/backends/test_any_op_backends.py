@@ -74,7 +74,7 @@ def test_an_authors_op_fails_when_traced_and_so_do_its_replay_and_script(
 
 
 def test_a_general_case_finds_the_wrong_gradient_of_a_compiled_avg_pool1d():
-    case = build("avg_pool1d-float32-sizes-c=129-stride=3-padding=1-ceil_mode=True")
+    case = build("avg_pool1d-float32-sizes")
     entries = known_file.bound([e for e in known_file.load() if e.backend == "inductor"])
     forward, backward = run(InductorAdapter(), [case], "inductor", entries)
     assert (forward.verdict, backward.verdict) == ("pass", "mismatch")

@@ -43,7 +43,7 @@ with registry.with_sources([registry.source_of("opinfo")]):
         stored = json.loads(json.dumps(vectors.write_stored(case, codec.put_inline)))
         assert registry.bound(vectors.read_stored(stored)).op.fits(case.op)
 
-    for name in ("bernoulli", "eye", "to_sparse", "item"):
+    for name in ("bernoulli", "eye", "item"):
         try:
             build(f"torch_{name}-float32-samples-0")
         except NoCase:

@@ -57,7 +57,8 @@ class ModelNew(nn.Module):
     def forward(self, x):
         assert x.is_cuda
         y, n = torch.empty_like(x), len(x)
-        kernel[(triton.cdiv(n, 1024),)](x, y, self.gain, self.shift, n, BLOCK=1024)
+        programs, block = triton.cdiv(n, 1024), 1024
+        kernel[(programs,)](x, y, self.gain, self.shift, n, BLOCK=block)
         return y
 """
 
@@ -68,7 +69,7 @@ PLANTED = {
     "overflow": (10, "1 / (1 + tl.exp(-v))", "tl.exp(v) / (1 + tl.exp(v))"),
     "no_gain": (10, " * tl.load(gain)", ""),
     "scaled": (10, "1 / (1 +", "1.001 / (1 +"),
-    "small_grid": (17, "triton.cdiv(n, 1024)", "min(triton.cdiv(n, 1024), 100)"),
+    "small_grid": (17, "triton.cdiv(n, 1024), 1024", "min(triton.cdiv(n, 32768), 3), 32768"),
     "idle": (10, "assert x.is_cuda", "return torch.sigmoid(x) * self.gain + self.shift"),
     "aborts": (10, "assert x.is_cuda", "os.abort()"),
     "unloadable": (10, "print(", "undefined("),
@@ -123,7 +124,7 @@ def test_each_solution_gets_its_verdict(verdicts):
     assert 1e-4 < scaled["error"] < 1e-3
 
     assert verdicts["small_grid"]["own_sizes"] == "judged"
-    assert verdicts["small_grid"]["cut"]["size"] < 100 * 1024
+    assert verdicts["small_grid"]["cut"]["size"] <= 3 * 32768
     assert labels(verdicts["small_grid"])[0][1:] == ([], True)
 
     assert labels(verdicts["overflow"]) == [("nan", ["values"], True)]
