@@ -65,7 +65,7 @@ def run_compiled(function: Function, *inputs: torch.Tensor) -> Any:
         return function(*tensors)
 
     errors = torch._dynamo.exc
-    torch._dynamo.reset_code(whole.__code__)
+    torch._dynamo.reset_code(whole.__code__)  # type: ignore[attr-defined]
     try:
         with torch_compile.always_compiled():
             results = torch.compile(whole, backend=counting, fullgraph=True, dynamic=False)(*inputs)

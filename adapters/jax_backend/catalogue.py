@@ -55,6 +55,12 @@ def _attention(q: Any, k: Any, v: Any, is_causal: bool) -> Any:
     return nn.dot_product_attention(q, k, v, is_causal=is_causal).swapaxes(1, 2)
 
 
+def _layer_norm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
+    """The default variance is documented to cancel."""
+    standardize: Function = nn.standardize  # whose stub lacks that option
+    return standardize(x, epsilon=eps, algorithm="stable") * weight + bias
+
+
 def _wide_only(function: Function) -> Function:
     def call(x: Any) -> Any:
         require(x.dtype.itemsize > 2, f"no {x.dtype}")
@@ -90,8 +96,7 @@ FUNCTIONS: dict[str, Function] = {
     "conv2d": _convolve,
     "scaled_dot_product_attention": _attention,
     "embedding": lambda ids, weight: jnp.take(weight, ids, axis=0),
-    # Its default variance is documented to cancel.
-    "layer_norm": lambda x, w, b, eps: nn.standardize(x, epsilon=eps, algorithm="stable") * w + b,
+    "layer_norm": _layer_norm,
     "var": lambda x, dim, correction: jnp.var(x, dim, correction=correction),
     "std": lambda x, dim: jnp.std(x, dim, correction=1),
     "vector_norm": lambda x, ord: jnp.linalg.vector_norm(x, ord=ord, axis=-1),

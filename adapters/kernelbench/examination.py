@@ -167,6 +167,8 @@ class _Examination:
             self.own.load()
         for name in ("check", "compare", "op"):  # once, and not in each step
             getattr(diffharness, name)
+        if jit := sys.modules.get("triton.runtime.jit"):
+            jit.mangle_type(1)  # whose first call imports for longer than a kernel may run
 
     def _isolated(self, step: Callable[[], Any], doing: str) -> Any:
         try:

@@ -88,7 +88,7 @@ class Problem:
     @contextlib.contextmanager
     def seeded(self) -> Iterator[None]:
         states = random.getstate(), np.random.get_state()
-        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         try:
             with torch.random.fork_rng(gpus, device_type="cuda"):
                 random.seed(self._seed)

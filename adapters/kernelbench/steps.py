@@ -94,8 +94,13 @@ def generated(
         module.op,
         module.ModelNew,
         framework="torch",
-        **{"devices": pair.device, "backward": False, "unsupported": "strides", "select": select},
-        **{"seed": pair.seed, "shrink": shrink, "out": out},
+        devices=pair.device,
+        backward=False,
+        unsupported="strides",
+        select=select,
+        seed=pair.seed,
+        shrink=shrink,
+        out=out,
     )
     return _plain(pair, result)
 
@@ -112,7 +117,8 @@ def _labels(family: Family, part: str) -> list[str]:
 def _draws(pair: Pair, pattern: Pattern) -> list[torch.Tensor]:
     draws = pair.problem.draws(pair.sizes)
     for draw, values in zip(draws, pattern or (), strict=False):
-        part = np.array(values)[(*map(slice, draw.shape), ...)]
+        corner: Any = (*map(slice, draw.shape), ...)
+        part = np.array(values)[corner]
         widths = [(0, whole - side) for whole, side in zip(draw.shape, part.shape, strict=True)]
         draw.copy_(torch.from_numpy(np.pad(part, widths, "wrap") if widths else part))
     return draws

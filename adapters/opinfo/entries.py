@@ -75,6 +75,6 @@ def is_random(function: Function, inputs: Sequence[torch.Tensor]) -> bool:
             draws.append(not torch.equal(before, torch.get_rng_state()))
             return result
 
-    with Watch():  # type: ignore[no-untyped-call]
+    with Watch():
         function(*(each.detach().clone() for each in inputs))
     return any(draws)

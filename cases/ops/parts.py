@@ -49,7 +49,7 @@ def _function() -> Any:
 
     # SciPy's tails end where the denormals begin, and the C library's do not.
     erfc = np.vectorize(math.erfc, [float])
-    tails = {
+    tails: dict[str, Any] = {
         "erfc": erfc,
         "ndtr": lambda x: erfc(-x / math.sqrt(2)) / 2,
         "log_ndtr": lambda x: np.where(x > 37, -erfc(x / math.sqrt(2)) / 2, special.log_ndtr(x)),

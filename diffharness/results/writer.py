@@ -89,7 +89,8 @@ class Writer:
         #: Each op and place that had a check, apart from the baseline's.
         self._reached: set[tuple[str, str]] = set()
         causes = {entry.name: entry.cause for entry in divergences}
-        self.header = new_header(settings) | {"backends": dict(backends), "causes": causes}
+        self.header: dict[str, Any] = new_header(settings)
+        self.header |= {"backends": dict(backends), "causes": causes}
         keep_previous(self.out)
         self.out.clear()
         self.out.write_run(self.header)

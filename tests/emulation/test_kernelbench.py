@@ -69,7 +69,7 @@ PLANTED = {
     "overflow": (10, "1 / (1 + tl.exp(-v))", "tl.exp(v) / (1 + tl.exp(v))"),
     "no_gain": (10, " * tl.load(gain)", ""),
     "scaled": (10, "1 / (1 +", "1.001 / (1 +"),
-    "small_grid": (17, "triton.cdiv(n, 1024), 1024", "min(triton.cdiv(n, 32768), 3), 32768"),
+    "small_grid": (19, "triton.cdiv(n, 1024), 1024", "min(triton.cdiv(n, 2**17), 3), 2**17"),
     "idle": (10, "assert x.is_cuda", "return torch.sigmoid(x) * self.gain + self.shift"),
     "aborts": (10, "assert x.is_cuda", "os.abort()"),
     "unloadable": (10, "print(", "undefined("),
@@ -81,7 +81,7 @@ import sys, torch._dynamo
 from diffharness.cli.main import main
 for name in sys.argv[1:]:
     files = [f"{name}_problem.py", f"{name}.py"]
-    more = ["--out", name] if name == "overflow" else ["--seconds", "0.25"]
+    more = ["--out", name] if name == "overflow" else []
     print(main(["kernelbench", *files, "--json", *more]))
 """
 
@@ -124,7 +124,7 @@ def test_each_solution_gets_its_verdict(verdicts):
     assert 1e-4 < scaled["error"] < 1e-3
 
     assert verdicts["small_grid"]["own_sizes"] == "judged"
-    assert verdicts["small_grid"]["cut"]["size"] <= 3 * 32768
+    assert verdicts["small_grid"]["cut"]["size"] <= 3 * 2**17
     assert labels(verdicts["small_grid"])[0][1:] == ([], True)
 
     assert labels(verdicts["overflow"]) == [("nan", ["values"], True)]
