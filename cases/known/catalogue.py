@@ -27,6 +27,10 @@ def _largest(case: Case) -> float:
     return max(finite(np.abs(dtypes.widen(x))).max(initial=0) for x in case.call.inputs.values())
 
 
+def _upstream(case: Case) -> float:
+    return max((np.abs(dtypes.widen(g)).max(initial=0) for g in case.grad_outputs or ()), default=0)
+
+
 def _beside_one(case: Case, check: str, dtype: str = "") -> Simulated:
     """Each result is as exact as a number near 1, as after exp(x) - 1, and then scaled by its
     upstream gradient."""
@@ -49,13 +53,14 @@ def _times_an_input(case: Case, check: str) -> Simulated:
 def _magnified(case: Case, check: str) -> Simulated:
     """A rounded number as large as the inputs goes into an exponential."""
     share = np.expm1(min(_STEPS * roundoff(case.dtype) * (1 + _largest(case)), 50))
-    return [(y, slack + share * finite(np.abs(y))) for y, slack in _beside_one(case, check) or ()]
+    terms = _upstream(case) if check == "backward" else 0  # which may cancel in a gradient
+    near = _beside_one(case, check) or ()
+    return [(y, slack + share * (finite(np.abs(y)) + terms)) for y, slack in near]
 
 
 def _square_out_of_range(case: Case, check: str) -> Simulated:
     """A term is lost if its square underflows, so it is below the root of the least number."""
-    upstream = np.abs(dtypes.widen((case.grad_outputs or [np.ones(())])[0])).max(initial=0)
-    lost = 2 * np.sqrt(Precision.of(case.dtype).smallest_normal) * max(upstream, 1)
+    lost = 2 * np.sqrt(Precision.of(case.dtype).smallest_normal) * max(_upstream(case), 1)
     return [(each.value, each.compare(each.value).bound + lost) for each in _right(case, check)]
 
 

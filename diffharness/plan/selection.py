@@ -236,6 +236,8 @@ def _spread(batches: Iterable[_Batch], chance: random.Random) -> list[_Batch]:
     for by_family in families.values():
         for members in by_family.values():
             chance.shuffle(members)
+        # An op is reached on every backend that has it, if its first turn is in float32.
+        next(iter(by_family.values())).sort(key=lambda batch: "-float32-" in batch[0])
         firsts = [members.pop() for members in by_family.values()]
         rest = [batch for members in by_family.values() for batch in members]
         streams.append(iter([*firsts, *chance.sample(rest, len(rest))]))
