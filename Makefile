@@ -8,7 +8,7 @@ INSTALLED := .venv/.installed
 BACKENDS ?= $(if $(findstring --backend,$(ARGS)),,numpy torchvision jax cuda)
 # Within the budget the ops take turns, so each is reached. ARGS may give another.
 run: $(INSTALLED)
-	$(BIN)/diffharness run $(addprefix --backend ,$(BACKENDS)) --budget 150 $(ARGS)
+	$(BIN)/diffharness run $(addprefix --backend ,$(BACKENDS)) --budget 140 $(ARGS)
 
 # Each night is the next one's baseline. The shards of one night need the same SEED.
 OUT ?= diffharness-out

@@ -32,7 +32,7 @@ rows of its two frameworks: wherever they differ, the same call gives another re
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. Each
 backend runs small float32 cases of each op, and the page has the choices under which most are
-right, as [`diffharness identify`](your-op.md) finds them. Cases that meet a
+right, as [`diffharness identify`](ops.md#options) finds them. Cases that meet a
 [known fault](faults.md) are left out. The command fails if an adapter declares anything else.
 
 **Bold** is not the op's default. A dash, or an "or", says that the cases do not tell those choices
