@@ -51,6 +51,12 @@ _KINDS = {
     "fractional": "scales that are not whole numbers",
     "batched": "inputs of more than two axes",
     "huge_k": "a k that needs more than 32 bits",
+    "infinities": "an input with an infinity",
+    "huge_values": "values above 5,000",
+    "large_values": "values above 16",
+    "tiny_values": "an input whose values are all below 0.0001",
+    "small_values": "an input whose values are all below 0.01",
+    "long_axes": "an axis of more than 1,024 elements",
     "batched layout": "boxes as rows of (image, x1, y1, x2, y2)",
     "unbatched layout": "boxes for a single image, without an image index",
     "indexed_xy layout": "boxes as (x1, y1, x2, y2), with their images in a second array",
@@ -78,6 +84,8 @@ def explain(verdict: Verdict, reason: str, op: str) -> str:
         return _INCONCLUSIVE.get(reason, f"The result could not be judged: {reason}")
     if reason == f"no {op}":
         return "It does not have the op"
+    if reason == "no unaligned" and not op.endswith("_align"):
+        return "It does not take an array that starts at an odd offset"
     if reason in _UNSUPPORTED:
         return _UNSUPPORTED[reason]
     if kind := _KINDS.get(reason.removeprefix("no ")):

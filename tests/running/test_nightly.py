@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from earlier import earlier
-from support import PLAIN, saved
+from support import OPS, PLAIN, saved
 
 from diffharness.plan.selection import Selection
 from diffharness.plan.settings import Settings
@@ -151,7 +151,7 @@ def test_shards_are_a_partition_of_like_parts(tier):
 
 def test_a_budget_is_spread_over_ops_and_families_and_differs_by_seed():
     def order(seed):
-        batches = Selection(Settings(seed=seed, ops=["RoI ops"])).batches(evenly=True)
+        batches = Selection(Settings(seed=seed, ops=OPS)).batches(evenly=True)
         return [case_id for batch in batches for case_id in batch]
 
     first, second = order(1), order(2)
