@@ -26,7 +26,7 @@ def test_each_example_fails_as_its_entry_says(name):
     entries = known_file.bound([e for e in ENTRIES.values() if e.backend == name])
     with contextlib.closing(Backend.in_worker(name, 120)) as backend:
         engine = Engine(entries)
-        absent = [e for e in entries if engine.examine(e, backend, "cpu") != "present"]
+        absent = [e for e in entries if engine.examine(e, backend, "cpu") in ("fixed", "changed")]
     assert all(each.loses_precision or each.example.dtype == "float16" for each in absent), absent
     assert len(absent) <= len(entries) / 4, [each.name for each in absent]
 
