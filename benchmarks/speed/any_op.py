@@ -9,10 +9,13 @@ from figure import Figure, best_times
 
 COLUMNS = 1000
 
+#: A child's peak of memory starts at the size of its parent, so a small process stands between.
+APART = (sys.executable, "-c", "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))")
+
 
 def rms_norm():
     small, large = (
-        json.loads(subprocess.check_output([sys.executable, __file__, str(rows)]))
+        json.loads(subprocess.check_output([*APART, sys.executable, __file__, str(rows)]))
         for rows in (1000, 10_000)
     )
     work = "`compare` on a bfloat16 `rms_norm` of a million elements"

@@ -392,6 +392,7 @@ def _sum_errors(
         whole, sizes = run(sizes), [np.asarray(a / b) for a, b in zip(sizes, tops, strict=True)]
         units = [np.abs(np.where(b == 0, 1, a / b)) for a, b in zip(whole, run(sizes), strict=True)]
     squares = run([np.square(each, out=each) for each in sizes])
+    del sizes
     counts = run([np.asarray(each != 0, each.dtype) for each in operands])
     for result, square, count, scale in zip(results, squares, counts, units, strict=True):
         total, square, count = finite(np.abs(result) / scale) ** 2, np.abs(square), np.abs(count)

@@ -178,7 +178,7 @@ def _array(array: Array | list[Array]) -> str:
         return f"empty({array.shape})"
     if flat.size > _RESULT_ELEMENTS and (flat == flat[0]).all():
         return f"full({array.shape}, {literals.nested(np.asarray(array.flat[0]))})"
-    if flat.size > _RESULT_ELEMENTS and (np.diff(flat) == 1).all():
+    if flat.size > _RESULT_ELEMENTS and (flat[1:] == flat[:-1] + 1).all():
         return f"arange({flat[0]:.0f}, {flat[-1] + 1:.0f}).reshape{array.shape}"
     if flat.size <= _INPUT_ELEMENTS:
         return literals.nested(array)
