@@ -19,6 +19,7 @@ from .. import dtypes
 from ..dtypes import Array
 from ..precision import Precision
 from .arithmetic import TF32_KINDS, Arithmetic, Kind, finite, is_held, roundoff
+from .summation import largest, sum_errors
 
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
 _CORRECTLY_ROUNDED = (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER, Kind.SUM, *TF32_KINDS)
@@ -265,7 +266,7 @@ class Rounding:
                 if (top := size.max(initial=0)) > most or np.isnan(top):
                     # What overflows float64 is infinite in this run too, like a mask.
                     is_over = np.isinf(size).any() and (
-                        kind is Kind.EXP or max(map(_largest, operands), default=0) > 1e100
+                        kind is Kind.EXP or max(map(largest, operands), default=0) > 1e100
                     )
                     notes.has_room &= not is_over and bool(finite(size).max() <= most)
                 if size.min(initial=least) < least and size[size < least].any():
@@ -287,10 +288,10 @@ class Rounding:
                 notes.scaled.add(number)
             # A sum of sums may be made as one chain, as a convolution's over channels and taps is.
             # A sum is known by its largest value, which its views and padded copies have too.
-            inner = self._lengths.get(_largest(operands[0]), 1) if len(operands) == 1 else 1
-            notes.sums[number], chain = _sum_errors(kind, run, operands, results, unit, inner)
-            if kind is not Kind.MEAN and (largest := _largest(results[0])):
-                self._lengths[largest] = chain
+            inner = self._lengths.get(largest(operands[0]), 1) if len(operands) == 1 else 1
+            notes.sums[number], chain = sum_errors(kind, run, operands, results, unit, inner)
+            if kind is not Kind.MEAN and (top := largest(results[0])):
+                self._lengths[top] = chain
 
     def _nearby(
         self, kind: Kind, run: Step, operands: Sequence[Array], stored: float, working: float
@@ -372,53 +373,12 @@ class Rounding:
         return array
 
 
-def _sum_errors(
-    kind: Kind,
-    run: Step,
-    operands: Sequence[Array],
-    results: Sequence[Array],
-    unit: float,
-    inner: float,
-) -> tuple[list[tuple[Array, Array, Array]], float]:
-    """A sum is linear in each operand, so squares give that of its squared terms, and ones their
-    number. The worst order is one by one, where each partial sum is rounded. Each term is a sum of
-    `inner` others. With the errors comes the longest chain."""
-    errors = []
-    sizes = [np.asarray(finite(np.abs(each)), each.dtype) for each in operands]
-    # In float64 a square may be out of range. Then the terms are measured in another unit.
-    tops = [top if top and not 1e-70 < top < 1e70 else 1 for top in map(_largest, sizes)]
-    units: Sequence[Array | float] = [1.0] * len(results)
-    if set(tops) != {1}:
-        whole, sizes = run(sizes), [np.asarray(a / b) for a, b in zip(sizes, tops, strict=True)]
-        units = [np.abs(np.where(b == 0, 1, a / b)) for a, b in zip(whole, run(sizes), strict=True)]
-    squares = run([np.square(each, out=each) for each in sizes])
-    del sizes
-    counts = run([np.asarray(each != 0, each.dtype) for each in operands])
-    for result, square, count, scale in zip(results, squares, counts, units, strict=True):
-        total, square, count = finite(np.abs(result) / scale) ** 2, np.abs(square), np.abs(count)
-        # Terms that the sum cannot tell apart are all rounded the same way.
-        alike = total > count * square * (1 - np.maximum(1e-3, (4 * count * unit) ** 2))
-        if kind is Kind.MEAN:  # whose weights add up to 1
-            length = max(operands[0].size / max(result.size, 1), 1)
-            square, count = square * count / length, count * max(length, 32)
-        variance = (
-            count * inner * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
-        )
-        error, terms = (finite(np.sqrt(each) * scale) for each in (variance, square))
-        errors.append((error, terms, np.abs(result)))
-    return errors, inner * float(np.abs(counts[0]).max(initial=1))
-
-
 def _is_nearly_held(array: Array, dtype: str) -> Array:
     """Or nudged off such a value, to break a tie in an order that a copy must keep."""
     if dtype == "float64" or array.dtype.kind == "c":
         return is_held(array, dtype)
     held = array.astype(dtypes.by_name(dtype)).astype(np.float64)
     return (held == array) | (np.abs(held - array) < np.abs(array) * 2.0**-36)
-
-
-def _largest(array: Array) -> float:
-    return float(np.abs(finite(array)).max(initial=0))
 
 
 def _are_held(operands: Sequence[Array], dtype: str) -> bool:

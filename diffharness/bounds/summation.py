@@ -1,0 +1,51 @@
+"""How far rounding can move a sum, in any order of its terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..dtypes import Array
+from .arithmetic import Kind, finite
+
+
+def sum_errors(
+    kind: Kind,
+    run: Callable[[Sequence[Array]], Sequence[Array]],
+    operands: Sequence[Array],
+    results: Sequence[Array],
+    unit: float,
+    inner: float,
+) -> tuple[list[tuple[Array, Array, Array]], float]:
+    """A sum is linear in each operand, so squares give that of its squared terms, and ones their
+    number. The worst order is one by one, where each partial sum is rounded. Each term is a sum of
+    `inner` others. With the errors comes the longest chain."""
+    errors = []
+    sizes = [np.asarray(finite(np.abs(each)), each.dtype) for each in operands]
+    # In float64 a square may be out of range. Then the terms are measured in another unit.
+    tops = [top if top and not 1e-70 < top < 1e70 else 1 for top in map(largest, sizes)]
+    units: Sequence[Array | float] = [1.0] * len(results)
+    if set(tops) != {1}:
+        whole, sizes = run(sizes), [np.asarray(a / b) for a, b in zip(sizes, tops, strict=True)]
+        units = [np.abs(np.where(b == 0, 1, a / b)) for a, b in zip(whole, run(sizes), strict=True)]
+    squares = run([np.square(each, out=each) for each in sizes])
+    del sizes
+    counts = run([np.asarray(each != 0, each.dtype) for each in operands])
+    for result, square, count, scale in zip(results, squares, counts, units, strict=True):
+        total, square, count = finite(np.abs(result) / scale) ** 2, np.abs(square), np.abs(count)
+        # Terms that the sum cannot tell apart are all rounded the same way.
+        alike = total > count * square * (1 - np.maximum(1e-3, (4 * count * unit) ** 2))
+        if kind is Kind.MEAN:  # whose weights add up to 1
+            length = max(operands[0].size / max(result.size, 1), 1)
+            square, count = square * count / length, count * max(length, 32)
+        variance = (
+            count * inner * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
+        )
+        error, terms = (finite(np.sqrt(each) * scale) for each in (variance, square))
+        errors.append((error, terms, np.abs(result)))
+    return errors, inner * float(np.abs(counts[0]).max(initial=1))
+
+
+def largest(array: Array) -> float:
+    return float(np.abs(finite(array)).max(initial=0))
