@@ -47,8 +47,12 @@ def exact(name: str, *inputs: T, slopes: Callable[..., Any]) -> T:
 def _function() -> Any:
     special = importlib.import_module("scipy.special")
 
-    # SciPy's tails end where the denormals begin, and the C library's do not.
-    erfc = np.vectorize(math.erfc, [float])
+    def erfc(x: Any) -> Any:
+        """SciPy's tail ends where the denormals begin, and the C library's does not."""
+        y, is_far = np.array(special.erfc(x)), (x > 26) & (x < 28)
+        y[is_far] = list(map(math.erfc, x[is_far]))
+        return y
+
     tails: dict[str, Any] = {
         "erfc": erfc,
         "ndtr": lambda x: erfc(-x / math.sqrt(2)) / 2,

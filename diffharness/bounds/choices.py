@@ -23,6 +23,9 @@ from .ties import TiedSums
 #: A choice that real rounding can flip does so in a sixth of these runs at least.
 _RUNS = 64
 
+#: More runs only add answers, so a result that is legal after so many needs no more.
+_EARLY = (4, 12, 32)
+
 #: An index has no range, so each of its answers must be seen. They have been, but for a chance of
 #: one in a million, when the first has come so often. That may take many more runs.
 _OFTEN, _MOST_RUNS = 14, 512
@@ -53,8 +56,10 @@ class Search:
 
     def compare(self, got: Array) -> tuple[Comparison, Expectation]:
         """With an expectation that holds for every right result."""
-        plain, simulation = self._plain.compare(got), self._simulation
+        simulation = self._simulation
         for run in range(_MOST_RUNS):
+            if run in _EARLY and self._seen.any() and (found := self._judge(got))[0].ok:
+                return found
             if results := simulation.otherwise(run):
                 self._add(results[self._number], got)
             is_open = self._bound is None and self._is_open(got).any()
@@ -62,8 +67,11 @@ class Search:
                 break
             if run >= _RUNS - 1 and not is_open:
                 break
+        return self._judge(got)
+
+    def _judge(self, got: Array) -> tuple[Comparison, Expectation]:
         if not self._seen.any():
-            return plain, self._plain
+            return self._plain.compare(got), self._plain
         if self._bound is None:
             return self._of_indices(got), Summed(self._plain.each, free=self._seen > 0)
         hull, legal = self._of_values()

@@ -352,7 +352,7 @@ class Rounding:
         if number in notes.small:  # float16 has denormals, and the others may flush theirs
             least = Precision.of(dtype).smallest_normal * (stored if dtype == "float16" else 1)
             absolute = absolute + np.minimum(finite(np.abs(result)), least)
-        self._shake(result, relative, absolute if np.any(absolute) else None)
+        self._shake(result, relative, absolute if np.count_nonzero(absolute) else None)
 
     def _shake(self, array: Array, relative: float, absolute: Array | float | None = None) -> Array:
         """Moves each value, in place, by up to so much."""

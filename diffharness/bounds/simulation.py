@@ -134,7 +134,8 @@ class Simulation:
 
 def nudged(array: Array, directions: Array | float) -> Array:
     size = finite(np.abs(array))
-    return np.asarray(array + NUDGE * directions * np.where(size, size, size.mean() or 1))
+    usual = size.mean() if size.any() else 1
+    return np.asarray(array + NUDGE * directions * np.where(size, size, usual))
 
 
 def least_spread(value: Array, spread: Array, dtype: str) -> Array:

@@ -17,7 +17,21 @@ from diffharness.dtypes import Array
 from diffharness.errors import stop_if_out_of_memory
 
 from . import torch_table as table
-from .torch_tape import Slot, Step, Tape, dtype_name, is_inexact, leaves, mapped, may_write, record
+from .torch_tape import (
+    Place,
+    Slot,
+    Step,
+    Tape,
+    at,
+    dtype_name,
+    is_inexact,
+    leaves,
+    mapped,
+    may_write,
+    places_of,
+    record,
+    replaced,
+)
 
 _Way = Callable[[Step, Any, Any, Rounding], Any]
 
@@ -58,10 +72,11 @@ class TorchProgram:
     def __init__(self, tape: Tape, device: torch.device) -> None:
         self._tape, self._device = tape, None if device.type == "cpu" else device
         self._mutates = any(map(may_write, tape.steps))
-        #: By the step's `id`: how it is played, and whether it lacks float64. The tapes within
-        #: fused steps are kept, so that no `id` is used twice.
+        #: By the step's `id`: how it is played, where its operands are, and whether it lacks
+        #: float64. The tapes within fused steps are kept, so that no `id` is used twice.
         self._ways: dict[int, _Way] = {}
         self._parts: list[Tape | None] = []
+        self._operands: dict[int, list[Place]] = {}
         self._narrow: set[int] = set()
         self.dtype = "float64"
 
@@ -114,31 +129,28 @@ class TorchProgram:
         scalars: bool | None = None,
     ) -> Any:
         """Hands the step to `rounding`. Without a kind, it is one that jumps."""
-        scalars = (kind is None or kind in _WITH_SCALARS) if scalars is None else scalars
-
-        numbers = (float, int) if kind in (Kind.REMAINDER, Kind.ADD) else (float,)
-
-        def is_operand(value: Any) -> bool:
-            return _is_float(value) or (scalars and type(value) in numbers)
+        if (places := self._operands.get(id(step))) is None:
+            scalars = (kind is None or kind in _WITH_SCALARS) if scalars is None else scalars
+            numbers = (float, int) if kind in (Kind.REMAINDER, Kind.ADD) else (float,)
+            places = self._operands[id(step)] = places_of(
+                lambda each: _is_float(each) or (bool(scalars) and type(each) in numbers), args
+            )
+        given, is_mutable = [at(args, place) for place in places], table.is_mutable(step.op)
 
         def run(operands: Sequence[Array]) -> list[Any]:
-            given = iter(operands)
-
-            def replaced(old: Any) -> Any:
-                if not is_operand(old):
-                    return old
-                return self._tensor(next(given)) if torch.is_tensor(old) else float(next(given))
-
-            new = mapped(replaced, args)
-            if step.op._schema.is_mutable and torch.is_tensor(new[0]):
+            values = [
+                self._tensor(new) if isinstance(old, torch.Tensor) else float(new)
+                for old, new in zip(given, operands, strict=True)
+            ]
+            new = replaced(args, places, values)
+            if is_mutable and torch.is_tensor(new[0]):
                 new[0] = new[0].clone()
             results = leaves(self._call(step, new, kwargs))
             return [_NOTHING if each is None else each.numpy(force=True) for each in results]
 
         operands = [
-            each.numpy(force=True) if torch.is_tensor(each) else np.array(each, float)
-            for each in leaves(args)
-            if is_operand(each)
+            each.numpy(force=True) if isinstance(each, torch.Tensor) else np.array(each, float)
+            for each in given
         ]
         if kind is None:
             arrays = run(rounding.decide(operands, step.dtype))
@@ -150,7 +162,7 @@ class TorchProgram:
             if vectors[0].size:
                 rounding.choose_signs(*vectors)
         results: list[Any] = [None if each is _NOTHING else self._tensor(each) for each in arrays]
-        if step.op._schema.is_mutable:
+        if is_mutable:
             outs = [kwargs[a.name] for a in step.op._schema.arguments if a.is_out] or args[:1]
             if step.op._schema.returns[0].alias_info:
                 return [
@@ -207,6 +219,8 @@ class TorchProgram:
 
     def _opened(self, step: Step, args: Any, kwargs: Any) -> Tape | None:
         """The steps within a fused one, if torch has them and they give its result."""
+        if "norm" in table.name_of(step.op) and not args[0].numel():  # whose parts would warn
+            return None
         steps = table.decomposition(step.op, kwargs)
         try:
             parts = steps and _parts_of(step, steps, args, kwargs)
@@ -272,18 +286,14 @@ def _play(
     run: Callable[[Step, Any, Any], Any],
 ) -> list[Any]:
     values = {**dict(enumerate(inputs)), **{n: constant(c) for n, c in tape.constants.items()}}
-
-    def value(each: Any) -> Any:
-        return values[each.number] if isinstance(each, Slot) else each
-
     for step in tape.steps:
-        results = run(step, mapped(value, step.args), mapped(value, step.kwargs))
+        results = run(step, *step.arguments(values))
         for slot, result in zip(step.results, leaves(results), strict=False):
             if slot:
                 values[slot.number] = result
         for number in step.done:
             del values[number]
-    return [value(slot) for slot in tape.results]
+    return [slot and values[slot.number] for slot in tape.results]
 
 
 def _as_it_is(step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:

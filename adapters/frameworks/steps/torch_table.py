@@ -88,6 +88,11 @@ def name_of(op: Any) -> str:
     return str(op.overloadpacket.__name__).rstrip("_")
 
 
+@functools.cache
+def is_mutable(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
 def kind_of(op: Any) -> Kind:
     name = name_of(op)
     other = Kind.LIBRARY if torch.Tag.pointwise in op.tags else Kind.OPAQUE

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from diffharness.bounds.arithmetic import roundoff
 
 _NESTED = (list, tuple, dict)
+
+#: Of an argument, and within that if it is a list. ATen's arguments nest no deeper.
+Place = tuple[int, int | None]
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,19 @@ class Step:
     dtype: str
     #: The slots that no later step reads.
     done: list[int] = field(default_factory=list)
+
+    def arguments(self, values: Mapping[int, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """With the value of each slot."""
+        places, numbers = self._slots
+        kwargs = self.kwargs and mapped(
+            lambda each: values[each.number] if isinstance(each, Slot) else each, self.kwargs
+        )
+        return replaced(self.args, places, [values[number] for number in numbers]), kwargs
+
+    @functools.cached_property
+    def _slots(self) -> tuple[list[Place], list[int]]:
+        places = places_of(lambda each: isinstance(each, Slot), self.args)
+        return places, [at(self.args, place).number for place in places]
 
 
 @dataclass
@@ -86,6 +103,30 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
         return {name: mapped(change, each) for name, each in value.items()}
     return change(value)
+
+
+def places_of(is_wanted: Callable[[Any], bool], args: Sequence[Any]) -> list[Place]:
+    return [
+        (outer, inner)
+        for outer, arg in enumerate(args)
+        for inner, each in (enumerate(arg) if isinstance(arg, list) else [(None, arg)])
+        if is_wanted(each)
+    ]
+
+
+def at(args: Sequence[Any], place: Place) -> Any:
+    return args[place[0]] if place[1] is None else args[place[0]][place[1]]
+
+
+def replaced(args: Sequence[Any], places: Sequence[Place], values: Iterable[Any]) -> list[Any]:
+    new = list(args)
+    for (outer, inner), value in zip(places, values, strict=True):
+        if inner is None:
+            new[outer] = value
+        else:
+            new[outer] = list(args[outer]) if new[outer] is args[outer] else new[outer]
+            new[outer][inner] = value
+    return new
 
 
 def is_inexact(dtype: torch.dtype) -> bool:
