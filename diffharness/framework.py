@@ -92,6 +92,10 @@ class Framework(Protocol):
         """A module that uses these in place of its own, and leaves those as they are."""
         return function
 
+    def frozen(self, function: Function) -> Function:
+        """A module as a plain function, its parameters cast to the dtype of its first input."""
+        return function
+
     def autocast(self, device: str) -> str:
         """The caller's setting for mixed precision, if there is one, as `under` takes it."""
         return ""

@@ -13,6 +13,7 @@ from diffharness.bounds.rounding import Program
 from diffharness.dtypes import Array
 from diffharness.framework import Framework, Function, Given, results_of
 
+from . import loaded
 from .steps import numpy_steps
 
 
@@ -22,7 +23,7 @@ class Numpy(Framework):
     differentiates = False
 
     def versions(self) -> Mapping[str, str]:
-        return {"numpy": np.__version__}
+        return {"numpy": np.__version__, **loaded("onnxruntime")}
 
     def devices(self) -> Collection[str]:
         """The function moves its own data, so here a device is only a label."""

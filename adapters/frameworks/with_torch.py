@@ -17,8 +17,9 @@ from diffharness.bounds.rounding import Program
 from diffharness.dtypes import Array
 from diffharness.errors import UsageError
 from diffharness.framework import Framework, Function, Given, check_count, results_of
+from diffharness.spec.form import leaves
 
-from . import torch_compile
+from . import loaded, torch_compile
 from .steps.lifted import Library, lift
 
 
@@ -28,7 +29,7 @@ class Torch(Framework):
     differentiates = True
 
     def versions(self) -> Mapping[str, str]:
-        return {"torch": torch.__version__}
+        return {"torch": torch.__version__, **loaded("triton")}
 
     def devices(self) -> Collection[str]:
         return ("cpu", "cuda", "cuda-host") if torch.cuda.is_available() else ("cpu", "cuda-host")
@@ -141,6 +142,19 @@ class Torch(Framework):
             *path, last = name.split(".")
             setattr(functools.reduce(getattr, path, scripted), last, value)
         return scripted
+
+    def frozen(self, function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = (x for _, x in leaves([args, kwargs]) if torch.is_tensor(x))
+            dtype = next((x.dtype for x in given if x.is_floating_point()), None)
+            state = {
+                name: each.detach().to(dtype if each.is_floating_point() else None, copy=True)
+                for table in self.state(function)
+                for name, each in table.items()
+            }
+            return self.with_state(function, state)(*args, **kwargs)
+
+        return call
 
     def autocast(self, device: str) -> str:
         kind = "cuda" if device == "cuda" else "cpu"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
 import time
@@ -18,7 +19,6 @@ from ..errors import Unsupported, UsageError
 from ..records import SHOWED_NOTHING, Record, Verdict
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.form import Form
 from ..spec.matrix import Family, NoCase
 from ..triage.diagnosis import Diagnosis
 from ..words import count
@@ -49,16 +49,30 @@ class Portion:
     replays: Sequence[Case] = ()
 
     def of(self, ids: Sequence[str]) -> list[str]:
-        """Each family lists its most telling cases first, so under a budget they take turns."""
-        turns: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for case_id in ids:
-            turns[*case_id.split("-")[1:3]].append(case_id)
         index, count = self.shard or (1, 1)
-        own = [each[(index + n) % count :: count] for n, each in enumerate(turns.values())]
-        if self.seconds:
-            return [each for turn in itertools.zip_longest(*own) for each in turn if each]
+        own = (each[(index + n) % count :: count] for n, each in enumerate(_by_family(ids)))
         kept = set(itertools.chain(*own))
         return [case_id for case_id in ids if case_id in kept]
+
+    def in_turn(self, ids: Sequence[str]) -> Iterator[str]:
+        """Under a budget, the next case is of the family that has had the least time so far. Each
+        lists its most telling cases first."""
+        families = _by_family(ids) if self.seconds else [ids]
+        waiting = [(0.0, n, iter(each)) for n, each in enumerate(families)]
+        while waiting:
+            spent, number, rest = heapq.heappop(waiting)
+            if case_id := next(rest, None):
+                began = time.monotonic()
+                yield case_id
+                heapq.heappush(waiting, (spent + time.monotonic() - began, number, rest))
+
+
+def _by_family(ids: Sequence[str]) -> Sequence[Sequence[str]]:
+    """Those of each dtype apart."""
+    families: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for case_id in ids:
+        families[*case_id.split("-")[1:3]].append(case_id)
+    return list(families.values())
 
 
 class CatalogueExamination(Examination):
@@ -71,7 +85,7 @@ class CatalogueExamination(Examination):
         self._given_up: set[str] = set()
         self.families: Sequence[Family] = []
         self._replays: dict[str, Case] = {}
-        self._unreached, self._coverage = 0, Covered()
+        self._unreached, self._part, self._coverage = 0, "", Covered()
 
     def build(self, case_id: str) -> Case:
         return self._replays.get(case_id) or self._plan.build(case_id)
@@ -97,7 +111,10 @@ class CatalogueExamination(Examination):
         ids = [i for i in ids if only in (None, i.split("-")[1]) and _may_have(i, checks)]
         deadline = time.monotonic() + (portion.seconds or math.inf)
         crashes: Counter[tuple[str, str]] = Counter()
-        for number, case_id in enumerate(ids):
+        replayed = [case_id for case_id in ids if case_id in self._replays]
+        turns = itertools.chain(replayed, portion.in_turn(ids[len(replayed) :]))
+        self._part = " ".join(filter(None, [only, *(checks if len(checks) == 1 else ())]))
+        for number, case_id in enumerate(turns):
             if self.records and case_id not in self._replays and time.monotonic() > deadline:
                 self._unreached += len(ids) - number
                 break
@@ -166,10 +183,9 @@ class CatalogueExamination(Examination):
         if lacking := self.backend.origin(self.op.name).lacking:
             yield f"{' and '.join(lacking)}, which the function has no argument for"
         if self._unreached:
-            yield f"{count(self._unreached, 'case')} that the budget left no time for"
+            cases = count(self._unreached, f"{self._part} case".strip())
+            yield f"{cases} that the budget left no time for"
         yield from getattr(self.op, "notes", ())
-        for problem in () if isinstance(self.op, Form) else registry.broken("families").values():
-            yield f"the cases of a plug-in, since {problem}"
         yield from super().not_checked()
 
     def remedy(self, smallest: Case, records: Sequence[Record]) -> str:

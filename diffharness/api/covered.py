@@ -33,10 +33,12 @@ class Covered:
             return
         parts = [
             f"{name} from {min(sizes):,} to {max(sizes):,} ({len(sizes)} sizes)"
+            if len(sizes) > 1
+            else f"{name} = {min(sizes):,}"
             for name, sizes in self._sizes.items()
         ]
-        parts.append(f"{len(self._kinds['values'])} kinds of values")
-        parts.append(f"{len(self._kinds['memory'])} memory layouts and scalar types")
+        names = {"values": "kinds of values", "memory": "memory layouts and scalar types"}
+        parts += [f"{len(seen) or 'no other'} {names[axis]}" for axis, seen in self._kinds.items()]
         yield f"Covered: {', '.join(parts)}."
         if left := [name for name in self._left_out if name not in self._kinds["values"]]:
             why = "where the reference has no right answer or is too slow"

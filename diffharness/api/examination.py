@@ -25,6 +25,11 @@ from ..triage.diagnosis import Diagnosis
 from .result import Finding, Result
 
 NO_BACKWARD = "no backward"
+_STATUSES = {
+    "fixed": "its example passes now",
+    "changed": "its example fails in another way now, so look at it again",
+}
+_FAR_WORSE = 10
 _OUT_OF_TIME = "(Shrinking ran out of time. The option shrink gives it more seconds.)"
 
 
@@ -152,8 +157,9 @@ class Examination:
         for name, count in Counter(r.known for r in self.records if r.known).items():
             yield f"Known: {name}, in {count:,} of the checks: {causes[name]}"
         for each in self._statuses:
-            if each["status"] != "present":
-                yield f"The known divergence {each['name']} is {each['status']} on {each['place']}."
+            if meaning := _STATUSES.get(each["status"]):
+                name, status, place = each["name"], each["status"], each["place"]
+                yield f"The known divergence {name} is {status} on {place}: {meaning}."
 
     def _has_gradient(self) -> bool:
         could = self.op.gradient_names or hasattr(self.op, "wrt")
@@ -174,7 +180,7 @@ class Examination:
             symptom=stored.symptom,
             fails=first.fails(self._strict),
             cases=[record.case for record in records],
-            detail=exhibit["detail"],
+            detail=exhibit["detail"] + _worst(records, (stored.shrunk or stored).relative_error),
             cause=diagnosis.cause if diagnosis else None,
             remedy=(diagnosis.remedy if diagnosis else "") or self.remedy(case, records),
             clues=list(stored.clues),
@@ -185,3 +191,11 @@ class Examination:
             folder=store.path / first.dump if store.path else None,
             summary=[*exhibit["call"], *[_OUT_OF_TIME] * exhibit["out_of_time"]],
         )
+
+
+def _worst(records: Sequence[Record], shown: float | None) -> str:
+    """The smallest failing input may be the one on which the fault matters least."""
+    worst = max(records, key=lambda record: record.error or 0)
+    if not shown or (worst.error or 0) < _FAR_WORSE * shown:
+        return ""
+    return f"\nThe largest error is in {worst.case}: {worst.detail}"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import dtypes, location, registry, variants
+from .. import codec, dtypes, location, registry, variants
 from ..adapter import AdapterSpec, Call, Support
 from ..dtypes import Array
 from ..engine.backend import Backend, Origin
@@ -22,7 +22,6 @@ from ..spec.case import Case
 from ..spec.form import Form
 from ..spec.op import Op, dtype_of, traits_of
 from ..variants import INTERLEAVED, PLAIN, TRACKED
-from ..workers import wire
 from ..workers.executor import InProcess, Worker
 from . import signature
 
@@ -117,12 +116,12 @@ class FunctionAdapter:
     def backward(self, call: Call, grad_outputs: Sequence[Array], device: str) -> Sequence[Array]:
         inputs = list(call.inputs.values())
         if "grad_outputs" in self._claims.overwrites:  # which needs an element of its own for each
-            grad_outputs = [g.copy() if 0 in g.strides else wire.copy(g) for g in grad_outputs]
+            grad_outputs = [g.copy() if 0 in g.strides else codec.copy(g) for g in grad_outputs]
         if self._backward is None:
             wrt = self._wrt(call)
             return self._framework.pull_back(self._bound(call), inputs, wrt, grad_outputs, device)
         inputs = [
-            wire.copy(x) if n in self._claims.overwrites else x for n, x in call.inputs.items()
+            codec.copy(x) if n in self._claims.overwrites else x for n, x in call.inputs.items()
         ]
         given = [*inputs, *grad_outputs] if self._inputs_first else [*grad_outputs, *inputs]
         backward = _bare(
@@ -189,7 +188,7 @@ class FunctionAdapter:
         traits = traits_of(self._op)
         if any(traits[name](other) for name in self._claims.unsupported if name in traits):
             return
-        both = [*inputs, *wire.copy(list(other.inputs.values()))]
+        both = [*inputs, *codec.copy(list(other.inputs.values()))]
 
         def interleaved(*arrays: Any) -> Any:
             result = function(*arrays[: len(inputs)])

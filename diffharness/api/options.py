@@ -15,6 +15,7 @@ from ..engine.footprint import input_kinds
 from ..errors import UnknownName, UsageError
 from ..plan.options import DEFAULT_SHRINK, DEFAULT_TIMEOUT
 from ..plan.settings import Settings, check_seconds
+from ..spec.form import Form
 from ..spec.matrix import ASKS
 from ..spec.op import Op, check_names, conventions_of, traits_of
 
@@ -69,12 +70,16 @@ class Options:
         if "known" in values:
             values["known"] = files(values["known"])
         op = registry.op(named)
+        if getattr(op, "parameters", None) and framework != (source := op.source).framework:  # type: ignore[attr-defined]
+            op = source.frozen.op
         values.setdefault("layouts", list(op.layouts)[:1])
         return Options(op, framework, **values)
 
     def __post_init__(self) -> None:
         op = self.op
         registry.check_framework(self.framework)
+        for problem in () if isinstance(op, Form) else registry.broken("families").values():
+            raise UsageError(f"{problem}.")  # since it may have cases of this op
         for name in _NAMES:
             check_type(name, getattr(self, name), str, "a list of names")
         check_type("conventions", [self.conventions], Mapping, "a dict")

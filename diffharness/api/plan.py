@@ -9,28 +9,21 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from .. import codec, dtypes, limits, registry
+from .. import registry
 from ..adapter import Support
 from ..errors import UsageError
 from ..plan import covering
-from ..spec import shapes
 from ..spec.case import Case
 from ..spec.matrix import ASKS, Axis, Family, NoCase, Row
 from ..spec.op import check_names
-from ..store import case_table, documents, spelling
+from . import own_cases
 from .function import Claims
 from .options import Options
 
 REJECTS = "rejects"
-_OWN = "own"
 
 
 def claims_of(options: Options) -> Claims:
@@ -122,73 +115,9 @@ class Plan:
 
     @functools.cached_property
     def _own(self) -> dict[str, Case]:
-        cases: dict[str, Case] = {}
-        for number, given in enumerate(self._options.cases):
-            if isinstance(given, (str, os.PathLike)):
-                with documents.reading(given), documents.edited(Path(given)) as document:
-                    cases |= {case.id: case for case in self._read(document, number)}
-            else:
-                with documents.reading(f"cases[{number}]"):
-                    cases |= {case.id: case for case in self._read(_document(given), number)}
-        return cases
-
-    def _read(self, document: dict[str, Any], number: int) -> Iterator[Case]:
-        options, op = self._options, self._options.op
-        documents.check_version(spelling.first(document, "version", 1), 1)
-        if str(named := spelling.first(document, "op", op.name)).lower() != op.name.lower():
-            raise ValueError(f"its op is {named}, which is not being checked")
-        document = case_table.spelled(document, op, ["version"])
-        document.pop("version", None)
-        document = {"op": op.name, "layout": options.layouts[0], **document}
-        first = document.get(op.layouts[options.layouts[0]][0])
-        own = spelling.first(first, "dtype") if isinstance(first, dict) else None
-        fixed = document.get("dtype") or spelling.known_as(own, dtypes.NAMES)
-        for name, value, allowed in (
-            ("layout", document["layout"], options.layouts),
-            ("dtype", fixed, [None, *self.taken]),
-        ):
-            if value not in allowed:
-                raise ValueError(f"its {name} is {value}, which is not being checked")
-        for dtype in [fixed] if fixed else self.taken:
-            case_id = f"{op.name}-{dtype}-{_OWN}-{number}"
-            case = case_table.read({**document, "dtype": dtype}, case_id, op=op)
-            if case.grad_outputs is None and case.invalid is None and dtype in dtypes.FLOATS:
-                rng = np.random.default_rng(abs(options.seed))
-                upstream = shapes.upstream(op, op.outputs(case.call))
-                grads = [
-                    rng.standard_normal(each.shape).astype(dtypes.by_name(each.dtype))
-                    for each in upstream
-                ]
-                case = replace(case, grad_outputs=grads or None)
-            yield replace(case, axes={"family": _OWN})
+        return own_cases.read(self._options, self.taken)
 
 
 def _without(axis: Axis, lacking: Collection[str]) -> list[str]:
     lost = {value for name, values in axis.needs.items() if name in lacking for value in values}
     return [value for value in axis.values if value not in lost]
-
-
-def _document(given: Any) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
-        raise ValueError(f"expected a dict of inputs and arguments, not a {type(given).__name__}")
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(plain, value))
-        if hasattr(value, "__array__") and not isinstance(value, np.generic):
-            array = np.asarray(value)
-            limits.ARRAY.check(array.size, f"the shape {array.shape}")
-            return array.copy() if min(array.strides, default=0) < 0 else array
-        return value
-
-    def node(value: Any) -> Any:
-        is_table = isinstance(value, Mapping) or (
-            isinstance(value, list) and not _has_arrays(value)
-        )
-        return value if is_table else codec.encode(value, codec.put_inline)
-
-    return {name: node(plain(value)) for name, value in given.items()}
-
-
-def _has_arrays(values: list[Any]) -> bool:
-    return any(isinstance(value, (np.ndarray, np.generic)) for value in values)

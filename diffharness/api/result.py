@@ -123,6 +123,7 @@ def _group(findings: Sequence[Finding]) -> Iterator[str]:
     yield from (f"  {line}" for line in first.detail.split("\n"))
     yield from (f"  It fails {clue}." for clue in first.clues)
     if first.remedy:
-        yield f"  {first.remedy[0].upper()}{first.remedy[1:]}."
+        remedy = f"{first.remedy[0].upper()}{first.remedy[1:]}."
+        yield from (f"  {sentence}" for sentence in remedy.replace(". ", ".\n").split("\n"))
     if first.folder and first.repro:
         yield f"  Reproduce: python {shlex.quote(str(first.folder / 'repro.py'))}"

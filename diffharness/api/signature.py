@@ -54,7 +54,8 @@ def check_form(form: Form, framework: Framework, fn: Function, backward: Functio
     if form.parameters and (odd := lacking | ({*parameters} - {*form.parameters.values()})):
         raise UsageError(
             f"the reference is a module, so {name_of(fn)} must be one whose parameters have the "
-            f"same names. Only one of the two has {', '.join(sorted(odd))}."
+            f"same names. Only one of the two has {', '.join(sorted(odd))}. If it has the same "
+            "weights built in, give it the op's `.frozen`."
         )
 
 

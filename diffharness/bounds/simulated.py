@@ -162,6 +162,8 @@ class Simulated:
             limit + SHARED * shared,
             f"over all its elements, {self.name} is {{factor}} times the right result",
         )
+        if surely:
+            spread = _multiplied_out(self.value, spread)
         if surely and found.runs < self._simulation.stages[-1]:
             spread = spread + finite(spread).mean()  # few runs may miss a kink nearby
         bound = np.multiply(spread, spreads_allowed(spread.size, runs), out=terms)
@@ -211,3 +213,18 @@ class Simulated:
             moved = np.vdot(weights, finite(others[self._number] - self.value))
             least = max(least, abs(6 * moved / np.vdot(weights, finite(self.value))))
         return float(least)
+
+
+def _multiplied_out(value: Array, spread: Array) -> Array:
+    """The spread if a product of two sums is multiplied out, as a parallel scan's gradient is.
+
+    Where the sums cancel by the factors a and b, the product loses c = a + b times the usual
+    digits, and multiplied out ab, which is at most c**2 / 4. It then errs no more than the usual
+    element does, so a formula that cancels everywhere gains nothing.
+    """
+    is_inexact = (spread > 0) & np.isfinite(spread) & np.isfinite(value)
+    if not is_inexact.any():
+        return spread
+    lost = spread / np.abs(value)
+    usual, usual_loss = (np.median(each[is_inexact]) for each in (spread, lost))
+    return np.fmax(spread, np.minimum(finite(spread) * lost / (4 * usual_loss), usual))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..store import dump, known_draft
+from ..words import printable
 
 HELP = "draft a known-divergence entry from a dump"
 
@@ -22,6 +23,8 @@ def declare(add: Callable[..., object]) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     stored = dump.read(arguments.dump)
+    if stored.known and arguments.to:
+        raise UsageError(f"this dump is of {printable(stored.known)}, which is known already.")
     entry = known_draft.draft(stored, arguments.name, arguments.cause)
     user = "`check --known`, or as known=" if stored.function else "`diffharness run --known`"
     if arguments.to is None:

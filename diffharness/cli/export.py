@@ -34,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
     failure = stored.shrunk or stored
     call = failure.case.call
     if stored.case.op:
-        raise UsageError("this dump is of compare(), and only a built-in op can be exported.")
+        raise UsageError(f"{problem}: only a finding of a RoI or index op can be.")
     conventions = {**conventions_of(registry.op(call.op), stored.conventions), **call.conventions}
     exporters = registry.load("exporters")
     if "onnx" not in exporters:

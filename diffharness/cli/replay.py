@@ -90,7 +90,7 @@ def _replay(path: Path, settings: Settings, named: argparse.Namespace) -> tuple[
     if found.symptom == stored.symptom and found.detail.startswith(stored.detail):
         found = replace(found, cause=found.cause or stored.cause, clues=stored.clues)
     as_found = judged if judged.symptom else None
-    return True, dump_text.render(found, as_found, small, folder, entry, history)
+    return True, dump_text.render(found, as_found, small, folder, history)
 
 
 def _judge(

@@ -36,6 +36,8 @@ class Declared(Declaration):
         self.name, self.framework, self.reference = name, reference.framework, reference.function
         self._describe, self._scope = functools.cache(describe), scope
         self._families: dict[bool, list[Family]] = {}
+        #: The op of which this is the `frozen` one.
+        self._module: Declared | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.reference(*args, **kwargs)
@@ -64,7 +66,19 @@ class Declared(Declaration):
         return self._families[is_quick]
 
     def place(self) -> str:
+        if self._module:
+            return (place := self._module.place()) and f"{place}.frozen"
         return location.find(self, self._scope)
+
+    @functools.cached_property
+    def frozen(self) -> Declared:
+        """The op of a module, for a port or an export that has the same weights built in."""
+        side, description = self._describe()
+        side = Side(side.framework, registry.framework(side.framework).frozen(side.function))
+        made = Declared(self.name, side, lambda: (side, description.without_state()), self._scope)
+        made._module = self
+        made.op.notes.append("the gradients of the module's parameters, which a port lacks")
+        return made
 
     @functools.cached_property
     def _cases(self) -> Cases:

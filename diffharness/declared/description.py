@@ -147,6 +147,11 @@ class Description:
         arguments = {names[name]: scope[name] for name in [*self.arguments, *self.passed]}
         return Call(op, {names[name]: arrays[name] for name in self.inputs}, arguments, "plain")
 
+    def without_state(self) -> Description:
+        inputs = {name: each for name, each in self.inputs.items() if name not in self.parameters}
+        examples = [({name: x[name] for name in inputs}, scope) for x, scope in self.examples]
+        return replace(self, inputs=inputs, parameters={}, examples=examples)
+
     def narrowed(self, arguments: Any, sizes: Any, where: Any) -> Description:
         """With other choices of some arguments and dimensions, and one more rule."""
         choices = {**self.arguments, **choices_of(arguments)}

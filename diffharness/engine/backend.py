@@ -90,6 +90,8 @@ class Backend:
         `allow` names the lower precision that is meant.
         """
         self.allow, self.is_strict = allow, False
+        #: For a suite: the patterns of the generated cases that it takes, if not all.
+        self.select: Sequence[str] = ()
         self.label, self.adapter, self._start, self.function = label, adapter, start, function
         self.executor = start()
         self._earlier: deque[Earlier] = deque(maxlen=_EARLIER_CASES)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -100,14 +100,46 @@ class Divergence:
         on_device = not self.devices or target.device in self.devices
         return target.adapter.casefold() == self.backend.casefold() and in_range and on_device
 
-    def covers(self, case: Case, check: str) -> bool:
-        in_region = case is self.example or all(
-            case.axes.get(axis) in values for axis, values in self.where.items()
-        )
+    def is_near(self, case: Case, check: str) -> bool:
         in_dtypes = not self.dtypes or case.dtype in self.dtypes
-        if not (case.call.op in self.ops and check in self.checks and in_dtypes and in_region):
-            return False
-        return not self.needs or set(self.needs) <= set(kinds_of(case.up_to(check)))
+        return case.call.op in self.ops and check in self.checks and in_dtypes
+
+    def covers(self, case: Case, check: str) -> bool:
+        return self.is_near(case, check) and not any(self._other_inputs(case, check))
+
+    def objection(self, case: Case, check: str, judgement: Judgement) -> str:
+        """The key that keeps it from a finding that `is_near`, if one does, and how."""
+        objections = itertools.chain(
+            self._other_inputs(case, check), self._other_results(case, check, judgement)
+        )
+        return next(objections, "")
+
+    def _other_inputs(self, case: Case, check: str) -> Iterator[str]:
+        for axis, values in () if case is self.example else self.where.items():
+            if (own := case.axes.get(axis)) not in values:
+                yield f"where.{axis} lacks {own!r}"
+        kinds = kinds_of(case.up_to(check)) if self.needs else ()
+        yield from (f"needs has {kind!r}" for kind in self.needs if kind not in kinds)
+
+    def _other_results(self, case: Case, check: str, judgement: Judgement) -> Iterator[str]:
+        error, (low, high) = judgement.relative_error, self.error or (math.inf, 0)
+        if judgement.symptom not in self.symptoms:
+            yield f"symptoms lacks {judgement.symptom!r}"
+        if error is not None and not low <= error <= high:
+            yield f"error does not include {error:.2g}"
+        if self.harmless_race and not races.involves(judgement.detail, self.harmless_race):
+            yield "harmless_race is another place"
+        if self.message not in judgement.detail:
+            yield "message is another"
+        found = Footprint.of(case, check, judgement)
+        yield from (f"symptoms lacks {s!r}" for s in found.symptoms if s not in self.symptoms)
+        yield from (f"elements has {e!r}" for e in self.elements if e not in found.elements)
+        if case is not self.example:  # most of a shrunk example is wrong, so its share says nothing
+            if found.share > self.share:
+                yield f"share is below {found.share:.2g}"
+        elif self.example_misfit is not None:
+            if not math.isclose(judgement.misfit, self.example_misfit, rel_tol=_MISFIT_AGREEMENT):
+                yield f"example_misfit is not {judgement.misfit:.6g}"
 
 
 def match(
@@ -116,15 +148,9 @@ def match(
     """The first entry that accounts for the finding."""
     own = [entry for entry in entries if entry.concerns(target)]
     for entry in own:
-        if (
-            entry.model is None
-            and entry.covers(case, check)
-            and judgement.symptom in entry.symptoms
-            and _within_range(entry, judgement)
-            and _within_footprint(entry, case, Footprint.of(case, check, judgement))
-            and _same_misfit(entry, case, judgement)
-        ):
-            return entry
+        if entry.model is None and entry.is_near(case, check):
+            if not entry.objection(case, check, judgement):
+                return entry
     return by_model(own, case, check, judgement, target.device)
 
 
@@ -161,30 +187,6 @@ def _blamed(
                 if blamed and _reproduces(simulate(case, check, chosen, device), judgement):
                     return blamed[0]
     return None
-
-
-def _within_range(entry: Divergence, judgement: Judgement) -> bool:
-    error = judgement.relative_error
-    if error is not None and (entry.error is None or not entry.error[0] <= error <= entry.error[1]):
-        return False
-    if entry.harmless_race and not races.involves(judgement.detail, entry.harmless_race):
-        return False
-    return entry.message in judgement.detail
-
-
-def _within_footprint(entry: Divergence, case: Case, found: Footprint) -> bool:
-    """Most of a shrunk example is wrong, so its share says nothing."""
-    return (
-        all(symptom in entry.symptoms for symptom in found.symptoms)
-        and set(entry.elements) <= set(found.elements)
-        and (found.share <= entry.share or case is entry.example)
-    )
-
-
-def _same_misfit(entry: Divergence, case: Case, judgement: Judgement) -> bool:
-    if case is not entry.example or entry.example_misfit is None:
-        return True
-    return math.isclose(judgement.misfit, entry.example_misfit, rel_tol=_MISFIT_AGREEMENT)
 
 
 def _reproduces(simulated: Sequence[tuple[Array, Array]] | None, judgement: Judgement) -> bool:

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.specifiers import SpecifierSet
+
 from .. import races
 from ..records import MAX_DETAIL, Record, Verdict, capped
 from ..spec.case import Case
@@ -80,7 +82,7 @@ class Engine:
         self, divergences: Sequence[Divergence] = (), harmless: Sequence[str] = ()
     ) -> None:
         """`harmless` has places of races that are let pass without an entry."""
-        self._harmless = harmless
+        self._divergences, self._harmless = divergences, harmless
         self._own = functools.cache(lambda target: [e for e in divergences if e.concerns(target)])
         self._case: Case | None = None
         self._judges: dict[object, Judge] = {}
@@ -180,6 +182,20 @@ class Engine:
                         return entry
                 entries = [each for each in entries if each is not entry]
         return None
+
+    def near_misses(self, found: Judged) -> Iterator[str]:
+        """For a finding that is not known: why each entry that describes its like is not it."""
+        target, case, check = _target(found.backend, found.device), found.case, found.check
+        for entry in self._divergences:
+            if entry.model is None and entry.is_near(case, check):
+                if entry.concerns(target):
+                    why = entry.objection(case, check, found.judgement)
+                elif replace(entry, versions=SpecifierSet()).concerns(target):
+                    why = f"versions lacks {target.version}"
+                else:
+                    continue
+                if why:
+                    yield f"outside the known divergence {entry.name}, whose {why}"
 
     def examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
         """Runs an entry's minimal input: "present", "fixed" or "changed"; None off its place."""

@@ -21,6 +21,7 @@ from ..results import baseline
 from ..results.baseline import Baseline
 from ..results.saved import SavedRun
 from ..results.writer import Writer
+from ..spec.declaration import Declaration
 from . import runner
 from .causes import diagnose
 from .pool import Pool
@@ -37,7 +38,7 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
     """
     # Whatever can be refused is refused before the last run's results are touched.
     budget, is_timed = settings.budget, settings.budget is not None
-    settings = replace(settings, replays=before.replays if before else {})
+    settings = replace(settings, replays={**(before.replays if before else {}), **settings.replays})
     selection = Selection(settings)
     count = len(list(itertools.islice(selection.batches(evenly=is_timed), jobs)))
     divergences = runner.divergences(settings)
@@ -90,7 +91,10 @@ def _note_missing(settings: Settings, header: dict[str, Any]) -> None:
     is_named = {
         "adapters": settings.backends or settings.sources,
         "ops": has_ops,
-        "families": has_ops,
+        # Only a declared op is sure to get no cases from it.
+        "families": all(
+            isinstance(registry.ops()[op], Declaration) for op in settings.ops or registry.ops()
+        ),
     }
     for group in ("adapters", "ops", "families", "known"):
         for problem in registry.broken(group).values():

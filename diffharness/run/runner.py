@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -93,6 +94,7 @@ class Runner:
             (each, device)
             for each, device in self._places
             if (not labels or each.label in labels) and (is_listed or op in each.supports[device])
+            if case_id in self._settings.replays or _selects(each, case_id)
         ]
         try:
             case = self._build(case_id) if chosen else None
@@ -121,3 +123,7 @@ class Runner:
             for each, device in self._places
             if (status := self._engine.examine(entry, each, device))
         ]
+
+
+def _selects(backend: Backend, case_id: str) -> bool:
+    return any(fnmatch.fnmatchcase(case_id, pattern) for pattern in backend.select or ["*"])

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from .. import registry
+from .. import codec, registry
+from ..api import own_cases
 from ..api.catalogue import CatalogueExamination
 from ..api.suite import Suite
 from ..engine.backend import Backend
 from ..errors import UsageError
 from ..plan import startup
 from ..plan.settings import Settings
+from ..store import vectors
 
 
 def completed(settings: Settings) -> Settings:
-    """With the suites' known divergences. Without suites, with the backends that take any op."""
+    """With the suites' known divergences and own cases. Without suites, with the backends that
+    take any op."""
     if not settings.sources:
         return settings
     registry.ops()  # which refuses a file that has none
@@ -30,7 +34,17 @@ def completed(settings: Settings) -> Settings:
         frameworks = {getattr(op, "framework", "") for op in registry.ops().values()}
         if not backends or "torch" not in frameworks:
             raise UsageError("nothing runs these ops. Add a diffharness.suite to the file.")
-    return replace(settings, backends=backends, known_files=list(dict.fromkeys(known)))
+    known = list(dict.fromkeys(known))
+    return replace(settings, backends=backends, known_files=known, replays=dict(_own_cases(suites)))
+
+
+def _own_cases(suites: Sequence[Suite]) -> Iterator[tuple[str, Any]]:
+    first = 0
+    for options in (suite.options for suite in suites):
+        taken = options.dtypes or options.offered("dtype")
+        for case_id, case in own_cases.read(options, taken, first).items():
+            yield case_id, vectors.write_stored(case, codec.put_inline)
+        first += len(options.cases)
 
 
 @contextlib.contextmanager
@@ -46,7 +60,7 @@ def started(settings: Settings) -> Iterator[list[Backend]]:
         for backend, options in starting:
             # As under pytest: on the suite's devices, and in the dtypes that it does not decline.
             examination, op = CatalogueExamination(options, backend, None), options.op.name
-            backend.is_strict = options.strict
+            backend.is_strict, backend.select = options.strict, options.select
             backend.supports = {
                 device: {op: replace(ops[op], dtypes=examination.plan(device).taken)}
                 for device, ops in backend.supports.items()

@@ -1,4 +1,4 @@
-"""Tells this user's own dumps from those that came from elsewhere, by a key in their cache."""
+"""Tells this user's own dumps from those that came from elsewhere, by a key that only they have."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import os
 import secrets
 import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
-
-from .. import cache
 
 _KEY_BYTES = 32
 
@@ -35,7 +34,9 @@ def is_own(document: Mapping[str, Any], buffers: Mapping[str, Any]) -> bool:
 
 
 def _key() -> bytes | None:
-    path = cache.root() / f"dumps-{os.getuid()}.key"
+    """It is not in the cache, which may be deleted, or shared between machines."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    path = Path(home, "diffharness", f"dumps-{os.getuid()}.key")
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -92,6 +92,8 @@ class Dump:
     shrunk: Shrunk | None = None
     clues: Sequence[str] = ()
     cause: str | None = None
+    #: The name of the known divergence that accounts for it.
+    known: str = ""
     extent: Extent | None = None
 
     @staticmethod
@@ -118,6 +120,7 @@ class Dump:
             function=backend.function and backend.origin(found.case.call.op),
             sources=() if backend.function else registry.sources(),
             cause=found.known.cause if found.known else None,
+            known=found.known.name if found.known else "",
             extent=Extent([], [], found.footprint),
         )
 
@@ -151,6 +154,7 @@ def files(dump: Dump) -> dict[str, bytes]:
         "conventions": dict(dump.conventions),
         "allow": list(dump.allow),
         **({"harmless_races": list(dump.harmless)} if dump.harmless else {}),
+        **({"known": dump.known} if dump.known else {}),
         **({"sources": list(dump.sources)} if dump.sources else {}),
         "function": dump.function and vars(dump.function),
         **failure(dump),
@@ -241,6 +245,7 @@ def read(path: Path) -> Dump:
             shrunk=shrunk and Shrunk(**failure(shrunk)),
             clues=[str(clue) for clue in document["clues"]],
             cause=cause and str(cause),
+            known=str(document.get("known", "")),
             extent=_extent(document),
         )
         if any(each and dump.check not in each.case.checks for each in (dump, dump.shrunk)):

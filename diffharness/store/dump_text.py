@@ -13,7 +13,6 @@ from .. import dtypes, words
 from ..bounds import DIFFERENCES
 from ..dtypes import Array
 from ..engine.evidence import Evidence, Judgement, worst_index
-from ..engine.known import Divergence
 from ..precision import Precision
 from ..spec.case import Case
 from .dump import Dump
@@ -28,7 +27,6 @@ def render(
     judgement: Judgement | None,
     shrunk: Judgement | None,
     folder: Path | None,
-    known: Divergence | None,
     history: str,
 ) -> str:
     """The judgements are of the case as found and as shrunk, where it fails."""
@@ -36,7 +34,7 @@ def render(
         f"verdict: {dump.verdict} ({dump.finding})",
         _CAUSE + (dump.cause or "unknown"),
         *([_REPLAY + shlex.quote(str(folder))] if folder else []),
-        *([f"known divergence: {known.name}"] if known else []),
+        *([f"known divergence: {dump.known}"] if dump.known else []),
         *([f"in a fresh worker: {history}"] if history else []),
         *(f"clue: fails {clue}" for clue in dump.clues),
         f"case: {dump.case.id}",

@@ -54,7 +54,11 @@ def find(recall: Recall, record: Record) -> Diagnosis | None:
     if judgement.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
         if kind := next(filter(None, map(strides.describe, arrays_of(case))), ""):
             cause = f"strides are mishandled: the same values pass when contiguous, but not {kind}"
-            return Diagnosis("strides", cause, 'if it takes no others, say unsupported=["strides"]')
+            remedy = (
+                "use each array's strides, or make it contiguous first, the upstream gradient too. "
+                'If no caller can pass such arrays, say unsupported=["strides"]'
+            )
+            return Diagnosis("strides", cause, remedy)
     if record.verdict != Verdict.MISMATCH or judgement.form or not (failed := judgement.failed):
         return None
     derivatives = [getattr(each.expectation, "derivative", None) for each in failed]

@@ -48,6 +48,15 @@ _MISSING = Diagnosis(
     "give it one, or check the forward alone with backward=False",
 )
 
+#: The faults of a kernel that are their own causes. The message has the place.
+_KERNEL_FAULTS = {
+    "out-of-bounds": "a kernel reads or writes outside its memory",
+    "race": "a data race: two threads use one address, with nothing to order them",
+    "barrier": "not all of a kernel's threads reach a barrier",
+    "misaligned": "a kernel makes a misaligned access",
+    "uninitialised": "a kernel uses memory that was never written",
+}
+
 
 class Diagnoser:
     """For one op on one backend and device."""
@@ -104,6 +113,8 @@ class Diagnoser:
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:
         first = failing[0]
         passing = [record for record in cell if record.verdict == Verdict.PASS]
+        if first.verdict == Verdict.CRASH and first.symptom in _KERNEL_FAULTS:
+            return Diagnosis(f"fault:{first.symptom}", _KERNEL_FAULTS[first.symptom])
         when = variants.WHEN.get((variants.INTERLEAVED, first.check))
         if when and all(f"{when}: " in record.detail for record in failing):
             return _OUTLIVED

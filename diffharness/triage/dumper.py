@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,6 +16,9 @@ from ..store.memory_store import Store
 from . import exhibit, history, repro
 from .diagnosis import Diagnosis
 from .history import Reduced
+
+#: The most known divergences of which a dump says why they do not apply.
+_MISSES = 2
 
 
 class Dumper:
@@ -61,13 +65,15 @@ class Dumper:
         stored, shown, small = Dump.of(found), found, reduced.smallest
         if found.known is None and reduced.fresh != history.STEADY:
             stored = replace(stored, earlier=found.earlier if small else reduced.earlier)
+        misses = () if found.known else itertools.islice(self._engine.near_misses(found), _MISSES)
+        stored = replace(stored, clues=[*(small.clues if small else ()), *misses])
         files = {dump.ARRAYS: npz.of_failure(found.case, found.judgement)}
         if small:
             judgement = small.judgement
             shrunk = Shrunk(small.case, reduced.earlier, judgement.relative_error, judgement.misfit)
             shown = replace(found, case=small.case, judgement=judgement)
             extent = Extent([], [], found.footprint | replace(shown.footprint, share=0))
-            stored = replace(stored, shrunk=shrunk, clues=small.clues, extent=extent)
+            stored = replace(stored, shrunk=shrunk, extent=extent)
             files[dump.SHRUNK_ARRAYS] = npz.of_failure(small.case, judgement)
         path = self._store.path and self._store.path / folder
         text = dump_text.render(
@@ -75,13 +81,13 @@ class Dumper:
             found.judgement,
             shown.judgement if small else None,
             path,
-            found.known,
             reduced.fresh,
         )
         others = exhibit.others(self._engine, shown, self._peers)
+        shown_in_reports = exhibit.document(found, shown, reduced, others, stored.clues)
         files |= {
             **dump.files(stored),
-            dump.EXHIBIT: dump.json_bytes(exhibit.document(found, shown, reduced, others)),
+            dump.EXHIBIT: dump.json_bytes(shown_in_reports),
             dump.REPRO: repro.script(shown, reduced.earlier).encode(errors="backslashreplace"),
             dump.TEXT: text.encode(errors="backslashreplace"),
         }

@@ -35,7 +35,7 @@ _PLACE, _AROUND = re.compile(r"^ *(.*), at (.+):(\d{1,9})$", re.MULTILINE), 3
 
 
 def document(
-    found: Judged, shown: Judged, reduced: Reduced, peers: Sequence[Any]
+    found: Judged, shown: Judged, reduced: Reduced, peers: Sequence[Any], clues: Sequence[str]
 ) -> dict[str, Any]:
     """`shown` is the failure as shrunk, or else as found."""
     case, small = shown.case.up_to(shown.check), reduced.smallest
@@ -54,7 +54,7 @@ def document(
         "layout_as_found": _layout(found.judgement),
         "shrunk": small is not None,
         "out_of_time": small is not None and not small.finished,
-        "clues": list(small.clues) if small else [],
+        "clues": list(clues),
         "unsteady": reduced.unsteady,
         "fresh_worker": reduced.fresh,
         "arrays": dump.SHRUNK_ARRAYS if small else dump.ARRAYS,

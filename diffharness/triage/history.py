@@ -49,10 +49,10 @@ class Reduced:
 
 def reduce(engine: Engine, found: Judged, seconds: float, thorough: bool) -> Reduced:
     """Unless `thorough`, no worker is started and the failure is taken to stand alone."""
-    study = _Study(engine, found, seconds)
+    reducer = _Reducer(engine, found, seconds)
     if not thorough:
-        return Reduced(study.shrink(found.backend))
-    return study.in_workers() if found.backend.isolated else study.in_process()
+        return Reduced(reducer.shrink(found.backend))
+    return reducer.in_workers() if found.backend.isolated else reducer.in_process()
 
 
 def _vanished(earlier: int) -> str:
@@ -62,7 +62,7 @@ def _vanished(earlier: int) -> str:
     )
 
 
-class _Study:
+class _Reducer:
     def __init__(self, engine: Engine, found: Judged, seconds: float) -> None:
         self._engine, self._found, self._seconds = engine, found, seconds
         self._case, self._op = found.case.up_to(found.check), registry.op_of(found.case)

@@ -2,6 +2,5 @@
 
 An `executor` sends it over the `wire` to a `worker`, or makes it in this process. The worker may
 run under another `interpreter`, such as one of the `environments` that `diffharness setup` made, so
-its side needs only NumPy and Python 3.9. Its `session` ends with the harness. `location` finds an
-author's function again by its name.
+its side needs only NumPy and Python 3.9. Its `session` ends with the harness.
 """

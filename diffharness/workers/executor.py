@@ -18,6 +18,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from .. import codec
 from ..adapter import Adapter, AdapterSpec, Call, Support
 from ..dtypes import Array
 from ..errors import MissingFramework, UnknownName, UsageError
@@ -105,8 +106,8 @@ class InProcess:
         grad_outputs: Sequence[Array] | None = None,
         harmless: Sequence[str] = (),
     ) -> Outcome:
-        request = wire.copy(_request(call, device, grad_outputs, harmless))
-        return _outcome(wire.copy(worker.answer(self._adapter, request)))
+        request = codec.copy(_request(call, device, grad_outputs, harmless))
+        return _outcome(codec.copy(worker.answer(self._adapter, request)))
 
     def preamble(self) -> list[str]:
         return []

@@ -47,8 +47,3 @@ def unpack(read_into: Callable[[memoryview], int]) -> Any:
     sizes, body = json.loads(fill(bytearray(length)))
     buffers = [fill(codec.aligned_bytes(size)) for size in sizes]
     return codec.decode(body, buffers.__getitem__)
-
-
-def copy(message: Any) -> Any:
-    """The message as the other side would get it: in memory of its own, with the same strides."""
-    return codec.copy(message)

@@ -117,3 +117,17 @@ def test_an_exception_of_any_name_can_be_accepted(tmp_path):
 def test_a_wrong_dtype_is_shown_with_its_wrong_values():
     (finding,) = check(lambda x, k: np.full(x.shape, 7.0)).findings
     assert "has the dtype float64, expected float32; y[0, 0] is 7, expected" in finding.detail
+
+
+def test_a_failure_says_which_key_of_an_entry_it_is_outside(tmp_path, shell):
+    def scaled(factor):
+        return lambda x, k: (right(x, k) * (factor if x.size > 4 else 1.01)).astype(x.dtype)
+
+    known = tmp_path / "known.toml"
+    (first, *_) = check(scaled(1.01), out=tmp_path / "first").findings
+    shell("accept", first.folder, "--cause=examined", "--name=mine", "--to", known)
+    (worse, *_) = check(scaled(1.5), known=known, out=tmp_path / "worse").findings
+    assert worse.clues[-1] == "outside the known divergence mine, whose error does not include 0.5"
+    (accepted,) = (tmp_path / "worse" / "failures").glob("*-value-mine")
+    again = ("accept", accepted, "--cause=examined", "--to", known)
+    assert "is known already" in shell(*again, status=2)

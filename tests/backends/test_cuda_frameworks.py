@@ -5,8 +5,7 @@ import pytest
 from diffharness_adapters.frameworks.with_jax import Jax
 from diffharness_adapters.frameworks.with_torch import Torch
 
-from diffharness import dtypes
-from diffharness.workers import wire
+from diffharness import codec, dtypes
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -18,7 +17,7 @@ def array(dtype="float32"):
 @pytest.mark.parametrize("dtype", dtypes.FLOATS)
 @pytest.mark.parametrize("framework", [Torch, Jax])
 def test_a_call_and_its_gradient(framework, dtype, device):
-    x, twos = wire.copy([array(dtype), np.full_like(array(dtype), 2)])
+    x, twos = codec.copy([array(dtype), np.full_like(array(dtype), 2)])
     (y,) = framework().call(lambda x: x * x, [x], device)
     (grad,) = framework().pull_back(lambda x: x * x, [x], [0], [twos], device)
     assert y.dtype == grad.dtype == x.dtype
@@ -37,6 +36,6 @@ def test_torch_keeps_strides_and_shows_a_changed_input(device):
         assert (x.device.type, x.stride()) == (device, (2, 4))
         return x.neg_()
 
-    (x,) = wire.copy([array()[:, 1::2].T])
+    (x,) = codec.copy([array()[:, 1::2].T])
     Torch().call(function, [x], device)
     assert np.array_equal(x, -array()[:, 1::2].T)

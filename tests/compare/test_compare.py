@@ -405,3 +405,16 @@ def test_a_float64_sum_whose_squares_are_out_of_range_is_bounded_like_any_other(
 
     assert check(1).ok, check(1)
     assert not check(1 + 1e-12).ok
+
+
+def test_a_product_of_sums_may_be_multiplied_out_unless_it_cancels_everywhere(compare):
+    a, b, c, d = np.random.default_rng(0).standard_normal((4, 200), np.float32)
+
+    def passes(count):
+        near = np.float32(-1.0001)
+        b[:count], d[:count] = near * a[:count], near * c[:count]
+        expanded = lambda a, b, c, d: a * c + a * d + b * c + b * d  # noqa: E731
+        return compare(expanded, lambda a, b, c, d: (a + b) * (c + d), a, b, c, d, wrt=[]).ok
+
+    assert passes(5)
+    assert not passes(200)

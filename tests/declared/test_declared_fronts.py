@@ -174,3 +174,13 @@ def test_wrong_use_is_refused(repository, line, words):
     repository.kernel()
     status, text = repository.command(line)
     assert (status, words in text) == (2, True), text
+
+
+def test_run_takes_a_suites_own_cases_and_its_selection(repository):
+    repository.kernel(block=1024, more="if x.shape == (1, 3): return x")
+    own = '{"x": [[1, 2, 3]], "w": [1, 1, 1], "eps": 0.5}'
+    suite = SUITE.replace("backward=False", f'backward=False, select="*-sizes", cases=[{own}]')
+    (repository.path / "test_kernel.py").write_text(suite)
+    status, text = repository.night("run", out="out", shrink=0)
+    assert status == 1, text
+    assert {*repository.cases("out")} == {"rms_norm-float32-own-0", "rms_norm-float32-sizes"}

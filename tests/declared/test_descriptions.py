@@ -1,5 +1,7 @@
 """What a description gives: its cases, and a usage error for each kind of mistake."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from declared_faults import ops
 
 import diffharness
 from diffharness import Tensor, UsageError, dtypes, strides
+from diffharness.api.catalogue import Portion
 from diffharness.plan import covering
 from diffharness.spec.matrix import NoCase
 
@@ -176,6 +179,46 @@ def test_a_module_gets_parameters_that_are_no_ones_and_zeros():
     assert {finding.check for finding in result.findings} == {"forward", "backward"}
     with pytest.raises(UsageError, match="Only one of the two has bias"):
         check(op, torch.nn.LayerNorm(6, bias=False))
+
+
+def test_a_port_of_a_module_has_its_weights_built_in():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(6, 4)
+    op = declare(layer, inputs={"input": "b 6"})
+    w, bias = (each.detach().numpy() for each in (layer.weight, layer.bias))
+
+    def port(bias):
+        function = lambda x: (x @ w.T + bias).astype(x.dtype)  # noqa: E731
+        return diffharness.check(op, function, framework="numpy", select="*-sizes", shrink=0)
+
+    right = port(bias)
+    assert right.ok, right
+    assert right.counts["pass"] == 3
+    assert "the gradients of the module's parameters" in str(right)
+    assert not port(bias * 1.001).ok
+    assert check(op.frozen, lambda x: layer(x), select="*-sizes").ok
+    with pytest.raises(UsageError, match=r"give it the op's `\.frozen`"):
+        check(op, lambda x: layer(x))
+
+
+def test_a_failure_names_its_largest_error_beside_its_smallest_input():
+    def norm(x, eps=1e-5):
+        return x / (x.square().mean(-1, keepdim=True) + eps).sqrt()
+
+    op = declare(lambda x: norm(x), inputs={"x": "b n"})
+    options = {"select": ["*-sizes", "*-x_small"], "backward": False}
+    (finding,) = check(op, lambda x: norm(x, 1e-6), **options).findings
+    assert "The largest error is in op-float32-values-x_small: y[" in finding.detail
+
+
+def test_a_slow_family_gets_only_its_share_of_a_budget():
+    ids = [f"op-float32-{family}-{n}" for family in ("edges", "memory") for n in range(4)]
+    order, now = [], 0
+    with mock.patch("time.monotonic", side_effect=lambda: now):
+        for case_id in Portion(seconds=60).in_turn(ids):
+            order.append(ids.index(case_id))
+            now += 10 if "edges" in case_id else 1
+    assert order == [0, 4, 5, 6, 7, 1, 2, 3]
 
 
 def test_a_reference_may_be_of_another_framework_than_the_function():

@@ -46,17 +46,18 @@ def test_an_edited_dump_runs_nothing(shell, file, named, key):
 
 def test_ones_own_dump_replays_in_a_project_that_is_its_output_folder(shell):
     (shell.folder / "mine.py").write_text(MINE)
-    shell("replay", dump_of(shell, "mine.py", "."), status=1)
+    folder = dump_of(shell, "mine.py", ".")
+    shell("replay", folder, status=1, DIFFHARNESS_CACHE=str(shell.folder / "another cache"))
 
 
 def test_someone_elses_dump_runs_only_the_function_that_is_named(shell):
     (shell.folder / "mine.py").write_text(MARKING)
-    folder = dump_of(shell, "mine.py", "got", DIFFHARNESS_CACHE=str(shell.folder / "their cache"))
+    folder = dump_of(shell, "mine.py", "got", XDG_STATE_HOME=str(shell.folder / "theirs"))
     (shell.folder / "ran").unlink()
     assert "was not made by you" in shell("replay", folder, status=2)
     assert not (shell.folder / "ran").exists()
     shell("replay", folder, "--function=mine.py:lower", status=1)
-    (key,) = (shell.folder / "their cache").iterdir()
+    (key,) = (shell.folder / "theirs" / "diffharness").iterdir()
     assert key.stat().st_mode & 0o077 == 0
 
 

@@ -76,6 +76,14 @@ def test_a_faulty_plug_in_gets_one_helpful_message(shell, site, file, old, new, 
     assert message in shell("run", *selection, status=2).splitlines()[-1]
 
 
+def test_cases_that_do_not_load_leave_no_run_of_such_an_op_green(shell, site):
+    (site / "running_sum" / "cases.py").write_text("import nowhere")
+    (shell.folder / "mine.py").write_text("from numpy import triu\n")
+    run = ("run", "--op=triu", "--backend=numpy", "--case=*-float32-tiny-*", "-n1")
+    for command in (run, ("check", "mine.py:triu", "--op=triu", "--framework=numpy")):
+        assert "No module named 'nowhere'" in shell(*command, status=2)
+
+
 @pytest.mark.parametrize("op", [*OPS, *INDEX_OPS])
 def test_our_own_cases_are_valid(op):
     for family in registry.families(op, "quick"):

@@ -58,7 +58,7 @@ def test_a_copy_is_what_a_worker_would_get(memory, side):
     array = lay_out(np.arange(2.0 * max(side, 1)).reshape(1, 2, 1, -1), memory)[..., :side]
     message = {"x": [array, array[:, ::-1]], "size": (np.int8(3), 2), "scale": float("inf")}
     sent = wire.unpack(io.BytesIO(b"".join(wire.pack(message))).readinto)
-    copy = wire.copy(message)
+    copy = codec.copy(message)
     assert codec.encode(copy, codec.put_inline) == codec.encode(sent, codec.put_inline)
     for each in copy["x"] if side else ():
         assert not np.shares_memory(each, array)
@@ -68,7 +68,7 @@ def test_a_copy_is_what_a_worker_would_get(memory, side):
 @pytest.mark.parametrize("value", [np.ones(2, ">f4"), np.ones(2, complex), object()])
 def test_a_copy_refuses_what_cannot_be_sent(value):
     with pytest.raises((TypeError, ValueError)):
-        wire.copy([value])
+        codec.copy([value])
 
 
 @pytest.mark.parametrize(
