@@ -14,6 +14,7 @@ from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
 from .arithmetic import Arithmetic, finite, is_held, roundoff
 from .rounding import GAIN, Notes, Program, Rounding
+from .summation import largest
 
 #: The chance that a right result fails one test, if every step rounds as much as it may.
 FALSE_ALARM = 1e-6
@@ -69,7 +70,7 @@ class Simulation:
         self.decisions = exact.decisions
         self.is_large = sum(each.size for each in [*inputs, *self.values]) > _LARGE
         self.stages = _STAGES[0 if self.is_large else 1 :]
-        self._tallies = [_Tally(value) for value in self.values]
+        self._tallies = [_Tally(value, arithmetic.finest == "float64") for value in self.values]
         self._spreads: dict[int, list[Spread]] = {}
         self.glances = arithmetic.glances and not self.is_large
         self._others: dict[int, Sequence[Array] | None] = {}
@@ -148,14 +149,12 @@ def least_spread(value: Array, spread: Array, dtype: str) -> Array:
 
 
 class _Tally:
-    """Sums of squares of one result's errors, in a unit that keeps them in range."""
+    """The sums of squares of one result's errors, or their roots where a square may be out of
+    range. That is slower."""
 
-    def __init__(self, value: Array) -> None:
-        self._value = value
-        sizes = np.asarray(finite(np.abs(value, dtype=np.float64)))
-        extreme = (sizes > 1e100) | ((sizes < 1e-100) & (sizes > 0))
-        self._unit = np.where(extreme, sizes, 1) if extreme.any() else None
-        self._squares = np.multiply(sizes, 0, out=sizes)
+    def __init__(self, value: Array, is_wide: bool) -> None:
+        self._value, self._has_roots = value, is_wide or largest(value) > 1e100
+        self._totals = np.zeros(value.shape)
         self._weights: Array = np.zeros(0)
         self._runs, self._sums = 0, list[float]()
         self._lost: Array | int = 0
@@ -170,9 +169,10 @@ class _Tally:
         self._runs += 1
         if self._runs > _PILOT:
             self._sums.append(float(np.vdot(self._weights, error)) / GAIN)
-        if self._unit is not None:
-            error /= self._unit
-        self._squares += np.square(error, out=error)
+        if self._has_roots:
+            np.hypot(self._totals, error, out=self._totals)
+        else:
+            self._totals += np.square(error, out=error)
         if self._runs == _PILOT:
             # Each element counts by how far it stands above its error, up to the usual height.
             height = np.asarray(finite(np.abs(self._value / self._each())))
@@ -189,7 +189,7 @@ class _Tally:
 
     def _each(self) -> Array:
         kept = self._runs - self._lost
-        spread = np.asarray(self._squares / (kept * GAIN**2))
-        np.sqrt(spread, out=spread)
+        spread = np.array(self._totals) if self._has_roots else np.asarray(np.sqrt(self._totals))
+        spread /= np.sqrt(kept) * GAIN
         np.copyto(spread, np.inf, where=kept * 4 <= self._runs)
-        return spread if self._unit is None else spread * self._unit
+        return spread

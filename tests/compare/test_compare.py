@@ -418,3 +418,15 @@ def test_a_product_of_sums_may_be_multiplied_out_unless_it_cancels_everywhere(co
 
     assert passes(5)
     assert not passes(200)
+
+
+@pytest.mark.parametrize("scale", [2.0**-900, 2.0**900])
+def test_a_zero_among_extreme_values_has_a_bound_of_their_size(compare, scale):
+    x = np.random.default_rng(0).standard_normal(50) * scale
+
+    def passes(error):
+        function = lambda x: x / 3 * 3 - x + error * x  # noqa: E731
+        return compare(function, lambda x: (x * 0.7) / 0.7 - x, x, wrt=[]).counts.keys()
+
+    assert "mismatch" not in passes(2.0**-52)
+    assert "mismatch" in passes(1e-12)
