@@ -71,6 +71,7 @@ class Simulated:
 
     def compare(self, got: Array) -> Comparison:
         if self._last is None or not np.array_equal(got, self._last[0]):
+            self._last = None  # which frees its memory for this one
             with np.errstate(all="ignore"):
                 comparison = self._compare(got)
                 if comparison.ok and self.gaps:

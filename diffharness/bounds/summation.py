@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -48,4 +49,8 @@ def sum_errors(
 
 
 def largest(array: Array) -> float:
+    """Of its finite sizes."""
+    if array.dtype.kind == "f":  # with no copy, which for a large array is most of the cost
+        if math.isfinite(top := max(array.max(initial=0), -array.min(initial=0))):
+            return float(top)
     return float(np.abs(finite(array)).max(initial=0))

@@ -430,3 +430,9 @@ def test_a_zero_among_extreme_values_has_a_bound_of_their_size(compare, scale):
 
     assert "mismatch" not in passes(2.0**-52)
     assert "mismatch" in passes(1e-12)
+
+
+def test_a_product_with_a_mask_is_not_rounded(compare):
+    x = torch.tensor([0.7, -0.3], dtype=torch.bfloat16)
+    assert compare(torch.relu, lambda x: x * (x > 0), x).ok
+    assert not compare(lambda x: x.relu() * 1.01, lambda x: x * (x > 0), x).ok

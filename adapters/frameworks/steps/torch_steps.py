@@ -103,7 +103,7 @@ class TorchProgram:
             return self._cast
         if name in table.PICKS and (len(made) > 1 or name.startswith("arg")):
             return self._pick
-        is_copy = _is_copy(name, args) and "reduce" not in kwargs
+        is_copy = _is_copy(name, args) and not kwargs.keys() & {"reduce", "rounding_mode"}
         if op.is_view or not made or not (takes_floats or any(made)) or is_copy:
             has_constant = any(isinstance(each, float) for each in [*args, *kwargs.values()])
             is_rounded = any(made) and (has_constant or name == "arange")
@@ -303,6 +303,9 @@ def _as_it_is(step: Step, args: Any, kwargs: Any, rounding: Rounding) -> Any:
 def _is_copy(name: str, args: Any) -> bool:
     if name.removeprefix("_unsafe_") in ("put", "index_put", "_index_put_impl"):
         return not args[3:4] or not args[3]  # unless it accumulates
+    if name in ("mul", "div"):  # by a mask, or by a count of one, which no arithmetic rounds
+        whole = (e for e in args[name == "div" :] if torch.is_tensor(e) and not _is_float(e))
+        return any(bool(((each == 0) | (each == 1)).all()) for each in whole)
     is_moved = name in table.COPIES or name in table.PICKS
     return is_moved or name.endswith("_copy")
 
