@@ -80,7 +80,7 @@ def main():
     for entry in ENTRIES:
         reference = front.Side(entry["reference_framework"], entry["reference"])
         chosen = front.Options.of({"wrt": entry.get("wrt"), "shrink": 0})
-        comparison = front.Comparison(
+        comparison = front.Comparer(
             entry["fn"], reference, entry["inputs"](), entry["framework"], chosen
         )
         result, kind = comparison.run(None), "right" if entry["right"] else "faulty"

@@ -102,7 +102,7 @@ def main():
             totals[name, "samples"] += 1
             try:
                 inputs, same = [sample.input, *sample.args], front.Side("torch", info.op)
-                comparison = front.Comparison(info.op, same, inputs, "torch", chosen)
+                comparison = front.Comparer(info.op, same, inputs, "torch", chosen)
                 result = comparison.run(None)
             except diffharness.UsageError as error:
                 print(f"{where}: refused: {error}"[:200], flush=True)

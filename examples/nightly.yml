@@ -31,6 +31,7 @@ jobs:
           restore-keys: night-
       # If tonight's run cannot start, last night's pass must not be shown.
       - run: rm -f diffharness-out/summary.md diffharness-out/report.html diffharness-out/junit.xml
+      # Once you have accepted a finding, add --diffharness-known=known.toml.
       - run: >-
           pytest --diffharness-tier=nightly --diffharness-seed=${{ github.run_id }}
           --diffharness-budget=1800 --diffharness-baseline=diffharness-out

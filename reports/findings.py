@@ -9,7 +9,7 @@ from typing import Any
 from diffharness import words
 from diffharness.records import Record
 from diffharness.results.baseline import FIXED, NEW, NOT_RERUN, NOW_KNOWN, STILL_FAILING
-from diffharness.results.saved import Finding, SavedRun
+from diffharness.results.saved import FindingRecords, SavedRun
 
 #: What a finding is in this run. One that only the baseline has is absent.
 FAILING, IMPRECISE, KNOWN, ABSENT = "failing", "imprecise", "known", "absent"
@@ -112,7 +112,9 @@ def _half(entry: Entry) -> bool:
     return entry.dtype.endswith("float16")
 
 
-def _entry(run: SavedRun, key: str, finding: Finding, change: str | None, was_known: bool) -> Entry:
+def _entry(
+    run: SavedRun, key: str, finding: FindingRecords, change: str | None, was_known: bool
+) -> Entry:
     example, cause = finding.example, None
     known = {name: number for name, number in finding.known.items() if name}
     if None in finding.known:

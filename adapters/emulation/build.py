@@ -132,7 +132,7 @@ def _preprocessed(extension: Extension, path: Path, header: Sequence[str], *more
         elif name != "Py_LIMITED_API":  # the precompiled header has all of Python's already
             definition = f"#define {name} {text if equals else 1}" if option == "-D" else ""
             lines += [f"#undef {name.partition('(')[0]}", definition]
-    defines = stand_ins.holding({"defines.h": "\n".join([*lines, "#include <assert.h>\n"])})
+    defines = stand_ins.folder_with({"defines.h": "\n".join([*lines, "#include <assert.h>\n"])})
     command = [host_build.compiler()[0], *header, "-include", defines / "defines.h", *passed]
     return check(run([*command, "-E", "-xc++", path]), path)
 

@@ -32,7 +32,7 @@ _PYBIND_CORE = (
 
 
 def folder() -> Path:
-    return stand_ins.holding(_headers())
+    return stand_ins.folder_with(_headers())
 
 
 @functools.cache

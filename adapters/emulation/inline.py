@@ -23,7 +23,7 @@ def placed(source: Path, caller: str) -> Path:
         if is_sure and (at := next(free, None)) is not None:
             name = json.dumps(caller, ensure_ascii=False)
             lines[ours + at] = f"#line {there + at + 1} {name}\n{lines[ours + at]}"
-    return stand_ins.holding({source.name: "\n".join(lines)}) / source.name
+    return stand_ins.folder_with({source.name: "\n".join(lines)}) / source.name
 
 
 def _plain(line: str) -> str:

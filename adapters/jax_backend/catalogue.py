@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 import jax.scipy.special
 from jax import lax, nn
+from jax.scipy.ndimage import map_coordinates
 
 from diffharness import Call
 from diffharness.dtypes import Array
@@ -22,6 +23,7 @@ from .programs import Programs
 
 _PADS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _FULL = lax.Precision.HIGHEST
+_SAMPLE: Function = map_coordinates
 
 
 def _named(module: Any, names: str) -> dict[str, Function]:
@@ -61,6 +63,32 @@ def _layer_norm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
     return standardize(x, epsilon=eps, algorithm="stable") * weight + bias
 
 
+def _roi_align_rotated(
+    x: Any, rois: Any, output_size: Any, spatial_scale: float, sampling_ratio: int
+) -> Any:
+    """None of these frameworks has it as one op, so this is how JAX's users write it."""
+    counts, limits = [side * sampling_ratio for side in output_size], jnp.array(x.shape[2:])
+    unit = jnp.stack(
+        jnp.meshgrid(*((jnp.arange(n) + 0.5) / n - 0.5 for n in counts), indexing="ij"), -1
+    )
+
+    def pool(roi: Any) -> Any:
+        centre, size = roi[2:0:-1] * spatial_scale, roi[4:2:-1] * spatial_scale
+        cos, sin = jnp.cos(roi[5]), jnp.sin(roi[5])
+        turn = jnp.array([[cos, sin], [-sin, cos]])
+        at = jnp.matmul(unit.astype(roi.dtype) * size, turn, precision=_FULL) + centre - 0.5
+        is_near = ((at >= -1) & (at <= limits)).all(-1)
+        points = list(jnp.moveaxis(at.clip(0, limits - 1), -1, 0).astype(wide.dtype))
+        read = jax.vmap(lambda map_: _SAMPLE(map_, points, 1, "nearest") * is_near)
+        samples = read(wide[roi[0].astype(int)])
+        return samples.reshape(
+            len(samples), output_size[0], sampling_ratio, -1, sampling_ratio
+        ).mean((2, 4))
+
+    wide = x.astype(jnp.promote_types(x.dtype, "float32"))
+    return jax.vmap(pool)(rois).astype(x.dtype)
+
+
 def _wide_only(function: Function) -> Function:
     def call(x: Any) -> Any:
         require(x.dtype.itemsize > 2, f"no {x.dtype}")
@@ -90,6 +118,7 @@ FUNCTIONS: dict[str, Function] = {
     "gelu": lambda x, approximate: nn.gelu(x, approximate == "tanh"),
     "logcumsumexp": lambda x: lax.cumlogsumexp(x, 1),
     "interpolate": _resize,
+    "roi_align_rotated": _roi_align_rotated,
     "matmul": functools.partial(jnp.matmul, precision=_FULL),
     "matrix_exp": _wide_only(jax.scipy.linalg.expm),
     "conv1d": _convolve,

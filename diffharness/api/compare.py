@@ -95,7 +95,7 @@ def compare(
     Raises `UsageError` for a wrong argument, and for a reference that raises.
     """
     theirs = Side(str(reference_framework), _callable("reference", reference))
-    return Comparison(fn, theirs, inputs, framework, Options.of(options)).run(None)
+    return Comparer(fn, theirs, inputs, framework, Options.of(options)).run(None)
 
 
 def check_backward(
@@ -129,7 +129,7 @@ def check_backward(
                 "Check the backward function as an op of its own instead."
             )
     try:
-        comparison = Comparison(fn, None, inputs, framework, chosen)
+        comparison = Comparer(fn, None, inputs, framework, chosen)
     except (UsageError, MemoryError):
         raise
     except Exception as error:
@@ -149,7 +149,7 @@ def check_backward(
     return result
 
 
-class Comparison:
+class Comparer:
     def __init__(
         self, fn: Function, reference: Side | None, inputs: Any, framework: str, chosen: Options
     ) -> None:
@@ -205,7 +205,7 @@ class Comparison:
             save(examination.share(), settings, result)
         return result
 
-    def second_order(self) -> Comparison:
+    def second_order(self) -> Comparer:
         """The backward pass, as a function of the inputs and the upstream gradients."""
         op, upstream = self.op, self.case.grad_outputs or []
         code = op.passes(op.own, self._call.arguments).backward
@@ -223,7 +223,7 @@ class Comparison:
             **{"backward": None, "overwrites": (), "device": op.own.device},  # type: ignore[arg-type]
             name=f"{self._name}.backward",
         )
-        return Comparison(backward, None, [], op.own.framework, chosen)
+        return Comparer(backward, None, [], op.own.framework, chosen)
 
     def _examine(self, examination: Examination, is_strided: bool) -> None:
         """As given, and then each check that did not fail in the other memory layouts."""

@@ -46,7 +46,7 @@ class Arithmetic:
     flips: frozenset[int] = frozenset()
     #: For one case of many: a result that is clearly right passes after a few runs, and how small
     #: an error would have shown is not worked out.
-    glances: bool = False
+    is_quick: bool = False
 
     def stored(self, dtype: str) -> str:
         dtype = min(dtype, self.coarsest or dtype, key=roundoff)
@@ -58,10 +58,10 @@ def finite(array: Array) -> Array:
     return array if (kept := np.isfinite(array)).all() else np.where(kept, array, 0)
 
 
-def is_held(array: Array, dtype: str) -> Array:
+def is_representable(array: Array, dtype: str) -> Array:
     """Which values the dtype holds exactly."""
     if array.dtype.kind == "c":
-        return is_held(array.real, dtype) & is_held(array.imag, dtype)
+        return is_representable(array.real, dtype) & is_representable(array.imag, dtype)
     if dtype == "float64":  # as do all, but those that were rounded to it use its last bits
         return np.asarray(array).view(np.int64) % 2**8 == 0
     return array.astype(dtypes.by_name(dtype)).astype(np.float64) == array

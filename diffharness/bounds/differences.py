@@ -53,7 +53,7 @@ class Differences:
         self._is_defined = all(np.isfinite(forward.values[n]).all() for n in upstream)
         self._rng = np.random.default_rng(3)
 
-    def bear_out(self, gradients: Mapping[int, Array]) -> bool:
+    def confirm(self, gradients: Mapping[int, Array]) -> bool:
         """A quick test of all these inputs' gradients at once. One that fails may be right."""
         forward, moves = self._forward, {}
         for index, gradient in gradients.items():

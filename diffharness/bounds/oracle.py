@@ -12,7 +12,7 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
-from ..spec.op import Lapse, Result
+from ..spec.op import Imprecision, Result
 from .arithmetic import Arithmetic, finite, roundoff
 from .base import Claim, Comparison, Expectation, Index
 from .differences import Differences
@@ -128,8 +128,8 @@ class Oracle:
         self._last: _Gradients | None = None
         #: The spreads of the first gradients, over the size of their upstream ones.
         self._spreads: list[Array] = []
-        #: Whether differences have borne out the reference's gradient, for some upstream one.
-        self._is_borne_out = False
+        #: Whether differences have confirmed the reference's gradient, for some upstream one.
+        self._is_confirmed = False
 
     @functools.cached_property
     def first(self) -> Pass:
@@ -142,17 +142,19 @@ class Oracle:
     def backward(self, grad_outputs: Sequence[Array]) -> Sequence[Expectation]:
         return self._backward(grad_outputs).expectations
 
-    def lapses(self) -> Iterator[Lapse]:
-        yield Lapse(LIKE_REFERENCE, _LIKE_REFERENCE_CAUSE, _NoWorse(self), admits_nan=True)
+    def imprecisions(self) -> Iterator[Imprecision]:
+        yield Imprecision(LIKE_REFERENCE, _LIKE_REFERENCE_CAUSE, _NoWorse(self), admits_nan=True)
 
     def is_no_worse(self, results: Sequence[Array], grad_outputs: Sequence[Array] | None) -> bool:
         """Than the reference's own, on contiguous inputs."""
-        lapse = _NoWorse(self)
-        expected = lapse.forward() if grad_outputs is None else lapse.backward(grad_outputs)
+        imprecision = _NoWorse(self)
+        expected = (
+            imprecision.forward() if grad_outputs is None else imprecision.backward(grad_outputs)
+        )
         pairs = zip(expected, map(dtypes.exact, results), strict=True)
         return all(e.value.shape == got.shape and e.compare(got).ok for e, got in pairs)
 
-    def holds_up(self, grad_outputs: Sequence[Array] | None) -> bool:
+    def is_stable(self, grad_outputs: Sequence[Array] | None) -> bool:
         """Whether the reference is right here in the dtype under test, with room to spare in each
         step, and a quarter less would be wrong."""
         with np.errstate(all="ignore"):
@@ -230,7 +232,7 @@ class Oracle:
             expectations = self._checked(second, upstream, not is_own)
             if code is lifted and any(each.derivative or each.gaps for each in second.expectations):
                 continue
-            if size and not self._spreads and not self.arithmetic.glances:
+            if size and not self._spreads and not self.arithmetic.is_quick:
                 self._spreads = [finite(each.spread()) / size for each in second.expectations]
             return _Gradients(
                 upstream, expectations, second if code is theirs and not is_own else None
@@ -258,9 +260,9 @@ class Oracle:
         for index, each in pairs if is_theirs else ():
             each.gaps = differences.at_gaps(each, index)
         if is_theirs and (
-            self._is_borne_out or differences.bear_out({n: e.value for n, e in pairs})
+            self._is_confirmed or differences.confirm({n: e.value for n, e in pairs})
         ):
-            self._is_borne_out = True
+            self._is_confirmed = True
             return second.expectations
         expectations: list[Expectation] = []
         for index, each in pairs:
@@ -313,7 +315,7 @@ class _NoWorse:
 
 @dataclass(frozen=True)
 class _Measured:
-    """A function's own gradient, which differences bear out only as far as they can see."""
+    """A function's own gradient, which differences confirm only as far as they can see."""
 
     own: Simulated
     measured: Summed

@@ -12,7 +12,7 @@ from .. import codec, dtypes, limits
 from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
 from ..framework import Framework, Function
-from .arithmetic import Arithmetic, Kind, finite, is_held, roundoff
+from .arithmetic import Arithmetic, Kind, finite, is_representable, roundoff
 from .rounding import Program, Rounding
 from .simulation import Simulation
 
@@ -87,7 +87,9 @@ class _Opaque:
         names = [each.dtype.name for each in [*wider, *results] if each.dtype.name in dtypes.FLOATS]
         self.dtype = max(names, key=roundoff, default="float64")
         # It may take float64 and compute in less. Then a step too small for that changes nothing.
-        if self.dtype == "float64" and all(is_held(each, "float32").all() for each in results):
+        if self.dtype == "float64" and all(
+            is_representable(each, "float32").all() for each in results
+        ):
             moved = [each * (1 - 2.0**-36) if each.dtype.kind == "f" else each for each in wider]
             if all(map(np.array_equal, self._run(wider), self._run(moved))):
                 self.dtype = "float32"

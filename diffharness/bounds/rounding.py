@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from .. import dtypes
 from ..dtypes import Array
 from ..precision import Precision
-from .arithmetic import TF32_KINDS, Arithmetic, Kind, finite, is_held, roundoff
+from .arithmetic import TF32_KINDS, Arithmetic, Kind, finite, is_representable, roundoff
 from .summation import largest, sum_errors
 
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
@@ -41,7 +41,7 @@ _ROOM = 4
 #: So many values stay in the cache between the passes of a hash.
 _CHUNK = 2**14
 
-Step = Callable[[Sequence[Array]], Sequence[Array]]
+Compute = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 class Program(Protocol):
@@ -108,7 +108,9 @@ class Rounding:
         #: 1 if the last of tied values wins, -1 if the first does, and 0 for any.
         self.ties = 0
 
-    def step(self, kind: Kind, run: Step, operands: Sequence[Array], dtype: str) -> Sequence[Array]:
+    def step(
+        self, kind: Kind, run: Compute, operands: Sequence[Array], dtype: str
+    ) -> Sequence[Array]:
         """`run` makes new arrays of the floating `operands`. Its floating results have `dtype`."""
         self._number += 1
         dtype = self._arithmetic.stored(dtype)
@@ -138,14 +140,16 @@ class Rounding:
             results = self._nearby(kind, run, operands, stored, working)
         # Where choices are made anew, what is exact stays so: floor(0.5 * 6) has one answer.
         spares = kind is Kind.CAST or (
-            self._decided is None and kind in _CORRECTLY_ROUNDED and _are_held(operands, dtype)
+            self._decided is None
+            and kind in _CORRECTLY_ROUNDED
+            and _are_representable(operands, dtype)
         )
         for index, result in enumerate(results):
             if _is_inexact(result):
                 exact = run(operands)[index] if spares else None
                 self._round(kind, result, index, operands, dtype)
                 if exact is not None:
-                    np.copyto(result, exact, where=_is_nearly_held(exact, dtype))
+                    np.copyto(result, exact, where=_is_nearly_representable(exact, dtype))
                 elif kind in (*_SUMS, Kind.EXP):
                     self._results[result.ctypes.data] = self._number, index, result
         self._hand_on(kind, operands, results)
@@ -188,7 +192,7 @@ class Rounding:
         return np.asarray(self._rng.uniform(-1, 1, shape))
 
     def _cast(self, array: Array, dtype: str) -> Array:
-        if not _is_inexact(array) or is_held(array, dtype):
+        if not _is_inexact(array) or is_representable(array, dtype):
             return array
         return self._shake(array.copy(), roundoff(dtype))
 
@@ -218,7 +222,7 @@ class Rounding:
         is_alike = again.strides == result.strides and again.dtype == factor.dtype
         return as_strided(again, factor.shape, factor.strides) if is_alike else factor
 
-    def _in_one_period(self, run: Step, operands: Sequence[Array], dtype: str) -> Step:
+    def _in_one_period(self, run: Compute, operands: Sequence[Array], dtype: str) -> Compute:
         x, period = self.decide(operands, dtype)
         (rest,) = run([x, period])
         turns = np.rint((x - rest) / period)
@@ -240,7 +244,12 @@ class Rounding:
         return [self._shake(np.asarray(each), 2.0**-11) for each in biased]
 
     def _learn(
-        self, kind: Kind, run: Step, operands: Sequence[Array], results: Sequence[Array], dtype: str
+        self,
+        kind: Kind,
+        run: Compute,
+        operands: Sequence[Array],
+        results: Sequence[Array],
+        dtype: str,
     ) -> None:
         notes, number = self._notes, self._number
         notes.dtypes.add(dtype)
@@ -282,9 +291,11 @@ class Rounding:
         if kind in _SUMS:
             unit = roundoff(dtype if self._arithmetic.narrow_sums else "float64")
             # Which of two operands has been scaled, and so rounded, is not fixed either.
-            are_held = all(is_held(_sample(each), dtype).all() for each in operands)
+            are_representable = all(
+                is_representable(_sample(each), dtype).all() for each in operands
+            )
             is_chain = kind is Kind.MATMUL and len(operands) > 2
-            if is_chain or (len(operands) > 1 and not are_held):
+            if is_chain or (len(operands) > 1 and not are_representable):
                 notes.scaled.add(number)
             # A sum of sums may be made as one chain, as a convolution's over channels and taps is.
             # A sum is known by its largest value, which its views and padded copies have too.
@@ -294,7 +305,7 @@ class Rounding:
                 self._lengths[top] = chain
 
     def _nearby(
-        self, kind: Kind, run: Step, operands: Sequence[Array], stored: float, working: float
+        self, kind: Kind, run: Compute, operands: Sequence[Array], stored: float, working: float
     ) -> Sequence[Array]:
         """The results for operands that are a little off, unless that leaves the domain."""
         moved = [np.array(each) for each in operands]
@@ -373,17 +384,17 @@ class Rounding:
         return array
 
 
-def _is_nearly_held(array: Array, dtype: str) -> Array:
+def _is_nearly_representable(array: Array, dtype: str) -> Array:
     """Or nudged off such a value, to break a tie in an order that a copy must keep."""
     if dtype == "float64" or array.dtype.kind == "c":
-        return is_held(array, dtype)
+        return is_representable(array, dtype)
     held = array.astype(dtypes.by_name(dtype)).astype(np.float64)
     return (held == array) | (np.abs(held - array) < np.abs(array) * 2.0**-36)
 
 
-def _are_held(operands: Sequence[Array], dtype: str) -> bool:
+def _are_representable(operands: Sequence[Array], dtype: str) -> bool:
     """Of the constants among them, since 10 * 0.7 is 7 in float64 alone."""
-    return all(is_held(each, dtype) for each in operands if not each.ndim)
+    return all(is_representable(each, dtype) for each in operands if not each.ndim)
 
 
 def _chunks(array: Array) -> list[Array]:

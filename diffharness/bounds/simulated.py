@@ -34,8 +34,8 @@ SHARED = math.sqrt(3)
 #: A result is no worse than another whose errors are at least half as large.
 _NO_WORSE = 2
 
-#: A glance passes a result within half of its bounds, since its four runs give twice the true
-#: spread only 3 times in 1,000. It refuses one whose sum is 8 times its limit away.
+#: The quick stage passes a result within half of its bounds, since its four runs give twice the
+#: true spread only 3 times in 1,000. It refuses one whose sum is 8 times its limit away.
 _CLEARLY_RIGHT, _CLEARLY_WRONG = 0.5, 8
 
 
@@ -53,7 +53,7 @@ class Simulated:
         )
         self._last: tuple[Array, Comparison] | None = None
         self._failed: Expectation | None = None
-        #: What differences say of a reference's gradient that they do not bear out.
+        #: What differences say of a reference's gradient that they do not confirm.
         self.derivative: Expectation | None = None
         #: What they say of some of the elements for which the reference has no gradient.
         self.gaps: Expectation | None = None
@@ -77,7 +77,7 @@ class Simulated:
                 if comparison.ok and self.gaps:
                     at_gaps = self.gaps.compare(np.where(np.isfinite(got), got, self.gaps.value))
                     comparison = comparison if at_gaps.ok else at_gaps
-                is_told = comparison.ok and not self._simulation.arithmetic.glances
+                is_told = comparison.ok and not self._simulation.arithmetic.is_quick
                 least = self._resolution(got) if is_told else None
             doubt = f"the reference's {self.name} is not the derivative of its output"
             warning = doubt if self.derivative else ""
@@ -92,7 +92,7 @@ class Simulated:
 
     def admits(self, got: Array) -> bool:
         with np.errstate(all="ignore"):
-            if self._glance and self._glance.sums[0].ratio(got) > _CLEARLY_WRONG:
+            if self._quick and self._quick.sums[0].ratio(got) > _CLEARLY_WRONG:
                 return False
             return self._first.admits(got)
 
@@ -146,8 +146,8 @@ class Simulated:
         return self._at(0, False) if self._is_float else Summed(Copied([self.value], "int64"))
 
     @functools.cached_property
-    def _glance(self) -> Summed | None:
-        return self._at(-1, False) if self._simulation.glances and self._is_float else None
+    def _quick(self) -> Summed | None:
+        return self._at(-1, False) if self._simulation.is_quick and self._is_float else None
 
     def _at(self, stage: int, surely: bool) -> Summed:
         """`surely` allows for the error of the spreads themselves."""
@@ -171,8 +171,8 @@ class Simulated:
         return Summed(self.within(bound), [total], self._free)
 
     def _compare(self, got: Array) -> Comparison:
-        if self._glance and self._glance.sums[0].ratio(got) <= _CLEARLY_RIGHT:
-            if (comparison := self._glance.compare(got)).worst <= _CLEARLY_RIGHT:
+        if self._quick and self._quick.sums[0].ratio(got) <= _CLEARLY_RIGHT:
+            if (comparison := self._quick.compare(got)).worst <= _CLEARLY_RIGHT:
                 return comparison
         expectation, last = self._first, len(self._simulation.stages) - 1
         comparison = expectation.compare(got)

@@ -12,7 +12,7 @@ import numpy as np
 from .. import dtypes
 from ..dtypes import Array
 from ..errors import stop_if_out_of_memory
-from .arithmetic import Arithmetic, finite, is_held, roundoff
+from .arithmetic import Arithmetic, finite, is_representable, roundoff
 from .rounding import GAIN, Notes, Program, Rounding
 from .summation import largest
 
@@ -23,8 +23,8 @@ FALSE_ALARM = 1e-6
 #: A small one skips the first, since its runs cost little and its sum needs more of them.
 _STAGES, _LARGE = (6, 20, 96), 2**16
 
-#: The runs of a glance, which come before those.
-_GLANCE = 4
+#: The runs of the quick stage, which comes before those.
+_QUICK_RUNS = 4
 
 #: The runs that only choose the weights of a result's sum.
 _PILOT = 2
@@ -72,7 +72,7 @@ class Simulation:
         self.stages = _STAGES[0 if self.is_large else 1 :]
         self._tallies = [_Tally(value, arithmetic.finest == "float64") for value in self.values]
         self._spreads: dict[int, list[Spread]] = {}
-        self.glances = arithmetic.glances and not self.is_large
+        self.is_quick = arithmetic.is_quick and not self.is_large
         self._others: dict[int, Sequence[Array] | None] = {}
 
     def exact(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
@@ -80,8 +80,8 @@ class Simulation:
         return self._run(inputs, Rounding(self.arithmetic))
 
     def spreads(self, stage: int) -> Sequence[Spread]:
-        """Stage -1 is the glance."""
-        for runs in [_GLANCE] * self.glances + [*self.stages[: stage + 1]]:
+        """Stage -1 is the quick one."""
+        for runs in [_QUICK_RUNS] * self.is_quick + [*self.stages[: stage + 1]]:
             if runs in self._spreads:
                 continue
             for run in range(max(self._spreads, default=0), runs):
@@ -144,7 +144,7 @@ def least_spread(value: Array, spread: Array, dtype: str) -> Array:
     least = np.asarray(finite(np.abs(value)))
     least *= roundoff(dtype) / math.sqrt(3)
     if not spread.all():
-        least *= (spread > 0) | ~is_held(value, dtype)
+        least *= (spread > 0) | ~is_representable(value, dtype)
     return np.maximum(spread, least, out=least)
 
 

@@ -42,7 +42,7 @@ _CURAND_STATES = ("", "XORWOW", "MRG32k3a", "Philox4_32_10")
 
 
 def for_host() -> Path:
-    return holding(_host_headers())
+    return folder_with(_host_headers())
 
 
 @functools.cache
@@ -61,16 +61,16 @@ def _host_headers() -> Mapping[str, str]:
 
 
 def for_nvrtc() -> Path:
-    return holding(nvrtc_library.headers())
+    return folder_with(nvrtc_library.headers())
 
 
 def definitions(macros: Mapping[str, str]) -> Path:
     """A header that defines these."""
     text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    return holding({"defines.h": text}) / "defines.h"
+    return folder_with({"defines.h": text}) / "defines.h"
 
 
-def holding(headers: Mapping[str, str]) -> Path:
+def folder_with(headers: Mapping[str, str]) -> Path:
     def write(draft: Path) -> None:
         for name, text in headers.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)

@@ -156,11 +156,11 @@ class Cases:
         """Without upstream gradients, if only the reference's forward pass is right there."""
         case = self.finish(self._call(scope, dtype, rng, recipe), dtype, scope, rng)
         oracle = self.op.reference(case.call, {})
-        if not oracle.holds_up(None):
+        if not oracle.is_stable(None):
             raise NoCase
         if oracle.reference.backward is None:  # nothing tells whether that would be in range
             return case if 1e-4 < recipe.scale < 1e4 else case.up_to("forward")
-        is_right = case.grad_outputs and oracle.holds_up(case.grad_outputs)
+        is_right = case.grad_outputs and oracle.is_stable(case.grad_outputs)
         return case if is_right else case.up_to("forward")
 
     def _affordable(self, fixed: Scope) -> Scope:

@@ -26,7 +26,7 @@ from .oracle_op import OracleOp, Side, find_outputs
 
 
 class DeclaredOp(OracleOp):
-    glances = True
+    is_quick = True
     steps: Sequence[Step] = ()
     clues: Callable[[Case, Callable[[Case], bool | None]], Iterator[str]]
     #: Who is being judged, if anyone.

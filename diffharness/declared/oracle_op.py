@@ -48,7 +48,7 @@ class Side:
 class OracleOp(Form, abc.ABC):
     #: The kinds of step that may run in TF32.
     tf32: Collection[Kind] = ()
-    glances = False
+    is_quick = False
 
     def __init__(self, form: Form, side: Side, objects: Mapping[str, Any], lifter: str) -> None:
         """`side` is the reference. If that has no gradient, the framework `lifter` may make one."""
@@ -147,7 +147,7 @@ class OracleOp(Form, abc.ABC):
                 self._wrt,
                 self.outputs(call),
                 self.gradients(call),
-                Arithmetic(dtype, finest, in_half, in_half, self.tf32, glances=self.glances),
+                Arithmetic(dtype, finest, in_half, in_half, self.tf32, is_quick=self.is_quick),
             )
         oracle = self.oracles[key]
         oracle.own = self.own_passes(call) or oracle.reference

@@ -52,7 +52,7 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     make: Callable[[Draw], Array]
     #: Its scales in a dtype, the boldest first. The first at which the reference is right is taken.
     scales: Callable[[str], Sequence[float]] = lambda dtype: (1,)
@@ -116,46 +116,48 @@ def _means(dtype: str) -> Sequence[float]:
 
 #: The most telling first.
 FLOATS = {
-    "large": Kind(_scaled, lambda dtype: (100, 20, 5)),
-    "small": Kind(_scaled, lambda dtype: (1e-3,)),
-    "masked": Kind(_masked, is_unbounded=True),
-    "ties": Kind(_ties),
-    "large_mean": Kind(lambda draw: draw.normal() + draw.scale, _means),
-    "zeros": Kind(_zeros),
-    "negative": Kind(
+    "large": ValueKind(_scaled, lambda dtype: (100, 20, 5)),
+    "small": ValueKind(_scaled, lambda dtype: (1e-3,)),
+    "masked": ValueKind(_masked, is_unbounded=True),
+    "ties": ValueKind(_ties),
+    "large_mean": ValueKind(lambda draw: draw.normal() + draw.scale, _means),
+    "zeros": ValueKind(_zeros),
+    "negative": ValueKind(
         lambda draw: draw.normal() - draw.scale, lambda dtype: (120, 5), is_unbounded=True
     ),
-    "masked_block": Kind(
+    "masked_block": ValueKind(
         lambda draw: np.where(draw.leading(), -np.inf, draw.normal()),
         long_axis=-1,
         is_unbounded=True,
     ),
-    "constant": Kind(_constant),
-    "huge": Kind(_scaled, _powers(1)),
-    "tiny": Kind(_scaled, _powers(-1)),
-    "wide": Kind(
+    "constant": ValueKind(_constant),
+    "huge": ValueKind(_scaled, _powers(1)),
+    "tiny": ValueKind(_scaled, _powers(-1)),
+    "wide": ValueKind(
         lambda draw: np.sign(draw.normal()) * 10.0 ** draw.rng.uniform(-5, draw.scale, draw.shape),
         lambda dtype: (1.7, 0.7),
     ),
-    "positive": Kind(lambda draw: np.abs(draw.normal()) + 0.5),
+    "positive": ValueKind(lambda draw: np.abs(draw.normal()) + 0.5),
 }
 BOUNDED = {
-    "ends": Kind(_ends, lambda dtype: (0.7, 1)),
-    "ties": Kind(lambda d: d.low + (d.high - d.low) * d.rng.integers(1, 4, d.shape) / 4),
+    "ends": ValueKind(_ends, lambda dtype: (0.7, 1)),
+    "ties": ValueKind(lambda d: d.low + (d.high - d.low) * d.rng.integers(1, 4, d.shape) / 4),
 }
 INTEGERS = {
-    "repeated": Kind(lambda draw: np.full(draw.shape, (draw.low + draw.high) // 2), long_axis=0),
-    "ends": Kind(lambda draw: np.where(draw.some(0.5), draw.low, draw.high - 1)),
+    "repeated": ValueKind(
+        lambda draw: np.full(draw.shape, (draw.low + draw.high) // 2), long_axis=0
+    ),
+    "ends": ValueKind(lambda draw: np.where(draw.some(0.5), draw.low, draw.high - 1)),
 }
 MASKS = {
-    "leading_false": Kind(lambda draw: ~draw.leading(), long_axis=-1),
-    "leading_true": Kind(Draw.leading, long_axis=-1),
-    "true": Kind(lambda draw: np.ones(draw.shape)),
-    "false": Kind(lambda draw: np.zeros(draw.shape)),
+    "leading_false": ValueKind(lambda draw: ~draw.leading(), long_axis=-1),
+    "leading_true": ValueKind(Draw.leading, long_axis=-1),
+    "true": ValueKind(lambda draw: np.ones(draw.shape)),
+    "false": ValueKind(lambda draw: np.zeros(draw.shape)),
 }
 
 
-def kinds_of(each: Input) -> Mapping[str, Kind]:
+def kinds_of(each: Input) -> Mapping[str, ValueKind]:
     if not each.is_drawn or each.choices:
         return {}
     if not each.is_float:

@@ -60,12 +60,14 @@ class HalfJudge(Judge):
             return strict
         return super().values(check, outcome, forward)
 
-    def weigh(self, check: str, arrays: Sequence[Array], lapses_up_to: float = 1) -> Judgement:
+    def compare_values(
+        self, check: str, arrays: Sequence[Array], imprecisions_up_to: float = 1
+    ) -> Judgement:
         try:
             with half_arithmetic():
-                judgement = super().weigh(check, arrays, lapses_up_to)
+                judgement = super().compare_values(check, arrays, imprecisions_up_to)
         except Unbounded as error:
-            judgement = self._strict.weigh(check, arrays, 0)
+            judgement = self._strict.compare_values(check, arrays, 0)
             if judgement.symptom == "value" and not self._is_too_large(check, arrays):
                 judgement = Judgement(Verdict.INCONCLUSIVE, str(error), evidence=judgement.evidence)
         for each in judgement.evidence if judgement.symptom is None else ():

@@ -20,7 +20,7 @@ from ..precision import Precision
 from ..records import Verdict
 from ..spec import shapes
 from ..spec.case import Case
-from ..spec.op import INDEX, Lapse, Op, Reference, Result
+from ..spec.op import INDEX, Imprecision, Op, Reference, Result
 from ..workers.executor import Crashed, Outcome, Raised, Returned
 from .evidence import Evidence, Judgement, sensitivity, summary
 
@@ -93,7 +93,7 @@ class Judge:
         if self._case.op and isinstance(outputs, Returned) and hasattr(self._reference, "follow"):
             if self._reference.follow(outputs.results):
                 self._expected.clear()
-        judgement = self.weigh(check, self._arrays(check, outcome.results))
+        judgement = self.compare_values(check, self._arrays(check, outcome.results))
         if check == "backward" and isinstance(forward, Returned):
             judgement = self._against_forward(judgement, forward) or judgement
         if judgement.verdict != Verdict.PASS:
@@ -118,10 +118,12 @@ class Judge:
             return shapes.outputs(self._op, call, self._conventions)
         return self._op.gradients(call)
 
-    def weigh(self, check: str, arrays: Sequence[Array], lapses_up_to: float = 1) -> Judgement:
+    def compare_values(
+        self, check: str, arrays: Sequence[Array], imprecisions_up_to: float = 1
+    ) -> Judgement:
         """Judges the values alone, given in the right shapes and as `dtypes.exact` gives them.
 
-        Lapses are costly to try. They are, if at most that share of the elements is wrong.
+        Imprecisions are costly to try. They are, if at most that share of the elements is wrong.
         """
         evidence = [
             Evidence(result.name, got, expectation.compare(got), expectation, result.axes)
@@ -132,15 +134,15 @@ class Judge:
         if all(each.comparison.ok for each in evidence):
             return Judgement(Verdict.PASS, evidence=evidence)
         share = max(each.wrong.mean() for each in evidence if each.wrong.size)
-        return self._explain(check, evidence, share <= lapses_up_to)
+        return self._explain(check, evidence, share <= imprecisions_up_to)
 
     @functools.cached_property
     def _reference(self) -> Reference:
         return self._make_reference(self._case.call, self._conventions)
 
     @functools.cached_property
-    def _lapses(self) -> list[Lapse]:
-        return list(getattr(self._reference, "lapses", tuple)())
+    def _imprecisions(self) -> list[Imprecision]:
+        return list(getattr(self._reference, "imprecisions", tuple)())
 
     def _expectations(self, check: str) -> Sequence[Expectation]:
         if check not in self._expected:
@@ -160,7 +162,9 @@ class Judge:
         assert self._case.grad_outputs is not None
         return reference.backward(self._case.grad_outputs)
 
-    def _explain(self, check: str, evidence: Sequence[Evidence], may_lapse: bool) -> Judgement:
+    def _explain(
+        self, check: str, evidence: Sequence[Evidence], may_be_imprecise: bool
+    ) -> Judgement:
         failed = [each for each in evidence if not each.comparison.ok]
         if all(each.comparison.undecided for each in failed):
             return Judgement(Verdict.INCONCLUSIVE, failed[0].comparison.undecided)
@@ -168,12 +172,14 @@ class Judge:
         wrong = np.concatenate([each.got[each.wrong] for each in failed])
         # No rounded edge makes a NaN, though it may copy one.
         is_plausible = not np.isnan(wrong).any() or not failed[0].comparison.parts
-        for lapse in self._lapses if may_lapse else ():
-            if not (is_plausible or lapse.admits_nan):
+        for imprecision in self._imprecisions if may_be_imprecise else ():
+            if not (is_plausible or imprecision.admits_nan):
                 continue
-            pairs = zip(self._expect(lapse.reference, check), evidence, strict=True)
+            pairs = zip(self._expect(imprecision.reference, check), evidence, strict=True)
             if all(expectation.compare(each.got).ok for expectation, each in pairs):
-                return Judgement(Verdict.IMPRECISE, detail, lapse.symptom, lapse.cause, evidence)
+                return Judgement(
+                    Verdict.IMPRECISE, detail, imprecision.symptom, imprecision.cause, evidence
+                )
         if not np.isfinite(wrong).all():
             symptom = "nan" if np.isnan(wrong).any() else "inf"
             return Judgement(Verdict.MISMATCH, detail, symptom, evidence=evidence)

@@ -168,7 +168,7 @@ class Engine:
         def passes_in_half() -> bool:
             op, results = backend.op_for(case, device), [each.got for each in judgement.evidence]
             judge = HalfJudge(op, case, backend.conventions(op, device))
-            return bool(results) and judge.weigh(check, results, 0).symptom is None
+            return bool(results) and judge.compare_values(check, results, 0).symptom is None
 
         targets = [_target(backend, device)]
         if name := backend.built_on:

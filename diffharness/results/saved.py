@@ -47,7 +47,7 @@ def read_records(path: Path, op: str | None = None, *, without: str = "") -> Ite
 
 
 @dataclass
-class Finding:
+class FindingRecords:
     """The records that share a key."""
 
     #: The first of each known divergence, and of none.
@@ -72,7 +72,7 @@ class SavedRun:
     cells: dict[tuple[str, str, str], Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, FindingRecords] = field(default_factory=dict)
     #: For each cell whose records state their time.
     seconds: dict[tuple[str, str, str], float] = field(default_factory=lambda: defaultdict(float))
     #: How many checks showed nothing, for each (verdict, reason, place, op).
@@ -142,7 +142,7 @@ class SavedRun:
             self.reasons[record.verdict, record.detail, record.place, record.op] += 1
         if record.finding is not None:
             own = self.header["backends"].get(record.backend, {})
-            finding = self.findings.setdefault(record.finding, Finding())
+            finding = self.findings.setdefault(record.finding, FindingRecords())
             finding.fails |= record.fails(self.header["strict"] or own.get("strict", False))
             finding.firsts.setdefault(record.known, record)
             finding.known[record.known] += 1

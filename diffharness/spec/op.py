@@ -35,7 +35,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Lapse:
+class Imprecision:
     """The answer when a choice that is exact on paper is made in floating point."""
 
     symptom: str
@@ -48,9 +48,10 @@ class Lapse:
 class Reference(Protocol):
     """The expectations for one valid call.
 
-    It may also have `lapses()`, which yields the answers that are `imprecise` rather than wrong,
-    and, if it only copies cells, `following(outputs)`: the reference that picks the same ones. One
-    with free signs has `follow(outputs)`, which takes theirs and says whether that changed it.
+    It may also have `imprecisions()`, which yields the answers that are `imprecise` rather than
+    wrong, and, if it only copies cells, `following(outputs)`: the reference that picks the same
+    ones. One with free signs has `follow(outputs)`, which takes theirs and says whether that
+    changed it.
     """
 
     def forward(self) -> Sequence[Expectation]:
@@ -144,6 +145,11 @@ class Op(Protocol):
 
     def reference(self, call: Call, conventions: Mapping[str, str]) -> Reference:
         """The reference under a full set of conventions."""
+
+
+#: Those that `Op` describes.
+OPTIONAL_MEMBERS = """category index_names defaults dtype_of omissible outputs_under traits steps
+    clues hypotheses sibling enlarge excuse against picture""".split()
 
 
 def conventions_of(op: Op, declared: Mapping[str, str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from ..errors import InvalidInput
 from . import shapes
 from .case import Case
 from .matrix import Axis, Family
-from .op import Hypothesis, Op, Step
+from .op import OPTIONAL_MEMBERS, Hypothesis, Op, Step
 
 _METHODS = ("validate", "features", "outputs", "gradients", "reference")
 _NAMES = ("arguments", "output_names", "gradient_names")
@@ -29,6 +30,10 @@ def op_problem(name: str, op: Any) -> str:
     missing += [f"{each}()" for each in _METHODS if not callable(getattr(op, each, None))]
     if missing:
         return f"an op needs {', '.join(missing)}; see diffharness.extend.Op"
+    absent = [each for each in OPTIONAL_MEMBERS if not hasattr(op, each)]
+    for own in {*dir(op)} - {*OPTIONAL_MEMBERS, *_METHODS, *_NAMES}:
+        for meant in difflib.get_close_matches(own, absent, 1, 0.88) if own[0] != "_" else ():
+            return f"{own} is no member of an op. Spell it {meant}, or start its name with _"
     if op.name != name or not name.isidentifier():
         return f"its op is named {op.name!r}; the two names must be one identifier"
     for each in ("layouts", "conventions"):

@@ -5,5 +5,5 @@ cut it down by `steps`, and stores it with a `repro` script and an `exhibit` for
 killed run has its dumps.
 
 When all cases have run, `diagnose` looks for its cause, `by_hypothesis` or `by_model`, in the
-results that `recall` gets again. An op adds its own steps and `hypotheses`.
+results that the `rerunner` gets again. An op adds its own steps and `hypotheses`.
 """

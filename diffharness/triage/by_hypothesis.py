@@ -15,7 +15,7 @@ from ..records import Record, Verdict
 from ..spec.case import Case, arrays_of
 from ..spec.op import Hypothesis
 from . import hypotheses
-from .recall import Recall, Seen
+from .rerunner import Observed, Rerunner
 
 #: A factor is fitted to the worst of so many failing cases.
 _SURVEYED = 40
@@ -26,17 +26,17 @@ _EARLY = 6
 
 
 class ByHypothesis:
-    def __init__(self, recall: Recall) -> None:
-        self._recall = recall
+    def __init__(self, rerunner: Rerunner) -> None:
+        self._rerunner = rerunner
         #: What was named for another finding needs no proof of its own in values that say little.
         self._named: list[Hypothesis] = []
 
     def find(self, failing: Sequence[Record], passing: Sequence[Record]) -> Hypothesis | None:
         first = max(failing[:_SURVEYED], key=lambda record: record.worst or 0)
-        seen, op = self._recall.see(first), self._recall.op
-        judgement = self._recall.judge(seen, first.check)
+        seen, op = self._rerunner.see(first), self._rerunner.op
+        judgement = self._rerunner.judge(seen, first.check)
         evidence = judgement.evidence if judgement else ()
-        conventions = self._recall.conventions
+        conventions = self._rerunner.conventions
         candidates = hypotheses.candidates(op, seen.case, first.check, conventions, evidence)
         if first.symptom == "value" and len(failing) > len(passing):
             candidates = itertools.chain(candidates, hypotheses.loosest(seen.case))
@@ -58,7 +58,7 @@ class ByHypothesis:
         is_large = bool(passing) and failing[0].axes.get("family") != passing[0].axes.get("family")
         early = list(itertools.islice(_spread(passing), _EARLY if is_large else 0))
         for record in itertools.chain(early, _spread(failing), _spread(passing)):
-            seen = self._recall.see(record)
+            seen = self._rerunner.see(record)
             try:
                 if (case := hypothesis.rewrite(seen.case)) is None:
                     continue
@@ -66,7 +66,9 @@ class ByHypothesis:
                     if record.finding:
                         return False
                     continue
-                judgement = self._recall.judge(Seen(case, seen.results), record.check, hypothesis)
+                judgement = self._rerunner.judge(
+                    Observed(case, seen.results), record.check, hypothesis
+                )
             except InvalidInput:
                 return False
             if judgement is None or not self._agrees(hypothesis, judgement, record):
@@ -89,7 +91,7 @@ class ByHypothesis:
         return True
 
 
-def _changes_nothing(hypothesis: Hypothesis, seen: Seen, case: Case, check: str) -> bool:
+def _changes_nothing(hypothesis: Hypothesis, seen: Observed, case: Case, check: str) -> bool:
     """Then the case's own verdict is the hypothesis's."""
     old, new = seen.case, case
     before, after = old.call.arguments, new.call.arguments

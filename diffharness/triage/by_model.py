@@ -13,30 +13,32 @@ from ..engine import known
 from ..engine.known import Divergence
 from ..records import Record
 from ..store import known_file
-from .recall import Recall, Seen
+from .rerunner import Observed, Rerunner
 
 
-def find(recall: Recall, failing: Sequence[Record], passing: Sequence[Record]) -> Divergence | None:
+def find(
+    rerunner: Rerunner, failing: Sequence[Record], passing: Sequence[Record]
+) -> Divergence | None:
     check = failing[0].check
-    entries = _modelled(recall.backend.adapter, failing[0].op)
+    entries = _modelled(rerunner.backend.adapter, failing[0].op)
 
     def blamed(record: Record) -> Divergence | None:
-        seen = recall.see(record)
-        judgement = recall.judge(seen, check)
+        seen = rerunner.see(record)
+        judgement = rerunner.judge(seen, check)
         if judgement is None:
             return None
-        return known.by_model(entries, seen.case, check, judgement, recall.device)
+        return known.by_model(entries, seen.case, check, judgement, rerunner.device)
 
     def flaw(record: Record) -> tuple[str, str] | None:
         return entry.model if (entry := blamed(record)) else None
 
     def predicts_a_pass(record: Record) -> bool:
-        case = recall.see(record).case
-        simulated = registry.load("models")[model].simulate(case, check, [name], recall.device)
+        case = rerunner.see(record).case
+        simulated = registry.load("models")[model].simulate(case, check, [name], rerunner.device)
         if not simulated or any(slack.any() for _, slack in simulated):
             return True  # not modelled, or the order of its additions decides
         results = [dtypes.exact(array) for array, _ in simulated]
-        judgement = recall.judge(Seen(case, results), check)
+        judgement = rerunner.judge(Observed(case, results), check)
         return judgement is None or judgement.symptom is None  # or it lists several answers
 
     if (entry := blamed(failing[0])) is None or entry.model is None:

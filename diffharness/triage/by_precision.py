@@ -9,14 +9,14 @@ from .. import dtypes
 from ..engine.half import HalfJudge
 from ..precision import Precision
 from ..records import Record, Verdict
-from .recall import Recall
+from .rerunner import Rerunner
 
 #: The bounds of half arithmetic are worst cases, within which many faults fit too. The usual error
 #: must also be that of some roundings: at most so many roundoffs of the largest value.
 _USUAL_ROUNDOFFS = 32
 
 
-def is_half_arithmetic(recall: Recall, failing: Sequence[Record]) -> bool:
+def is_half_arithmetic(rerunner: Rerunner, failing: Sequence[Record]) -> bool:
     """Whether `allow` would pass some of these checks and fail none, for errors of this size."""
     first = failing[0]
     if first.dtype not in dtypes.HALVES or first.symptom != "value":
@@ -26,7 +26,7 @@ def is_half_arithmetic(recall: Recall, failing: Sequence[Record]) -> bool:
         return False
     verdicts = set()
     for record in failing:
-        judgement = recall.judge(recall.see(record), first.check, kind=HalfJudge)
+        judgement = rerunner.judge(rerunner.see(record), first.check, kind=HalfJudge)
         if judgement is None or judgement.verdict == Verdict.MISMATCH:
             return False
         verdicts.add(judgement.verdict)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import dtypes, strides
-from ..bounds.arithmetic import TF32_KINDS, finite, is_held, roundoff
+from ..bounds.arithmetic import TF32_KINDS, finite, is_representable, roundoff
 from ..bounds.oracle import Oracle, Pass
 from ..bounds.programs import is_random
 from ..dtypes import Array
@@ -20,7 +20,7 @@ from ..records import Record, Verdict
 from ..spec.case import Case, arrays_of
 from ..workers.executor import Returned
 from .diagnosis import Diagnosis
-from .recall import Recall
+from .rerunner import Rerunner
 
 #: A factor is shown by so many different values that each stand clear of their bounds.
 _LEAST_VALUES = 4
@@ -31,13 +31,13 @@ _TF32_ERROR = 0.1
 _ALLOW = 'if that is meant, say allow="{}"'
 
 
-def find(recall: Recall, record: Record) -> Diagnosis | None:
-    case, check = recall.build(record.case).up_to(record.check), record.check
-    op = recall.backend.op_for(case, recall.device)
+def find(rerunner: Rerunner, record: Record) -> Diagnosis | None:
+    case, check = rerunner.build(record.case).up_to(record.check), record.check
+    op = rerunner.backend.op_for(case, rerunner.device)
     oracle = op.reference(case.call, {})
     assert isinstance(oracle, Oracle)
     plain = _contiguous(case)
-    first, second = (recall.backend.run(plain, recall.device).outcomes.get(check) for _ in "12")
+    first, second = (rerunner.backend.run(plain, rerunner.device).outcomes.get(check) for _ in "12")
     if not isinstance(first, Returned) or not isinstance(second, Returned):
         return None
     judgement = Judge(op, plain, {})(check, first)
@@ -165,7 +165,7 @@ def _stored_narrow(failed: Sequence[Evidence], names: str, dtype: str) -> Diagno
                 np.abs(right) + bound
             )
             is_varied = np.unique(each.got[each.wrong]).size >= _LEAST_VALUES
-            return is_varied and bool((is_near & is_held(each.got, narrow)).all())
+            return is_varied and bool((is_near & is_representable(each.got, narrow)).all())
 
         if all(each.comparison.parts and fits(each) for each in failed):
             return Diagnosis("precision", f"precision is lost: {names} goes through {narrow}")

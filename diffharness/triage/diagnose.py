@@ -25,7 +25,7 @@ from ..spec.op import Op
 from . import by_model, by_precision, by_steps
 from .by_hypothesis import ByHypothesis
 from .diagnosis import Diagnosis
-from .recall import OutOfTime, Recall
+from .rerunner import OutOfTime, Rerunner
 
 #: Symptoms that say what is wrong by themselves.
 _WITHOUT_VALUES = ("changed-input", "dtype", "accepted", "figures")
@@ -64,13 +64,13 @@ class Diagnoser:
     def __init__(
         self, op: Op, backend: Backend, device: str, build: Callable[[str], Case], seconds: float
     ) -> None:
-        self._recall = Recall(op, backend, device, build, seconds)
-        self._hypotheses = ByHypothesis(self._recall)
+        self._rerunner = Rerunner(op, backend, device, build, seconds)
+        self._hypotheses = ByHypothesis(self._rerunner)
         #: The checks with wrong values in a wider dtype, whose fault a half type may only share.
         self._wrong_when_wide: set[str] = set()
 
     def remember(self, judged: Judged) -> None:
-        self._recall.remember(judged)
+        self._rerunner.remember(judged)
 
     def run(self, records: Iterable[Record], unsteady: Collection[str]) -> dict[str, Diagnosis]:
         """The cause of each finding that is not known, where one can be named."""
@@ -86,7 +86,9 @@ class Diagnoser:
             if first.symptom == "value" and first.dtype not in dtypes.HALVES
         }
         diagnoses = dict.fromkeys(failing.keys() & unsteady, _UNSTEADY)
-        unsteady = () if isinstance(self._recall.op, Form) else unsteady  # whose own cause says who
+        unsteady = (
+            () if isinstance(self._rerunner.op, Form) else unsteady
+        )  # whose own cause says who
         for key in sorted(failing.keys() - unsteady, key=lambda key: _clearest(failing[key][0])):
             first = failing[key][0]
             try:
@@ -101,14 +103,14 @@ class Diagnoser:
         some = {record.axes.get("family"): record for record in reversed(failing)}
         first, *others = failing if "own" in some else reversed(some.values())
         with np.errstate(all="ignore"):
-            found = [by_steps.find(self._recall, first)]
+            found = [by_steps.find(self._rerunner, first)]
             for record in others if found[0] else ():
-                found.append(by_steps.find(self._recall, record))
+                found.append(by_steps.find(self._rerunner, record))
         # Lost precision has kinds, which not every case tells apart.
         named = sorted(filter(None, found), key=lambda each: ":" not in each.name)
         if len(named) == len(found) and len({each.name.split(":")[0] for each in named}) == 1:
             return named[0]
-        return self._by_lapse(first, []) if first.verdict == Verdict.IMPRECISE else None
+        return self._by_imprecision(first, []) if first.verdict == Verdict.IMPRECISE else None
 
     def _diagnose(self, failing: Sequence[Record], cell: Sequence[Record]) -> Diagnosis | None:
         first = failing[0]
@@ -118,7 +120,7 @@ class Diagnoser:
         when = variants.WHEN.get((variants.INTERLEAVED, first.check))
         if when and all(f"{when}: " in record.detail for record in failing):
             return _OUTLIVED
-        if isinstance(self._recall.op, Form) and first.verdict != Verdict.CRASH:
+        if isinstance(self._rerunner.op, Form) and first.verdict != Verdict.CRASH:
             if first.verdict != Verdict.ERROR or passing:
                 return self._by_steps(failing)
         if first.verdict == Verdict.ERROR:
@@ -134,7 +136,7 @@ class Diagnoser:
         with np.errstate(all="ignore"):
             diagnosis = self._by_values(failing, passing)
             if diagnosis is None and first.verdict == Verdict.IMPRECISE:
-                return self._by_lapse(first, cell)
+                return self._by_imprecision(first, cell)
             is_backward = first.check == "backward" and first.verdict == Verdict.MISMATCH
             if not is_backward or not all(map(self._forward_is_right, failing)):
                 return diagnosis
@@ -151,10 +153,10 @@ class Diagnoser:
         if hypothesis := self._hypotheses.find(failing, passing):
             return Diagnosis(hypothesis.name, hypothesis.cause, hypothesis.remedy)
         is_alone = failing[0].check not in self._wrong_when_wide
-        in_half = is_alone and by_precision.is_half_arithmetic(self._recall, failing)
+        in_half = is_alone and by_precision.is_half_arithmetic(self._rerunner, failing)
         remedy = f'if that is meant, say allow="{half.HALF_ARITHMETIC}"' if in_half else ""
-        if entry := by_model.find(self._recall, failing, passing):
-            is_own = entry.backend == self._recall.backend.adapter
+        if entry := by_model.find(self._rerunner, failing, passing):
+            is_own = entry.backend == self._rerunner.backend.adapter
             whose = "" if is_own else f"as in {entry.backend}, "
             return Diagnosis(f"like:{entry.name}", whose + entry.cause, remedy)
         if in_half:
@@ -165,18 +167,18 @@ class Diagnoser:
             return Diagnosis("precision", cause, remedy)
         return None
 
-    def _by_lapse(self, first: Record, cell: Sequence[Record]) -> Diagnosis | None:
+    def _by_imprecision(self, first: Record, cell: Sequence[Record]) -> Diagnosis | None:
         """The judge's own explanation, unless a fault beside it may have caused the same values."""
         if any(record.fails(strict=False) for record in cell):
             return None
-        judgement = self._recall.judge(self._recall.see(first), first.check)
+        judgement = self._rerunner.judge(self._rerunner.see(first), first.check)
         if judgement is None or judgement.cause is None:
             return None
-        return Diagnosis(f"lapse:{first.symptom}", judgement.cause)
+        return Diagnosis(f"imprecise:{first.symptom}", judgement.cause)
 
     def _forward_is_right(self, record: Record) -> bool:
-        seen = self._recall.see(replace(record, check="forward"))
-        judgement = self._recall.judge(seen, "forward")
+        seen = self._rerunner.see(replace(record, check="forward"))
+        judgement = self._rerunner.judge(seen, "forward")
         return judgement is not None and judgement.verdict == Verdict.PASS
 
 

@@ -54,6 +54,7 @@ def test_the_example_plug_in_runs_in_the_matrix_and_under_check(shell, site):
     [
         ("op.py", "= RunningSum()", "= RunningSum", "must name an instance"),
         ("op.py", "def gradients", "def gradient", "an op needs gradients()"),
+        ("op.py", "    hypotheses =", "    hypothesis =", "Spell it hypotheses"),
         ("op.py", 'name = "running_sum"', 'name = "sums"', "its op is named 'sums'"),
         ("op.py", '("reverse",)', '"reverse"', "expected a list of identifiers"),
         ("op.py", "import numpy as np", "import nowhere", "failed to load: ModuleNotFoundError"),

@@ -12,7 +12,7 @@ from diffharness import Call, dtypes
 from diffharness.extend import INDEX, InvalidInput, Result
 
 from ..scalars import is_integer, is_pair, pair, sides_of
-from . import max_pool_study, winners
+from . import max_pool_triage, winners
 from .base import (
     VALUE_TRAITS,
     IndexOp,
@@ -51,8 +51,8 @@ class MaxPool(IndexOp):
         ),
         **VALUE_TRAITS,
     }
-    steps = max_pool_study.STEPS
-    hypotheses = max_pool_study.HYPOTHESES
+    steps = max_pool_triage.STEPS
+    hypotheses = max_pool_triage.HYPOTHESES
 
     def validate(self, call: Call) -> None:
         x = input_of(call, 4, 4)

@@ -16,7 +16,7 @@ from diffharness import Call, dtypes
 from diffharness.bounds import Expectation
 from diffharness.dtypes import Array
 from diffharness.extend import Copied
-from diffharness.spec.op import Lapse
+from diffharness.spec.op import Imprecision
 
 from . import formulas, gradient
 
@@ -75,7 +75,7 @@ class Sources:
     #: The cell across a boundary that the coordinate is within rounding of.
     near: Array
     #: That, or the cell across a boundary that it lands on and that some formula misses.
-    lapsed: Array
+    imprecise: Array
 
 
 def along(call: Call, conventions: Mapping[str, str]) -> list[Sources]:
@@ -108,8 +108,8 @@ def _sources(side: int, size: int, scale: Fraction, coordinates: str, rounding: 
     for coordinate in formulas.coordinates(side, size, scale, coordinates) if on.any() else ():
         for moved in (coordinate + coordinate.dtype.type(shift), coordinate + np.float64(shift)):
             missed |= moved < whole if down else moved > whole
-    lapsed = np.where(on & missed, exact + (-1 if down else 1), near)
-    return Sources(*(cells.clip(0, side - 1) for cells in (exact, near, lapsed)))
+    imprecise = np.where(on & missed, exact + (-1 if down else 1), near)
+    return Sources(*(cells.clip(0, side - 1) for cells in (exact, near, imprecise)))
 
 
 def _line(side: int, size: int, scale: Fraction, coordinates: str) -> tuple[Fraction, Fraction]:
@@ -129,9 +129,11 @@ def _line(side: int, size: int, scale: Fraction, coordinates: str) -> tuple[Frac
 class Resized:
     """The reference."""
 
-    def __init__(self, x: Array, sources: Sequence[Sources], lapsed: bool = False) -> None:
+    def __init__(self, x: Array, sources: Sequence[Sources], imprecise: bool = False) -> None:
         self._x, self._sources, self._values = x, sources, dtypes.exact(x).ravel()
-        options = [_distinct(each.exact, each.lapsed if lapsed else each.near) for each in sources]
+        options = [
+            _distinct(each.exact, each.imprecise if imprecise else each.near) for each in sources
+        ]
         grids = (np.ravel_multi_index(np.ix_(*o), x.shape) for o in itertools.product(*options))
         #: Along one more axis: the flat cells that an output may copy, the exact one first.
         self._cells = np.stack(list(grids), -1)
@@ -151,16 +153,16 @@ class Resized:
             gradient.scattered(grad_outputs[0], self._x, self._cells, self._possible, plain, never)
         ]
 
-    def lapses(self) -> Iterator[Lapse]:
-        if any((each.lapsed != each.near).any() for each in self._sources):
+    def imprecisions(self) -> Iterator[Imprecision]:
+        if any((each.imprecise != each.near).any() for each in self._sources):
             cause = "a source cell is computed in floating point, where its coordinate is exact"
-            yield Lapse("source-cell", cause, Resized(self._x, self._sources, lapsed=True))
+            yield Imprecision("source-cell", cause, Resized(self._x, self._sources, imprecise=True))
 
     def following(self, outputs: Sequence[Array]) -> Resized:
         """Where the output's value tells which cell was copied, only that one."""
-        if all((each.lapsed == each.exact).all() for each in self._sources):
+        if all((each.imprecise == each.exact).all() for each in self._sources):
             return self
-        follower = Resized(self._x, self._sources, lapsed=True)
+        follower = Resized(self._x, self._sources, imprecise=True)
         dtype, values = dtypes.name_of(self._x.dtype), self._values[follower._cells]
         got = np.broadcast_to(outputs[0][..., None], values.shape)
         seen = follower._possible & (Copied([values], dtype).compare(got).ratio == 0)

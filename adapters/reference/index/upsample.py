@@ -12,7 +12,7 @@ from diffharness import Call, dtypes
 from diffharness.extend import InvalidInput, Result
 
 from ..scalars import is_integer
-from . import sources, upsample_study
+from . import sources, upsample_triage
 from .base import VALUE_TRAITS, IndexOp, Traits, check_size, drawing, input_of
 from .sources import Resized, sizes_of
 
@@ -40,8 +40,8 @@ class Upsample(IndexOp):
         "fractional": sources.is_fractional,
         **VALUE_TRAITS,
     }
-    steps = upsample_study.STEPS
-    hypotheses = upsample_study.HYPOTHESES
+    steps = upsample_triage.STEPS
+    hypotheses = upsample_triage.HYPOTHESES
 
     def validate(self, call: Call) -> None:
         x = input_of(call, _RANKS[0])

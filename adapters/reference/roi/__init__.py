@@ -2,7 +2,7 @@
 
 Every op is a geometry (`align` or `pool`), which places the samples of each bin along one axis,
 and a reduction (`mean` or `maximum`) over the product of the two axes. `op` declares them,
-and `expectations` joins the two. `steps`, `hypotheses` and `picture` serve the study of a failure.
+and `expectations` joins the two. `steps`, `hypotheses` and `picture` serve to explain a failure.
 """
 
 from .op import RoiOp

@@ -20,7 +20,7 @@ _NEIGHBOURS = np.array([-2.0, -1.0, 0.0, 1.0, 2.0])
 class AlignAxis:
     """Sample k of a RoI is at start + (k + 1/2) * step; those in [first, stop) are valid."""
 
-    lapse = (
+    imprecision = (
         "sample-count",
         "the samples of a bin were counted with a rounded reciprocal, where the exact quotient "
         "is an integer",
@@ -147,7 +147,7 @@ class AlignAxis:
         samples = start + (np.arange(total) + 0.5) * self._columns[4, option]
         return np.stack([edges[:-1], edges[1:]], axis=1), samples
 
-    def lapses(self) -> Iterator[AlignAxis]:
+    def imprecisions(self) -> Iterator[AlignAxis]:
         if not self._adaptive:
             return
         whole = self._length % self.bins == 0
@@ -155,11 +155,11 @@ class AlignAxis:
             whole &= is_exact(self._corners, self._scale, 1, self._precision)
         for kind in ("float32", "float64"):
             rounded = np.ceil(self._length.astype(kind) * np.reciprocal(self.bins, dtype=kind))
-            counts, lapsed = np.where(whole, rounded, self._counts), self
+            counts, imprecise = np.where(whole, rounded, self._counts), self
             if (counts != self._counts).any():
-                lapsed = copy.copy(self)
-                lapsed._place(*branch(*counts))
-            yield lapsed
+                imprecise = copy.copy(self)
+                imprecise._place(*branch(*counts))
+            yield imprecise
 
     def choices(self) -> bytes:
         return self.samples.tobytes()

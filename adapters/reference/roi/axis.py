@@ -39,8 +39,8 @@ class Axis(Protocol):
     #: For each option: its RoI, and the most samples in one of its bins.
     roi: Array
     samples: Array
-    #: The symptom and the cause of this geometry's lapses.
-    lapse: tuple[str, str]
+    #: The symptom and the cause of this geometry's imprecisions.
+    imprecision: tuple[str, str]
 
     def taps(self, options: Array | slice) -> Taps: ...
 
@@ -50,12 +50,12 @@ class Axis(Protocol):
     def outline(self, option: int) -> tuple[Array, Array]:
         """The two ends of each bin, and the samples, where cell i reaches from i to i + 1."""
 
-    def lapses(self) -> Iterator[Axis]:
+    def imprecisions(self) -> Iterator[Axis]:
         """This axis under each floating-point formula, in the same order for every axis; or
         nothing, if none of them can round."""
 
     def choices(self) -> bytes:
-        """Equal for two lapses that made the same discrete choices."""
+        """Equal for two imprecisions that made the same discrete choices."""
 
 
 def in_doubt(ways: Array) -> bool:

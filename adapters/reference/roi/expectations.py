@@ -11,7 +11,7 @@ import numpy as np
 from diffharness import dtypes
 from diffharness.bounds import Bounded, Expectation
 from diffharness.dtypes import Array
-from diffharness.spec.op import Lapse
+from diffharness.spec.op import Imprecision
 
 from .alternatives import AnyOf, Choices
 from .axis import Axis, branch
@@ -68,12 +68,14 @@ class RoiReference:
             reach[image, :, top:bottom, left:right] = True
         return [Choices(build, counts[in_doubt].tolist(), reach)]
 
-    def lapses(self) -> Iterator[Lapse]:
+    def imprecisions(self) -> Iterator[Imprecision]:
         exact_y, exact_x = self._regions.y, self._regions.x
         seen = {(exact_y.choices(), exact_x.choices())}
-        for lapsed_y, lapsed_x in itertools.zip_longest(exact_y.lapses(), exact_x.lapses()):
-            y, x = lapsed_y or exact_y, lapsed_x or exact_x
+        for imprecise_y, imprecise_x in itertools.zip_longest(
+            exact_y.imprecisions(), exact_x.imprecisions()
+        ):
+            y, x = imprecise_y or exact_y, imprecise_x or exact_x
             if (choices := (y.choices(), x.choices())) not in seen:
                 seen.add(choices)
-                symptom, cause = y.lapse
-                yield Lapse(symptom, cause, RoiReference(self._reduction, self._image, y, x))
+                symptom, cause = y.imprecision
+                yield Imprecision(symptom, cause, RoiReference(self._reduction, self._image, y, x))

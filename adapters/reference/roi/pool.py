@@ -31,7 +31,7 @@ def check_reach(corners: Array, scale: float, precision: Precision) -> None:
 class PoolAxis:
     """Bin p covers the cells from floor(p * length / bins) up to ceil((p + 1) * length / bins)."""
 
-    lapse = (
+    imprecision = (
         "bin-edge",
         "a bin edge was computed in floating point, where exact arithmetic lands on an integer",
     )
@@ -82,7 +82,7 @@ class PoolAxis:
     def outline(self, option: int) -> tuple[Array, Array]:
         return np.stack([self._floor[option, :-1], self._ceil[option, 1:]], axis=1), np.zeros(0)
 
-    def lapses(self) -> Iterator[PoolAxis]:
+    def imprecisions(self) -> Iterator[PoolAxis]:
         reach = np.abs(self._start).max(initial=0) + self._length.max(initial=0)
         if self.bins & (self.bins - 1) == 0 and reach * self.bins < 2 ** min(
             self._precision.bits, 24

@@ -66,14 +66,14 @@ class UnscaledPoolAxis(PoolAxis):
         self._whole = exact[self.roi] & (self._floor == self._ceil) | precision.is_half
         self._place(self._floor, self._ceil)
 
-    def lapses(self) -> Iterator[PoolAxis]:
+    def imprecisions(self) -> Iterator[PoolAxis]:
         for edges in _rounded_edges(self._ends, self._scale, self.bins, self._precision):
-            lapsed = copy.copy(self)
-            lapsed._place(
+            imprecise = copy.copy(self)
+            imprecise._place(
                 np.where(self._whole, np.floor(edges).astype(np.intp), self._floor),
                 np.where(self._whole, np.ceil(edges).astype(np.intp), self._ceil),
             )
-            yield lapsed
+            yield imprecise
 
 
 def _rounded_edges(ends: Array, scale: float, bins: int, precision: Precision) -> Iterator[Array]:

@@ -24,13 +24,13 @@ struct Fiber {
 
 jmp_buf scheduler;
 std::vector<Fiber*> all_fibers, idle_fibers;
-Fiber* newborn;
+Fiber* new_fiber;
 
 [[noreturn]] void run_thread();
 
 // This frame is never left, so `start` stays valid even after a fault abandons the fiber.
 void fiber_main() {
-  if (!_setjmp(newborn->start)) _longjmp(scheduler, 1);
+  if (!_setjmp(new_fiber->start)) _longjmp(scheduler, 1);
   run_thread();
 }
 
@@ -39,13 +39,13 @@ void add_fiber() {
   void* memory = mmap(nullptr, kStackGuard + kStackSize, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (memory == MAP_FAILED) raise_fault(fault_at(kNotEmulated, nullptr, "more stacks than fit in memory"));
   mprotect(memory, kStackGuard, PROT_NONE);
-  newborn = new Fiber;
-  newborn->stack = static_cast<char*>(memory) + kStackGuard;
-  all_fibers.push_back(newborn);
-  idle_fibers.push_back(newborn);
+  new_fiber = new Fiber;
+  new_fiber->stack = static_cast<char*>(memory) + kStackGuard;
+  all_fibers.push_back(new_fiber);
+  idle_fibers.push_back(new_fiber);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {newborn->stack, 0, kStackSize};
+  context.uc_stack = {new_fiber->stack, 0, kStackSize};
   context.uc_link = nullptr;
   makecontext(&context, fiber_main, 0);
   if (!_setjmp(scheduler)) setcontext(&context);

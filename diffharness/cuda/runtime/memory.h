@@ -72,13 +72,13 @@ struct {
   Fault fault;
   const void* address;
   std::vector<char> before;
-} doubtful;
+} racing_store;
 
-inline void judge_doubtful_store() {
-  if (!doubtful.address) return;
-  const bool changed = memcmp(doubtful.address, doubtful.before.data(), doubtful.before.size());
-  doubtful.address = nullptr;
-  if (changed) raise_fault(doubtful.fault);
+inline void check_racing_store() {
+  if (!racing_store.address) return;
+  const bool changed = memcmp(racing_store.address, racing_store.before.data(), racing_store.before.size());
+  racing_store.address = nullptr;
+  if (changed) raise_fault(racing_store.fault);
 }
 
 Fault located(Fault fault, uintptr_t address) {
@@ -95,17 +95,17 @@ Fault located(Fault fault, uintptr_t address) {
   return fault;
 }
 
-// A local array is checked by its index alone, which is held for this many more accesses in case
+// A local array is checked by its index alone, whose fault waits for this many more accesses in case
 // it turns out to be for shared memory; and the array's length.
-int index_is_held;
-uint64_t held_length;
+int index_countdown;
+uint64_t indexed_length;
 
 [[noreturn]] __attribute__((noinline))
 void out_of_bounds(uintptr_t address, size_t size, Mode mode, void* code) {
   const char* where = address < 4096 ? "through a null pointer" : "out of bounds";
   Fault fault = fault_at(kOutOfBounds, code, "%s %zu bytes %s", verb(mode), size, where);
   fault = located(fault, address);
-  raise_fault(fault, index_is_held && fault.region >= 0 && regions[fault.region].is_shared());
+  raise_fault(fault, index_countdown && fault.region >= 0 && regions[fault.region].is_shared());
 }
 
 __attribute__((noinline))
@@ -149,16 +149,16 @@ inline void check_load(Cell& cell, const Access& access, uintptr_t address, void
 }
 
 // `is_first` is set for shared memory that nobody has written: a read that this races with was
-// held as uninitialised, and a missing barrier is its cause.
+// deferred as uninitialised, and a missing barrier is its cause.
 inline void check_store(Cell& cell, Access access, Mode mode, bool is_first, uintptr_t address, size_t size, void* code) {
   const auto check = [&](const Access& other, Mode theirs) {
     if (is_ordered(other) || is_excused(code, &other)) return;
     if (mode != kStore || is_first) raise_fault(race(other, theirs, mode, address, code), is_first);
-    if (doubtful.address) return;
+    if (racing_store.address) return;
     const char* bytes = reinterpret_cast<const char*>(address);
-    doubtful.fault = race(other, theirs, mode, address, code);
-    doubtful.address = bytes;
-    doubtful.before.assign(bytes, bytes + size);
+    racing_store.fault = race(other, theirs, mode, address, code);
+    racing_store.address = bytes;
+    racing_store.before.assign(bytes, bytes + size);
   };
   check(cell.store, kStore);
   for (const Access& load : cell.loads) {
@@ -189,7 +189,7 @@ void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void
   if (mode == kVolatileLoad && region.is_shared()) mode = kLoad;
   if (mode == kVolatileStore) mode = thread.has_fenced && !region.is_shared() ? kAtomicUpdate : kStore;
   if (mode == kVolatileLoad) thread.acquired = launch.tick;
-  if (mode >= kStore) judge_doubtful_store();
+  if (mode >= kStore) check_racing_store();
   bool is_blank = region.is_shared() && mode != kStore;
   Cell* const first = region.cells + (offset >> shift);
   for (Cell* cell = first; cell < first + (size >> shift); ++cell) {
@@ -210,8 +210,8 @@ void check_cells(Region& region, uintptr_t address, size_t size, Mode mode, void
     }
   }
   // A read that is written in part is let through: padding and unused lanes are copied too.
-  if (is_blank && !held.kind && !is_excused(code)) {
-    held = located(fault_at(kUninitialised, code, "%s shared memory that was never written", verb(mode)), address);
+  if (is_blank && !deferred.kind && !is_excused(code)) {
+    deferred = located(fault_at(kUninitialised, code, "%s shared memory that was never written", verb(mode)), address);
   }
 }
 
@@ -221,16 +221,16 @@ inline void check_access(const void* pointer, size_t size, Mode mode, void* code
   if (!thread || !size) return;
   refuse_uncorrected();
   if (launch.interrupted) raise_fault(fault_at(kInterrupted, code, "is interrupted"), true);
-  if (index_is_held && !--index_is_held) raise_held();
+  if (index_countdown && !--index_countdown) raise_deferred();
   if (address - uintptr_t(thread->stack) < kStackSize) return;
   Region* region = region_at(address);
   if (!region || size > region->begin + region->size - address) out_of_bounds(address, size, mode, code);
   if (region->space == kUnchecked) return;
   ++thread->steps;
   ++thread->accesses;
-  if (index_is_held && region->space == kStaticShared && region->size % held_length == 0) {
-    held = {};  // a row of a shared array, used as if the array were flat
-    index_is_held = 0;
+  if (index_countdown && region->space == kStaticShared && region->size % indexed_length == 0) {
+    deferred = {};  // a row of a shared array, used as if the array were flat
+    index_countdown = 0;
   }
   if (region->space == kFreed) {
     raise_fault(located(fault_at(kOutOfBounds, code, "%s memory that was freed", verb(mode)), address));

@@ -170,9 +170,9 @@ void diffharness_launch(const LaunchSpec* spec, Fault* fault) {
   correction = static_cast<Correction*>(spec->correction);
   *correction = {};
   idle_fibers = all_fibers;
-  held = {};
-  index_is_held = 0;
-  doubtful.address = nullptr;
+  deferred = {};
+  index_countdown = 0;
+  racing_store.address = nullptr;
 
   const SignalGuard guard;
   if (!_setjmp(launch.exit)) run_grid();
@@ -232,8 +232,7 @@ void diffharness_atomic_store(void* address, const void* value, int size) {
 
 bool diffharness_is_shared(const void* address) {
   return std::any_of(regions.begin(), regions.end(), [=](const Region& region) {
-    const bool is_shared = region.space == kStaticShared || region.space == kDynamicShared;
-    return is_shared && uintptr_t(address) - region.begin < region.size;
+    return region.is_shared() && uintptr_t(address) - region.begin < region.size;
   });
 }
 
@@ -345,18 +344,18 @@ void __ubsan_handle_out_of_bounds(const BadIndex* data, uintptr_t index) {
   // An array of this length may be a shared one. There it is the accesses that are checked, since
   // forming an address past the end does no harm.
   const char* bracket = strchr(data->array->name, '[');
-  held_length = std::max(bracket ? atoll(bracket + 1) : 0, 1ll);
+  indexed_length = std::max(bracket ? atoll(bracket + 1) : 0, 1ll);
   const bool is_flat = bracket && !strchr(bracket + 1, '[');
   for (const Region& region : regions) {
-    const bool fits = region.size % held_length == 0 &&
-                      (!is_flat || could_be(data->array->name, region.size / held_length));
+    const bool fits = region.size % indexed_length == 0 &&
+                      (!is_flat || could_be(data->array->name, region.size / indexed_length));
     if (region.space == kStaticShared && fits) return;
   }
-  raise_held();
+  raise_deferred();
   const bool is_int32 = data->index->info == (5 << 1 | 1);
   const long long value = is_int32 ? int32_t(index) : index;
-  held = fault_at(kOutOfBounds, CALLER, "uses the index %lld, out of bounds for %s", value, data->array->name);
-  index_is_held = 16;
+  deferred = fault_at(kOutOfBounds, CALLER, "uses the index %lld, out of bounds for %s", value, data->array->name);
+  index_countdown = 16;
 }
 
 void __ubsan_handle_missing_return() {

@@ -17,8 +17,8 @@ const Thread* finished;
 void before_switch() {
   if (launch.interrupted) raise_fault(fault_at(kInterrupted, nullptr, "is interrupted"), true);
   refuse_uncorrected();
-  judge_doubtful_store();
-  if (index_is_held) raise_held();
+  check_racing_store();
+  if (index_countdown) raise_deferred();
 }
 
 void run_thread() {
@@ -111,7 +111,7 @@ bool pass_barrier() {
   }
   for (int each = 1; each < count; ++each) {
     if (!at_same_place(*waiting[0], *waiting[each])) {
-      held = {};  // whatever else went wrong follows from this
+      deferred = {};  // whatever else went wrong follows from this
       stuck(*waiting[0], waiting[each], "__syncthreads");
     }
   }
@@ -148,7 +148,7 @@ void run_block() {
       run_warp(launch.threads + first, std::min<int>(kWarp, launch.block_size - first));
     }
   } while (pass_barrier());
-  raise_held();
+  raise_deferred();
 }
 
 }  // namespace

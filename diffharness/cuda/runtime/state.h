@@ -132,17 +132,17 @@ Fault fault_at(FaultKind kind, void* code, const char* format, ...) {
   return fault;
 }
 
-// A fault that is held back, because what comes next may name its cause better.
-Fault held;
+// A fault that waits, because what comes next may name its cause better.
+Fault deferred;
 
-// Ends the launch. What was held back comes first, unless this fault is its cause.
-[[noreturn]] void raise_fault(const Fault& fault, bool explains_held = false) {
-  *launch.fault = held.kind && !explains_held ? held : fault;
+// Ends the launch. A deferred fault comes first, unless this fault is its cause.
+[[noreturn]] void raise_fault(const Fault& fault, bool explains_deferred = false) {
+  *launch.fault = deferred.kind && !explains_deferred ? deferred : fault;
   _longjmp(launch.exit, 1);
 }
 
-void raise_held() {
-  if (held.kind) raise_fault(held);
+void raise_deferred() {
+  if (deferred.kind) raise_fault(deferred);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace {
 struct Correction {
   enum : uint64_t { kNone, kShift, kCast } kind;
   uint64_t result;
-  uint64_t sign;  // tells the instruction from others: a shift's count, or the uncorrected result
+  uint64_t marker;  // tells the instruction from others: a shift's count, or the uncorrected result
 };
 
 Correction* correction;

@@ -98,7 +98,7 @@ def _swapped(case: Case) -> Case | None:
 def _without_choices(case: Case) -> Case | None:
     """How many copies a cell has depends on how each close coordinate was rounded."""
     lines = sources.along(case.call, {n: each[0] for n, each in sources.CONVENTIONS.items()})
-    return case if all((line.lapsed == line.exact).all() for line in lines) else None
+    return case if all((line.imprecise == line.exact).all() for line in lines) else None
 
 
 def _rounded_size(rule: Callable[[float], int]) -> Callable[[Case], Case]:
