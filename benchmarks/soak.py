@@ -1,7 +1,6 @@
-"""Many cases over fresh seeds on all installed backends, with the memory of each process.
+"""Many cases over fresh seeds, with the memory of each process.
 
-Runs of one budget take turns, each with the next seed: the catalogue's nightly tier, the small
-cases of the RoI and index ops' full tier, and the declared ops of the examples. Started again, it
+Runs of one budget take turns among the kinds of case, each with the next seed. Started again, it
 goes on where it stopped. It exits 1 if any run had a finding that is not known, and keeps those
 runs. A run that breaks ends the soak, with that run's status.
 """
@@ -26,16 +25,18 @@ from diffharness.results.saved import UNSUPPORTED, read_records
 from diffharness.spec.declaration import Declaration
 
 DECLARED = Path(__file__).with_name("declared_suites.py")
+CATALOGUE = [f"--op={name}" for name, op in registry.ops().items() if isinstance(op, Declaration)]
+EAGER = [f"--backend={name}" for name in ("numpy", "torchvision", "onnxruntime")]
+NIGHTLY = ["--tier=nightly", *CATALOGUE, *EAGER]
 
-
-def selection(number, budget):
-    if number % 3 == 0:
-        ops = [name for name, op in registry.ops().items() if isinstance(op, Declaration)]
-        return ["--tier=nightly", f"--budget={budget}", *(f"--op={op}" for op in ops)]
-    if number % 6 == 4:
-        return ["--tier=nightly", f"--budget={budget}", f"--ops={DECLARED}"]
-    category = "Index ops" if number % 6 == 2 else "RoI ops"
-    return ["--tier=full", "--case=*-tiny-*", f"--budget={budget}", f"--op={category}"]
+#: JAX compiles for each shape, which takes longer than judging a small case.
+KINDS = {
+    "catalogue": [*NIGHTLY, "--backend=jax"],
+    "extremes": [*NIGHTLY, "--backend=jax", "--case=*-values-*", "--case=*-edges-*"],
+    "small": [*NIGHTLY, "--case=*-sizes*", "--case=*-values-*", "--case=*-memory-*"],
+    "declared": ["--tier=nightly", f"--ops={DECLARED}"],
+    "roi": ["--tier=full", "--case=*-tiny-*", "--op=RoI ops", "--op=Index ops"],
+}
 
 
 def role(process, root):
@@ -64,10 +65,10 @@ def watch(command):
     return {name: [max((s[name] for s in part), default=0) for part in thirds] for name in names}
 
 
-def soak(seed, options, out):
+def soak(seed, kind, budget, out):
     """A case counts if some backend supports it."""
     command = [sys.executable, "-m", "diffharness", "run", f"--seed={seed}", f"--out={out}"]
-    memory = watch([*command, "-n1", *options])
+    memory = watch([*command, "-n1", "--shrink=0", f"--budget={budget}", *KINDS[kind]])
     cases, checks, new = set(), defaultdict(Counter), set()
     for record in read_records(out, without=UNSUPPORTED):
         cases.add(record.case)
@@ -76,11 +77,13 @@ def soak(seed, options, out):
     if not new:
         shutil.rmtree(out)
     figures = {"cases": len(cases), "checks": checks, "memory": memory, "new": sorted(new)}
-    return {"seed": seed, "options": options, **figures}
+    return {"seed": seed, "kind": kind, **figures}
 
 
 def summary(runs):
     print(f"{sum(run['cases'] for run in runs):,} cases in {len(runs)} runs")
+    for kind in dict.fromkeys(run["kind"] for run in runs):
+        print(f"{kind}: {sum(run['cases'] for run in runs if run['kind'] == kind):,}")
     print("| | Passed | Known | Inconclusive | Other | MB in each third |")
     for name in sorted({name for run in runs for name in [*run["memory"], *run["checks"]]}):
         checks = sum((Counter(run["checks"].get(name)) for run in runs), Counter())
@@ -96,12 +99,14 @@ def summary(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
+    parser.add_argument("--kind", dest="kinds", action="append", choices=KINDS)
     parser.add_argument("--cases", type=int, default=10**6)
     parser.add_argument("--budget", type=float, default=900, help="seconds for a run")
     # A run leaves its core idle while it waits for a worker, and while it writes its reports.
     parser.add_argument("--at-once", type=int, default=os.cpu_count() + 1, help="runs")
     parser.add_argument("--out", type=Path, default=Path("build/soak"))
     given = parser.parse_args()
+    kinds = given.kinds or list(KINDS)
     given.out.mkdir(parents=True, exist_ok=True)
     with (given.out / "runs.jsonl").open("a+") as log, ThreadPoolExecutor(given.at_once) as pool:
         log.seek(0)
@@ -113,7 +118,9 @@ def main():
             while sum(run["cases"] for run in runs) < given.cases:
                 seed = given.seed + (number := next(numbers))
                 try:
-                    run = soak(seed, selection(number, given.budget), given.out / str(seed))
+                    run = soak(
+                        seed, kinds[number % len(kinds)], given.budget, given.out / str(seed)
+                    )
                 except SystemExit:
                     given.cases = 0  # so that the other streams start no more
                     raise

@@ -11,13 +11,17 @@ pytest.importorskip("jax")
 
 import jax
 from diffharness_adapters.jax_backend import JaxAdapter, ops, programs
-from support import build, run, verdicts
+from support import CATALOGUE, build, run, verdicts
 
 from diffharness import Call
 from diffharness.dtypes import FLOATS, HALVES, Array, by_name
 
 ADAPTER = JaxAdapter()
-OPS = {op: support for op, support in ADAPTER.supports()["cpu"].items() if "roi" in op}
+OPS = {
+    op: support
+    for op, support in ADAPTER.supports()["cpu"].items()
+    if "roi" in op and op not in CATALOGUE
+}
 X = np.random.default_rng(0).normal(size=(2, 4, 5, 6)).astype(np.float32)
 ROIS = np.array([[1, 0.5, 1, 4, 3.5], [1, -2, 0, 3, 7]], np.float32)
 INVALID: dict[str, list[dict[str, Any]]] = {
