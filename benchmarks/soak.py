@@ -25,15 +25,24 @@ from diffharness.results.saved import UNSUPPORTED, read_records
 from diffharness.spec.declaration import Declaration
 
 DECLARED = Path(__file__).with_name("declared_suites.py")
-CATALOGUE = [f"--op={name}" for name, op in registry.ops().items() if isinstance(op, Declaration)]
-EAGER = [f"--backend={name}" for name in ("numpy", "torchvision", "onnxruntime")]
-NIGHTLY = ["--tier=nightly", *CATALOGUE, *EAGER]
+CATALOGUE = [name for name, op in registry.ops().items() if isinstance(op, Declaration)]
+#: Their known divergences in the half types take as long to judge as all other small cases.
+SLOW = ("box_iou", "generalized_box_iou", "grid_sample", "deform_conv2d", "matrix_exp")
+
+
+def nightly(ops, *backends):
+    backends = ["numpy", "torchvision", "onnxruntime", *backends]
+    return ["--tier=nightly", *(f"--op={op}" for op in ops), *(f"--backend={b}" for b in backends)]
+
 
 #: JAX compiles for each shape, which takes longer than judging a small case.
 KINDS = {
-    "catalogue": [*NIGHTLY, "--backend=jax"],
-    "extremes": [*NIGHTLY, "--backend=jax", "--case=*-values-*", "--case=*-edges-*"],
-    "small": [*NIGHTLY, "--case=*-sizes*", "--case=*-values-*", "--case=*-memory-*"],
+    "catalogue": nightly(CATALOGUE, "jax"),
+    "extremes": [*nightly(CATALOGUE, "jax"), "--case=*-values-*", "--case=*-edges-*"],
+    "small": [
+        *nightly(op for op in CATALOGUE if op not in SLOW),
+        *("--case=*-sizes*", "--case=*-values-*", "--case=*-memory-*"),
+    ],
     "declared": ["--tier=nightly", f"--ops={DECLARED}"],
     "roi": ["--tier=full", "--case=*-tiny-*", "--op=RoI ops", "--op=Index ops"],
 }
