@@ -176,6 +176,7 @@ class Simulated:
                 return comparison
         expectation, last = self._first, len(self._simulation.stages) - 1
         comparison = expectation.compare(got)
+        has_wrong_elements = not comparison.note and not self._simulation.is_large
         for stage in range(last + 1) if self._is_float and not comparison.ok else ():
             is_new = stage > 0 or self.earlier is not None
             if is_new and stage < last and (comparison := self._at(stage, False).compare(got)).ok:
@@ -183,7 +184,8 @@ class Simulated:
             expectation = self._at(stage, True)
             comparison = expectation.compare(got)
             # More runs are also needed to say which elements are wrong, unless it is plain.
-            if stage < last and comparison.worst > _NO_WORSE:
+            is_plain = not (has_wrong_elements and comparison.note)
+            if stage < last and comparison.worst > _NO_WORSE and is_plain:
                 break
         if comparison.ok:
             return comparison

@@ -436,3 +436,23 @@ def test_a_product_with_a_mask_is_not_rounded(compare):
     x = torch.tensor([0.7, -0.3], dtype=torch.bfloat16)
     assert compare(torch.relu, lambda x: x * (x > 0), x).ok
     assert not compare(lambda x: x.relu() * 1.01, lambda x: x * (x > 0), x).ok
+
+
+def test_a_sum_may_start_from_what_is_added_to_it(compare):
+    rng = np.random.default_rng(0)
+    x, bias = rng.standard_normal((64, 4097), np.float32), np.linspace(3e3, 4e3, 64, dtype="f4")
+
+    def passes(error):
+        def kernel(x, bias):
+            return np.cumsum(np.hstack([bias[:, None], x]), 1)[:, -1] + np.float32(error)
+
+        return compare(kernel, lambda x, bias: x.sum(1) + bias, x, bias, framework="numpy").ok
+
+    assert passes(0)
+    assert not passes(0.1)
+
+
+def test_a_wrong_element_among_far_larger_ones_is_named(compare):
+    x = np.float32(10.0 ** np.arange(-20, 4))
+    (finding,) = compare(lambda x: x * x.sqrt() * (x > 2e-20), lambda x: x**1.5, x, wrt=[]).findings
+    assert finding.detail.startswith("y[0] is 0, expected 1e-30")
