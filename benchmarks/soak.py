@@ -77,7 +77,8 @@ def watch(command):
 def soak(seed, kind, budget, out):
     """A case counts if some backend supports it."""
     command = [sys.executable, "-m", "diffharness", "run", f"--seed={seed}", f"--out={out}"]
-    memory = watch([*command, "-n1", "--shrink=0", f"--budget={budget}", *KINDS[kind]])
+    limit = [f"--budget={budget}"] if budget else []
+    memory = watch([*command, "-n1", "--shrink=0", *limit, *KINDS[kind]])
     cases, checks, new = set(), defaultdict(Counter), set()
     for record in read_records(out, without=UNSUPPORTED):
         cases.add(record.case)
@@ -110,7 +111,7 @@ def main():
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
     parser.add_argument("--kind", dest="kinds", action="append", choices=KINDS)
     parser.add_argument("--cases", type=int, default=10**6)
-    parser.add_argument("--budget", type=float, default=900, help="seconds for a run")
+    parser.add_argument("--budget", type=float, default=900, help="seconds a run; 0 for all")
     # A run leaves its core idle while it waits for a worker, and while it writes its reports.
     parser.add_argument("--at-once", type=int, default=os.cpu_count() + 1, help="runs")
     parser.add_argument("--out", type=Path, default=Path("build/soak"))
