@@ -28,6 +28,7 @@ DECLARED = Path(__file__).with_name("declared_suites.py")
 CATALOGUE = [name for name, op in registry.ops().items() if isinstance(op, Declaration)]
 #: Their known divergences in the half types take as long to judge as all other small cases.
 SLOW = ("box_iou", "generalized_box_iou", "grid_sample", "deform_conv2d", "matrix_exp")
+SMALL = ("--case=*-sizes*", "--case=*-values-*", "--case=*-memory-*")
 
 
 def nightly(ops, *backends):
@@ -39,10 +40,8 @@ def nightly(ops, *backends):
 KINDS = {
     "catalogue": nightly(CATALOGUE, "jax"),
     "extremes": [*nightly(CATALOGUE, "jax"), "--case=*-values-*", "--case=*-edges-*"],
-    "small": [
-        *nightly(op for op in CATALOGUE if op not in SLOW),
-        *("--case=*-sizes*", "--case=*-values-*", "--case=*-memory-*"),
-    ],
+    "small": [*nightly(op for op in CATALOGUE if op not in SLOW), *SMALL],
+    "elementwise": [*nightly(["elementwise"]), *SMALL],
     "declared": ["--tier=nightly", f"--ops={DECLARED}"],
     "roi": ["--tier=full", "--case=*-tiny-*", "--op=RoI ops", "--op=Index ops"],
 }
@@ -77,8 +76,7 @@ def watch(command):
 def soak(seed, kind, budget, out):
     """A case counts if some backend supports it."""
     command = [sys.executable, "-m", "diffharness", "run", f"--seed={seed}", f"--out={out}"]
-    limit = [f"--budget={budget}"] if budget else []
-    memory = watch([*command, "-n1", "--shrink=0", *limit, *KINDS[kind]])
+    memory = watch([*command, "-n1", "--shrink=0", f"--budget={budget}", *KINDS[kind]])
     cases, checks, new = set(), defaultdict(Counter), set()
     for record in read_records(out, without=UNSUPPORTED):
         cases.add(record.case)
@@ -111,7 +109,7 @@ def main():
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first run")
     parser.add_argument("--kind", dest="kinds", action="append", choices=KINDS)
     parser.add_argument("--cases", type=int, default=10**6)
-    parser.add_argument("--budget", type=float, default=900, help="seconds a run; 0 for all")
+    parser.add_argument("--budget", type=float, default=900, help="seconds for a run")
     # A run leaves its core idle while it waits for a worker, and while it writes its reports.
     parser.add_argument("--at-once", type=int, default=os.cpu_count() + 1, help="runs")
     parser.add_argument("--out", type=Path, default=Path("build/soak"))
