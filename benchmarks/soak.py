@@ -1,7 +1,7 @@
 """Many cases over fresh seeds, with the memory of each process.
 
 Runs of one budget take turns among the kinds of case, each with the next seed. Started again, it
-goes on where it stopped. It exits 1 if any run had a finding that is not known, and keeps those
+goes on where it stopped. It exits 1 if any run had a failure that is not known, and keeps those
 runs. A run that breaks ends the soak, with that run's status.
 """
 
@@ -81,7 +81,7 @@ def soak(seed, kind, budget, out):
     for record in read_records(out, without=UNSUPPORTED):
         cases.add(record.case)
         checks[record.backend]["known" if record.known else record.verdict] += 1
-        new |= {record.finding} if record.finding and not record.known else set()
+        new |= {record.finding} if record.fails(strict=False) else set()
     if not new:
         shutil.rmtree(out)
     figures = {"cases": len(cases), "checks": checks, "memory": memory, "new": sorted(new)}
