@@ -29,6 +29,9 @@ from ..workers.executor import Outcome, Raised
 #: How many calls' outputs are remembered.
 _KEPT = 256
 
+#: The oracles of the op that last made one.
+_latest: list[dict[tuple[Any, ...], Oracle]] = []
+
 
 @dataclass(frozen=True)
 class Side:
@@ -137,6 +140,7 @@ class OracleOp(Form, abc.ABC):
         if key not in self.oracles:
             names = [dtypes.name_of(each.dtype) for each in call.inputs.values()]
             finest = "float64" if "float64" in [dtype, *names] else "float32"
+            _keep_only(self.oracles)
             for old in list(self.oracles)[:-1]:
                 del self.oracles[old]
             passes = self.passes(self.side, self.plain(call.arguments))
@@ -252,6 +256,14 @@ def find_outputs(
             "input, name that in overwrites=."
         )
     return [names[n] for n in kept], [results[n] for n in kept], working is inputs
+
+
+def _keep_only(oracles: dict[tuple[Any, ...], Oracle]) -> None:
+    """Or a run would hold the arrays of the last cases of every op."""
+    for others in _latest:
+        if others is not oracles:
+            others.clear()
+    _latest[:] = [oracles]
 
 
 def _digest(call: Call, arguments: Mapping[str, Any]) -> bytes:

@@ -211,6 +211,14 @@ def test_a_failure_names_its_largest_error_beside_its_smallest_input():
     assert "The largest error is in op-float32-values-x_small: y[" in finding.detail
 
 
+def test_only_the_last_op_holds_on_to_its_cases():
+    first, second = (declare(lambda x: x * 3, inputs={"x": "n"}) for _ in range(2))
+    for op in (first, second):
+        assert check(op, op.reference, select="*-sizes").ok
+    assert second.op.oracles
+    assert not first.op.oracles
+
+
 def test_a_slow_family_gets_only_its_share_of_a_budget():
     ids = [f"op-float32-{family}-{n}" for family in ("edges", "memory") for n in range(4)]
     order, now = [], 0
