@@ -62,7 +62,7 @@ class Claim:
 
     def total(self, got: Array) -> float:
         if self.weights is not None:
-            return float(np.vdot(self.weights, np.where(self.weights, got, 0)))
+            return weighted_sum(self.weights, np.where(self.weights, got, 0))
         return sum(got[cell].item() for cell in self.cells)
 
     def holds(self, got: Array) -> bool:
@@ -88,6 +88,12 @@ class Expectation(Protocol):
 
     def claims(self, index: Index) -> Sequence[Claim]:
         """What a script can assert about one element. The first is about that element alone."""
+
+
+def weighted_sum(weights: Array, array: Array) -> float:
+    """Pairwise. A long dot product errs by more than a result in float64 may."""
+    with np.errstate(all="ignore"):
+        return float(np.sum(weights * array))
 
 
 def over(error: Array, bound: Array) -> Array:

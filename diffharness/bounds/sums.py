@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dtypes import Array
 from .arithmetic import finite
-from .base import Claim, Comparison, Expectation, Index, over
+from .base import Claim, Comparison, Expectation, Index, over, weighted_sum
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Sum:
     words: str
 
     def of(self, got: Array) -> float:
-        total = float(np.vdot(self.weights, got))
-        return total if math.isfinite(total) else float(np.vdot(self.weights, finite(got)))
+        total = weighted_sum(self.weights, got)
+        return total if math.isfinite(total) else weighted_sum(self.weights, finite(got))
 
     def ratio(self, got: Array) -> float:
         return float(over(np.array(abs(self.of(got) - self.expected)), np.array(self.limit)))

@@ -13,6 +13,7 @@ from any_ops import OPS, gelu, normal, passes, softmax, symptoms, through
 from right_forms import FORMS, implementations, inputs_of
 
 from diffharness import Unsupported, UsageError, compare, dtypes
+from diffharness.bounds.sums import Sum
 
 FORWARD, BACKWARD = ("mismatch", "forward", "value"), ("mismatch", "backward", "value")
 
@@ -456,3 +457,8 @@ def test_a_wrong_element_among_far_larger_ones_is_named(compare):
     x = np.float32(10.0 ** np.arange(-20, 4))
     (finding,) = compare(lambda x: x * x.sqrt() * (x > 2e-20), lambda x: x**1.5, x, wrt=[]).findings
     assert finding.detail.startswith("y[0] is 0, expected 1e-30")
+
+
+def test_the_sum_of_a_long_result_in_float64_adds_no_error_of_its_own():
+    ones = np.ones(2**22)
+    assert Sum(ones, ones.size * 0.1, ones.size * 0.1 * 2.0**-51, "").ratio(ones * 0.1) <= 1
