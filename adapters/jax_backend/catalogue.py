@@ -23,7 +23,6 @@ from .programs import Programs
 
 _PADS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _FULL = lax.Precision.HIGHEST
-_SAMPLE: Function = map_coordinates
 
 
 def _named(module: Any, names: str) -> dict[str, Function]:
@@ -79,7 +78,9 @@ def _roi_align_rotated(
         at = jnp.matmul(unit.astype(roi.dtype) * size, turn, precision=_FULL) + centre - 0.5
         is_near = ((at >= -1) & (at <= limits)).all(-1)
         points = list(jnp.moveaxis(at.clip(0, limits - 1), -1, 0).astype(wide.dtype))
-        read = jax.vmap(lambda map_: _SAMPLE(map_, points, 1, "nearest") * is_near)
+        read: Function = jax.vmap(
+            lambda map_: map_coordinates(map_, points, 1, "nearest") * is_near
+        )
         samples = read(wide[roi[0].astype(int)])
         return samples.reshape(
             len(samples), output_size[0], sampling_ratio, -1, sampling_ratio
