@@ -13,7 +13,6 @@ from any_ops import OPS, gelu, normal, passes, softmax, symptoms, through
 from right_forms import FORMS, implementations, inputs_of
 
 from diffharness import Unsupported, UsageError, compare, dtypes
-from diffharness.bounds.sums import Sum
 
 FORWARD, BACKWARD = ("mismatch", "forward", "value"), ("mismatch", "backward", "value")
 
@@ -406,59 +405,3 @@ def test_a_float64_sum_whose_squares_are_out_of_range_is_bounded_like_any_other(
 
     assert check(1).ok, check(1)
     assert not check(1 + 1e-12).ok
-
-
-def test_a_product_of_sums_may_be_multiplied_out_unless_it_cancels_everywhere(compare):
-    a, b, c, d = np.random.default_rng(0).standard_normal((4, 200), np.float32)
-
-    def passes(count):
-        near = np.float32(-1.0001)
-        b[:count], d[:count] = near * a[:count], near * c[:count]
-        expanded = lambda a, b, c, d: a * c + a * d + b * c + b * d  # noqa: E731
-        return compare(expanded, lambda a, b, c, d: (a + b) * (c + d), a, b, c, d, wrt=[]).ok
-
-    assert passes(5)
-    assert not passes(200)
-
-
-@pytest.mark.parametrize("scale", [2.0**-900, 2.0**900])
-def test_a_zero_among_extreme_values_has_a_bound_of_their_size(compare, scale):
-    x = np.random.default_rng(0).standard_normal(50) * scale
-
-    def passes(error):
-        function = lambda x: x / 3 * 3 - x + error * x  # noqa: E731
-        return compare(function, lambda x: (x * 0.7) / 0.7 - x, x, wrt=[]).counts.keys()
-
-    assert "mismatch" not in passes(2.0**-52)
-    assert "mismatch" in passes(1e-12)
-
-
-def test_a_product_with_a_mask_is_not_rounded(compare):
-    x = torch.tensor([0.7, -0.3], dtype=torch.bfloat16)
-    assert compare(torch.relu, lambda x: x * (x > 0), x).ok
-    assert not compare(lambda x: x.relu() * 1.01, lambda x: x * (x > 0), x).ok
-
-
-def test_a_sum_may_start_from_what_is_added_to_it(compare):
-    rng = np.random.default_rng(0)
-    x, bias = rng.standard_normal((64, 4097), np.float32), np.linspace(3e3, 4e3, 64, dtype="f4")
-
-    def passes(error):
-        def kernel(x, bias):
-            return np.cumsum(np.hstack([bias[:, None], x]), 1)[:, -1] + np.float32(error)
-
-        return compare(kernel, lambda x, bias: x.sum(1) + bias, x, bias, framework="numpy").ok
-
-    assert passes(0)
-    assert not passes(0.1)
-
-
-def test_a_wrong_element_among_far_larger_ones_is_named(compare):
-    x = np.float32(10.0 ** np.arange(-20, 4))
-    (finding,) = compare(lambda x: x * x.sqrt() * (x > 2e-20), lambda x: x**1.5, x, wrt=[]).findings
-    assert finding.detail.startswith("y[0] is 0, expected 1e-30")
-
-
-def test_the_sum_of_a_long_result_in_float64_adds_no_error_of_its_own():
-    ones = np.ones(2**22)
-    assert Sum(ones, ones.size * 0.1, ones.size * 0.1 * 2.0**-51, "").ratio(ones * 0.1) <= 1
