@@ -8,9 +8,11 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any
+from unittest import mock
 
 import torch
 import torchvision
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from diffharness import Call, Support, Unsupported
 from diffharness.dtypes import Array
@@ -21,6 +23,9 @@ from ..torchvision_backend.catalogue import FUNCTIONS
 
 _ERRORS_ONLY = 3
 _KEPT_MODELS = 32
+
+#: Each export makes the same table of translations, which takes two thirds of its time.
+_translations = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 #: How ONNX Runtime says that it has no kernel for a node, and that ONNX's operator lacks a type.
 _LACKING = re.compile(
@@ -97,9 +102,11 @@ class _Module(torch.nn.Module):
 
 def _export(function: Function, inputs: Sequence[torch.Tensor], names: Sequence[str]) -> bytes:
     try:
-        program = torch.onnx.export(
-            _Module(function).eval(), tuple(inputs), input_names=names, dynamo=True, verbose=False
-        )
+        with mock.patch.object(ONNXRegistry, "from_torchlib", _translations):
+            module = _Module(function).eval()
+            program = torch.onnx.export(
+                module, tuple(inputs), input_names=names, dynamo=True, verbose=False
+            )
     except torch.onnx.OnnxExporterError as error:
         first = causes(error)[-1]
         decline_missing_kernel(first, inputs)
