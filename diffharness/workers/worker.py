@@ -139,6 +139,7 @@ def main(descriptor: int, target: str, *arguments: str) -> None:
         for piece in wire.pack(message):
             channel.sendall(piece)
 
+    gc.disable()  # a framework's import makes many objects, and little garbage
     try:
         module, _, name = target.partition(":")
         adapter = getattr(importlib.import_module(module), name)(*arguments)
@@ -147,6 +148,7 @@ def main(descriptor: int, target: str, *arguments: str) -> None:
         send(_raised(error))
         return
     gc.freeze()  # or every full collection would walk all of the framework's modules
+    gc.enable()
     try:
         while True:
             send(answer(adapter, wire.unpack(channel.recv_into)))
