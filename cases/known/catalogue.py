@@ -31,11 +31,14 @@ def _upstream(case: Case) -> float:
     return max((np.abs(dtypes.widen(g)).max(initial=0) for g in case.grad_outputs or ()), default=0)
 
 
+def _unit(dtype: str) -> float:
+    return max(_STEPS * roundoff(dtype), _APPROXIMATION * min(roundoff(dtype), 2.0**-24))
+
+
 def _beside_one(case: Case, check: str, dtype: str = "") -> Simulated:
     """Each result is as exact as a number near 1, as after exp(x) - 1, and then scaled by its
     upstream gradient."""
-    dtype = dtype or case.dtype
-    unit = max(_STEPS * roundoff(dtype), _APPROXIMATION * min(roundoff(dtype), 2.0**-24))
+    unit = _unit(dtype or case.dtype)
     one = np.ones(()) if check == "forward" else np.abs(dtypes.widen((case.grad_outputs or ())[0]))
     results = []
     for each in _right(case, check):
@@ -64,16 +67,56 @@ def _square_out_of_range(case: Case, check: str) -> Simulated:
     return [(each.value, each.compare(each.value).bound + lost) for each in _right(case, check)]
 
 
+def _moved_logarithm(logarithm: Any, error: float) -> Any:
+    """How far it moves if its argument is off by `error`: without limit, if that is all of it."""
+    return -np.log1p(-np.fmin(error * np.exp(-logarithm), 1))
+
+
+def _log_of_a_tail(case: Case, check: str) -> Simulated:
+    """The logarithm of a probability that is only as exact as a number near 1."""
+    ((y, slack),) = _beside_one(case, check) or ()
+    return [(y, slack + _moved_logarithm(y, _unit(case.dtype)))]
+
+
+def _log_of_a_sigmoid(case: Case, check: str) -> Simulated:
+    """The same for the sigmoid of each logit of a loss, or of a mean of losses."""
+    ((y, slack),), x = _times_an_input(case, check) or (), dtypes.widen(case.call.inputs["x"])
+    moved = _moved_logarithm(-np.logaddexp(0, -x), _unit(case.dtype))
+    return [(y, slack + (moved if y.ndim else moved.mean()))]
+
+
+def _log_of_a_sum(case: Case, check: str, shift: Any = 0) -> Simulated:
+    """The logarithm of a sum of exp(x - shift), which loses its digits outside the normal range."""
+    ((y, slack),), held = _beside_one(case, check) or (), Precision.of(case.dtype)
+    shifted = y - shift
+    moved = _moved_logarithm(shifted, held.smallest_normal) + _unit(case.dtype) * finite(abs(shift))
+    return [(y, np.where(shifted + slack > np.log(held.largest), np.inf, slack + moved))]
+
+
+def _shifted_once(case: Case, check: str) -> Simulated:
+    rows = dtypes.widen(case.call.inputs["x"])
+    return _log_of_a_sum(case, check, rows.max(-1, keepdims=True, initial=-np.inf))
+
+
+def _unsmoothed(case: Case, check: str) -> Simulated:
+    return _beside_one(case.changed(label_smoothing=0.0), check)
+
+
+def _zero_is_negative(case: Case, check: str) -> Simulated:
+    """The sign of the first input's zeros is not read."""
+    name, first = next(iter(case.call.inputs.items()))
+    return _beside_one(case.changed(**{name: np.where(first == 0, -abs(first), first)}), check)
+
+
 def _through_log_softmax(case: Case, check: str) -> Simulated:
     """The gradient of the logits: that of the log-probabilities, plus the probabilities."""
     if not case.grad_outputs or check != "backward":
         return None
     (right,), logs = _right(case, check), dtypes.widen(case.call.inputs["log_probs"])
-    with np.errstate(over="ignore", invalid="ignore"):
-        extra = np.exp(logs).astype(case.dtype) * dtypes.widen(case.grad_outputs[0])[:, None]
-        given = np.where(np.isneginf(logs), np.nan, right.value + extra)
-        slack = _APPROXIMATION * roundoff(case.dtype) * finite(np.abs(extra))
-        return [(given.astype(case.dtype), right.compare(right.value).bound + slack)]
+    extra = np.exp(logs).astype(case.dtype) * dtypes.widen(case.grad_outputs[0])[:, None]
+    given = np.where(np.isneginf(logs), np.nan, right.value + extra)
+    slack = _APPROXIMATION * roundoff(case.dtype) * finite(np.abs(extra))
+    return [(given.astype(case.dtype), right.compare(right.value).bound + slack)]
 
 
 def _whole_windows(case: Case, check: str) -> Simulated:
@@ -103,7 +146,8 @@ class _Model:
 
     def simulate(self, case: Case, check: str, flaws: Collection[str], device: str) -> Simulated:
         """No op has two of them at once."""
-        return self.flaws[next(iter(flaws))](case, check) if len(flaws) == 1 else None
+        with np.errstate(all="ignore"):
+            return self.flaws[next(iter(flaws))](case, check) if len(flaws) == 1 else None
 
 
 MODEL = _Model(
@@ -112,6 +156,12 @@ MODEL = _Model(
     square_out_of_range=_square_out_of_range,
     times_an_input=_times_an_input,
     magnified=_magnified,
+    log_of_a_tail=_log_of_a_tail,
+    log_of_a_sigmoid=_log_of_a_sigmoid,
+    log_of_a_sum=_log_of_a_sum,
+    shifted_once=_shifted_once,
+    unsmoothed=_unsmoothed,
+    zero_is_negative=_zero_is_negative,
     through_log_softmax=_through_log_softmax,
     whole_windows=_whole_windows,
     classes_moved_apart=_classes_moved_apart,
