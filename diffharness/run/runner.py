@@ -115,11 +115,13 @@ class Runner:
         return diagnoser.run(records, unsteady)
 
     def examine_known(self) -> list[dict[str, str]]:
-        """Whether each known divergence of the selected backends and ops is still there."""
+        """Whether each known divergence of the selected backends and ops is still there. Under a
+        budget a timeout is not tried, since each run would have to wait it out."""
         return [
             {"name": entry.name, "place": f"{each.label}/{device}", "status": status}
             for entry in self.divergences
             if self._settings.wants(entry.example.call.op, entry.example.dtype)
+            if self._settings.budget is None or "timeout" not in entry.symptoms
             for each, device in self._places
             if (status := self._engine.examine(entry, each, device))
         ]

@@ -36,7 +36,7 @@ and are among the [conventions](conventions.md).
 
 A wrong result includes a crash, and invalid input that is accepted. Precision is lost where the
 formula is right but a step rounds, cancels or overflows where it need not. A refusal is an
-exception on valid input.
+exception or a timeout on valid input.
 
 `python -m docs.generate` writes this page; it takes `--backend` as `diffharness run` does. It runs
 one minimal input of each cause from `cases/known/`. "Gives" is what came back, and "Right" is the
@@ -44,6 +44,7 @@ reference's value under that backend's conventions, before it is rounded to the 
 are right, it is one of them. Arguments at their default are left out."""
 
 KINDS = ("Wrong results", "Lost precision", "Refusals")
+_REFUSAL = re.compile("Error$|Exception$|^Invalid|^Fail$|^timeout$")
 _COLUMNS = ["Fault", "Input", "Gives", "Right", "Why"]
 
 #: The most elements of an input, and of a result, that are spelled out.
@@ -186,8 +187,8 @@ def _array(array: Array | list[Array]) -> str:
 
 
 def kind_of(entry: Divergence) -> str:
-    raises = all(re.search("Error$|Exception$|^Invalid|^Fail$", each) for each in entry.symptoms)
-    return KINDS[1 if entry.loses_precision else 2 * raises]
+    refuses = all(map(_REFUSAL.search, entry.symptoms))
+    return KINDS[1 if entry.loses_precision else 2 * refuses]
 
 
 def causes(entries: Sequence[Divergence]) -> list[list[Divergence]]:

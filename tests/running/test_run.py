@@ -60,6 +60,15 @@ def test_a_crash_is_one_verdict_and_the_run_goes_on(shell, backend, finding):
     assert ("last words" in text) == (backend == "segfault")
 
 
+def test_no_budget_goes_to_the_example_of_a_known_timeout(shell):
+    hangs = ("run", "--backend=hang", "--timeout=2", "-n1")
+    shell(*hangs, "--case", UNBATCHED, status=1)
+    shell("accept", shell.out / saved(shell.out)[0]["dump"], "--cause=a loop", "--to=known.toml")
+    for budget, tried in (([], ["present"]), (["--budget=60"], [])):
+        shell(*hangs, "--case", PLAIN, "--known=known.toml", *budget)
+        assert [each["status"] for each in header(shell)["known"]] == tried
+
+
 def test_an_exception_stays_text(shell):
     text = shell("run", "--backend", "raising", "--case", f"{PLAIN}-scale_type=float32", status=1)
     assert r"TypeError: scale must be a float \x1b[2J[bold]<é>" in text
