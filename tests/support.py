@@ -116,7 +116,7 @@ def mutate(monkeypatch, old, new):
 def times(gain):
     def after(result):
         with np.errstate(over="ignore"):
-            return (dtypes.widen(result) * gain).astype(result.dtype)
+            return np.asarray(dtypes.widen(result) * gain).astype(result.dtype)
 
     return after
 

@@ -1,10 +1,12 @@
 """The frameworks' faults in the catalogue's ops are found, and their entries hide no others."""
 
 import contextlib
+import dataclasses
 import importlib
 
 import numpy as np
 import pytest
+from packaging.specifiers import SpecifierSet
 from support import CATALOGUE, Altered, build, cases, in_process, run, times
 
 from diffharness import registry
@@ -20,11 +22,13 @@ def adapter_of(backend):
     return getattr(importlib.import_module(module), name)()
 
 
-@pytest.mark.parametrize("name", ["torchvision", "jax", "numpy", "onnxruntime"])
+@pytest.mark.parametrize("name", ["torchvision", "jax", "numpy", "onnxruntime", "onnx-export"])
 def test_each_example_fails_as_its_entry_says(name):
     """Which kernel a half type gets depends on the processor, so a few may be right here."""
-    entries = known_file.bound([e for e in ENTRIES.values() if e.backend == name])
+    own = known_file.bound([e for e in ENTRIES.values() if e.backend == name])
+    entries = [e for e in own if "timeout" not in e.symptoms]
     with contextlib.closing(Backend.in_worker(name, 120)) as backend:
+        assert not [e.name for e in own if backend.lacks(e.example, "cpu", "forward")]
         engine = Engine(entries)
         absent = [e for e in entries if engine.examine(e, backend, "cpu") in ("fixed", "changed")]
     assert all(each.loses_precision or each.example.dtype == "float16" for each in absent), absent
@@ -71,4 +75,22 @@ def test_another_fault_is_not_excused_even_if_the_example_does_not_show_it(name,
     backend, engine = in_process(adapter, "torchvision"), Engine([entry])
     assert engine.examine(entry, backend, "cpu") == "present"
     _, record = engine.run(case, backend, "cpu")
+    assert (record.verdict, record.known) == ("mismatch", None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, e in ENTRIES.items()
+        if e.backend == "onnx-export" and e.model and "batched_nms" not in e.ops
+    ],
+)
+def test_a_model_of_the_exporter_does_not_excuse_a_small_factor(name):
+    (entry,) = known_file.bound([ENTRIES[name]])
+    entry = dataclasses.replace(entry, backend="torchvision", versions=SpecifierSet())
+    case = build(f"{entry.example.call.op}-{entry.example.dtype}-sizes").up_to("forward")
+    wrong = Altered(after=times(1.01), adapter=adapter_of("torchvision"))
+    (record,) = run(wrong, [case], "torchvision", [entry])
+    assert entry.covers(case, "forward")
     assert (record.verdict, record.known) == ("mismatch", None)
