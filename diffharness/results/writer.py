@@ -148,8 +148,8 @@ class Writer:
         due = self.header.get("due", {})
         for at, count in Counter(at for _, at in self.missed(due, slow=True)).items():
             self.header.setdefault("not_checked", []).append(
-                f"{count} of {len(due[at])} ops on {at}, a slow backend that takes its ops in "
-                "another order with each seed"
+                f"{count} of {len(due[at])} ops on {at}, a slow backend, which declined or did "
+                "not reach them. It takes its ops in another order with each seed"
             )
         missed = [f"{op} on {at}" for op, at in self.missed(due, slow=False)]
         if missed:
