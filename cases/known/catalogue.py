@@ -108,6 +108,17 @@ def _zero_is_negative(case: Case, check: str) -> Simulated:
     return _beside_one(case.changed(**{name: np.where(first == 0, -abs(first), first)}), check)
 
 
+def _uncentred(case: Case, check: str) -> Simulated:
+    """A norm's gradient is b * x + c, whose terms are up to x times its upstream over the variance.
+    Each has a few roundings, and so has the difference of sums from which b comes."""
+    x, weight, _ = map(dtypes.widen, case.call.inputs.values())
+    upstream = np.abs(dtypes.widen((case.grad_outputs or ())[0]) * weight)
+    largest = np.prod([each.max(-1, keepdims=True, initial=0) for each in (abs(x), upstream)], 0)
+    term = finite(largest / (x.var(-1, keepdims=True) + case.call.arguments["eps"]))
+    (y, own), *others = ((e.value, e.compare(e.value).bound) for e in _right(case, check))
+    return [(y, own + 2 * _STEPS * roundoff(case.dtype) * term), *others]
+
+
 def _through_log_softmax(case: Case, check: str) -> Simulated:
     """The gradient of the logits: that of the log-probabilities, plus the probabilities."""
     if not case.grad_outputs or check != "backward":
@@ -160,6 +171,7 @@ MODEL = _Model(
     log_of_a_sigmoid=_log_of_a_sigmoid,
     log_of_a_sum=_log_of_a_sum,
     shifted_once=_shifted_once,
+    uncentred=_uncentred,
     unsmoothed=_unsmoothed,
     zero_is_negative=_zero_is_negative,
     through_log_softmax=_through_log_softmax,

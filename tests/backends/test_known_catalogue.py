@@ -59,6 +59,7 @@ def test_general_cases_find_it(name, pattern):
         ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
         ("torch-logsumexp-rounded-result", "logsumexp-float16-values-x_large"),
         ("torch-hypot-out-of-range", "hypot-float16-sizes"),
+        ("torch-layer-norm-uncentred-gradient", "layer_norm-float32-sizes"),
     ],
 )
 def test_another_fault_is_not_excused_even_if_the_example_does_not_show_it(name, case_id):
