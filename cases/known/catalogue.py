@@ -17,6 +17,9 @@ from .parts.model import Simulated
 #: The roundoffs of a formula's few steps, and of an approximation that is no better than usual.
 _STEPS, _APPROXIMATION = 4, 32
 
+#: How far float32 arithmetic may move a statistic before it is rounded to a half type.
+_NEAR_A_TIE = 2.0**-16
+
 
 def _right(case: Case, check: str) -> Sequence[Any]:
     oracle = registry.op_of(case).reference(case.call, {})
@@ -119,6 +122,49 @@ def _uncentred(case: Case, check: str) -> Simulated:
     return [(y, own + 2 * _STEPS * roundoff(case.dtype) * term), *others]
 
 
+def _half_statistics(case: Case, check: str) -> Simulated:
+    """The same formula, from a mean and an inverse deviation that were rounded to the half type.
+
+    Either may have been just across a tie. The sums over the rows are made in the half type too.
+    """
+    x, weight, _ = map(dtypes.widen, case.call.inputs.values())
+    grad, eps = dtypes.widen((case.grad_outputs or ())[0]), case.call.arguments["eps"]
+    near = np.array([1 - _NEAR_A_TIE, 1, 1 + _NEAR_A_TIE]).reshape(-1, *[1] * x.ndim)
+    mean, scale = (
+        dtypes.widen((each * factors).astype(case.dtype))
+        for each, factors in (
+            (x.mean(-1, keepdims=True), near.repeat(3, 0)),
+            ((x.var(-1, keepdims=True) + eps) ** -0.5, np.concatenate([near] * 3)),
+        )
+    )
+    standard, upstream = (x - mean) * scale, grad * weight
+    along = (upstream * standard).mean(-1, keepdims=True)
+    given = scale * (upstream - upstream.mean(-1, keepdims=True) - standard * along)
+    (_, own), *others = _uncentred(case, check) or ()
+    rows = tuple(range(x.ndim - 1))
+    share = min(roundoff(case.dtype) * grad.size / max(x.shape[-1], 1), 1)
+    moved = np.abs(standard - (x - x.mean(-1, keepdims=True)) * scale).max(0)
+    terms = [np.abs(grad) * (moved + share * np.abs(standard).max(0)), np.abs(grad) * share]
+    return [
+        (given, own + _STEPS * roundoff(case.dtype) * np.abs(given)),
+        *((y, slack + each.sum(rows)) for (y, slack), each in zip(others, terms, strict=True)),
+    ]
+
+
+def _inverse_square(case: Case, check: str) -> Simulated:
+    """The larger input's gradient has the term upstream * small**2 / large**2. It loses its digits
+    if a factor leaves the normal range, and is not finite if one overflows. Likewise the smaller's,
+    upstream * small / large, is rounded among the denormals before it is divided."""
+    small, large = np.sort(np.abs([dtypes.widen(x) for x in case.call.inputs.values()]), 0)
+    grad, held = np.abs(dtypes.widen((case.grad_outputs or ())[0])), Precision.of(case.dtype)
+    factors = np.array([large**2, large**-2.0, grad * small**2])
+    lost = finite(grad * (small / large) ** 2) * (factors.min(0) < held.smallest_normal)
+    denormal = _STEPS * roundoff(case.dtype) * held.smallest_normal
+    lost += finite(denormal * (1 + 1 / large)) * (grad * small < _STEPS * held.smallest_normal)
+    lost = np.where(factors[1:].max(0) > held.largest / 2, np.inf, lost)
+    return [(each.value, each.compare(each.value).bound + lost) for each in _right(case, check)]
+
+
 def _through_log_softmax(case: Case, check: str) -> Simulated:
     """The gradient of the logits: that of the log-probabilities, plus the probabilities."""
     if not case.grad_outputs or check != "backward":
@@ -172,6 +218,8 @@ MODEL = _Model(
     log_of_a_sum=_log_of_a_sum,
     shifted_once=_shifted_once,
     uncentred=_uncentred,
+    half_statistics=_half_statistics,
+    inverse_square=_inverse_square,
     unsmoothed=_unsmoothed,
     zero_is_negative=_zero_is_negative,
     through_log_softmax=_through_log_softmax,

@@ -59,6 +59,7 @@ def test_general_cases_find_it(name, pattern):
         ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
         ("torch-logsumexp-rounded-result", "logsumexp-float16-values-x_large"),
         ("torch-hypot-out-of-range", "hypot-float16-sizes"),
+        ("torch-layer-norm-half-statistics", "layer_norm-bfloat16-sizes"),
         ("torch-layer-norm-uncentred-gradient", "layer_norm-float32-sizes"),
     ],
 )
