@@ -119,7 +119,7 @@ def _uncentred(case: Case, check: str) -> Simulated:
     largest = np.prod([each.max(-1, keepdims=True, initial=0) for each in (abs(x), upstream)], 0)
     term = finite(largest / (x.var(-1, keepdims=True) + case.call.arguments["eps"]))
     (y, own), *others = ((e.value, e.compare(e.value).bound) for e in _right(case, check))
-    return [(y, own + 2 * _STEPS * roundoff(case.dtype) * term), *others]
+    return [(y, own + 2 * _STEPS * min(roundoff(case.dtype), 2.0**-24) * term), *others]
 
 
 def _half_statistics(case: Case, check: str) -> Simulated:

@@ -222,7 +222,7 @@ class Engine:
             return None  # it may be allowed, and not fixed
         if verdicts == {Verdict.PASS}:
             return "fixed"
-        entries = [entry, *self._own(target)]
+        entries = [entry, *(each for each in self._own(target) if each.model)]  # flaws combine
         matches = (known.match(entries, target, case, *item) for item in judged.items())
         return "present" if any(match is entry for match in matches) else "changed"
 
