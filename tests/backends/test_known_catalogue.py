@@ -96,3 +96,10 @@ def test_a_model_of_the_exporter_does_not_excuse_a_small_factor(name):
     (record,) = run(wrong, [case], "torchvision", [entry])
     assert entry.covers(case, "forward")
     assert (record.verdict, record.known) == ("mismatch", None)
+
+
+def test_an_entry_without_a_model_does_not_hide_the_example_of_one_with():
+    names = ["torch-layer-norm-half-gradient-sums", "torch-layer-norm-half-statistics"]
+    described, modelled = known_file.bound([ENTRIES[name] for name in names])
+    backend = in_process(adapter_of("torchvision"), "torchvision")
+    assert Engine([described, modelled]).examine(modelled, backend, "cpu") == "present"
