@@ -155,14 +155,24 @@ def _inverse_square(case: Case, check: str) -> Simulated:
     """The larger input's gradient has the term upstream * small**2 / large**2. It loses its digits
     if a factor leaves the normal range, and is not finite if one overflows. Likewise the smaller's,
     upstream * small / large, is rounded among the denormals before it is divided."""
-    small, large = np.sort(np.abs([dtypes.widen(x) for x in case.call.inputs.values()]), 0)
+    inputs = np.broadcast_arrays(*map(dtypes.widen, case.call.inputs.values()))
+    small, large = np.sort(np.abs(inputs), 0)
     grad, held = np.abs(dtypes.widen((case.grad_outputs or ())[0])), Precision.of(case.dtype)
     factors = np.array([large**2, large**-2.0, grad * small**2])
     lost = finite(grad * (small / large) ** 2) * (factors.min(0) < held.smallest_normal)
     denormal = _STEPS * roundoff(case.dtype) * held.smallest_normal
     lost += finite(denormal * (1 + 1 / large)) * (grad * small < _STEPS * held.smallest_normal)
     lost = np.where(factors[1:].max(0) > held.largest / 2, np.inf, lost)
-    return [(each.value, each.compare(each.value).bound + lost) for each in _right(case, check)]
+    return [
+        (each.value, each.compare(each.value).bound + _summed_to(lost, each.value.shape))
+        for each in _right(case, check)
+    ]
+
+
+def _summed_to(terms: Any, shape: tuple[int, ...]) -> Any:
+    """As the gradient of an input of that shape, which was broadcast."""
+    padded = (1,) * (terms.ndim - len(shape)) + shape
+    return terms.sum(tuple(axis for axis, side in enumerate(padded) if side == 1)).reshape(shape)
 
 
 def _through_log_softmax(case: Case, check: str) -> Simulated:

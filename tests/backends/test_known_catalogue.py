@@ -103,3 +103,14 @@ def test_an_entry_without_a_model_does_not_hide_the_example_of_one_with():
     described, modelled = known_file.bound([ENTRIES[name] for name in names])
     backend = in_process(adapter_of("torchvision"), "torchvision")
     assert Engine([described, modelled]).examine(modelled, backend, "cpu") == "present"
+
+
+@pytest.mark.parametrize("name", [n for n, e in ENTRIES.items() if e.model and "hypot" in e.ops])
+def test_a_model_takes_inputs_that_broadcast(name):
+    (entry,) = known_file.bound([ENTRIES[name]])
+    entry = dataclasses.replace(entry, backend="torchvision", versions=SpecifierSet())
+    wrong = Altered(after=times(-1), adapter=adapter_of("torchvision"))
+    records = run(
+        wrong, cases("hypot-float16-*broadcasts*", tier="nightly"), "torchvision", [entry]
+    )
+    assert {(record.verdict, record.known) for record in records} == {("mismatch", None)}
