@@ -33,19 +33,35 @@ def sum_errors(
     squares = run([np.square(each, out=each) for each in sizes])
     del sizes
     counts = run([np.asarray(each != 0, each.dtype) for each in operands])
+    usual = _usual(operands[0]) if kind in (Kind.SUM, Kind.MEAN) and len(operands) == 1 else None
     for result, square, count, scale in zip(results, squares, counts, units, strict=True):
         total, square, count = finite(np.abs(result) / scale) ** 2, np.abs(square), np.abs(count)
         # Terms that the sum cannot tell apart are all rounded the same way.
         alike = total > count * square * (1 - np.maximum(1e-3, (4 * count * unit) ** 2))
+        drift: Array | float = 0.0
+        if usual is not None:
+            # So are equal terms among others. Each loses the same low bits to a partial sum that
+            # may have all the others: one roundoff of those at most, and a bound is 3 errors wide.
+            (repeats,) = run([np.asarray(operands[0] == usual, operands[0].dtype)])
+            equal = repeats * usual
+            lost = np.fmin(np.abs(equal) / 12 + np.abs(result - equal) / 3, np.abs(result) / 3)
+            drift = finite(lost / scale * np.abs(repeats) / count)
         if kind is Kind.MEAN:  # whose weights add up to 1
             length = max(operands[0].size / max(result.size, 1), 1)
             square, count = square * count / length, count * max(length, 32)
-        variance = (
-            count * inner * (total / 3 + square / 2) + square + alike * total * (count / 12) ** 2
-        )
+        shared = np.maximum(alike * total / 12**2, np.square(drift)) * count**2
+        variance = count * inner * (total / 3 + square / 2) + square + shared
         error, terms = (finite(np.sqrt(each) * scale) for each in (variance, square))
         errors.append((error, terms, np.abs(result)))
     return errors, inner * float(np.abs(counts[0]).max(initial=1))
+
+
+def _usual(terms: Array) -> Array | None:
+    """The value that most of the terms have, zeros apart, if there is one."""
+    sample = terms.flat[:: terms.size // 1021 + 1]
+    values, counts = np.unique(sample[sample != 0], return_counts=True)
+    is_shared = counts.max(initial=0) > max(counts.sum() / 2, 1)
+    return np.asarray(values[counts.argmax()]) if is_shared else None
 
 
 def largest(array: Array) -> float:

@@ -61,3 +61,18 @@ def test_a_wrong_element_among_far_larger_ones_is_named(compare):
 def test_the_sum_of_a_long_result_in_float64_adds_no_error_of_its_own():
     ones = np.ones(2**22)
     assert Sum(ones, ones.size * 0.1, ones.size * 0.1 * 2.0**-51, "").ratio(ones * 0.1) <= 1
+
+
+@pytest.mark.parametrize("small", [1e-6, 1.1e-6, 1.9e-6])
+def test_equal_terms_after_a_large_one_are_all_rounded_the_same_way(compare, small):
+    equal = np.full(20_000, small, np.float32)
+    unequal = equal * np.random.default_rng(0).uniform(0.5, 1.5, equal.size).astype(np.float32)
+    equal[0] = unequal[0] = 1
+
+    def passes(x, factor):
+        one_by_one = lambda x: torch.tensor(np.cumsum(x.numpy())[-1]) * factor  # noqa: E731
+        return compare(one_by_one, lambda x: x.sum(), x, wrt=[]).ok
+
+    assert passes(equal, 1)
+    assert not passes(equal, 1.003)
+    assert not passes(unequal, 1.0001)
