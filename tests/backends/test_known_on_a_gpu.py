@@ -76,7 +76,7 @@ def test_torchs_two_passes_round_to_other_cells(kind):
 )
 def test_jaxs_pool_has_the_same_gradient(kind):
     chosen = cases("max_pool2d-float32-tiny-*-nan", "max_pool2d-bfloat16-tiny-*-distinct")
-    examples = [entry.example for entry in known_file.load() if entry.name.startswith("jax-max")]
+    examples = [entry.example for entry in known_file.load() if "jax-max-pool" in entry.name]
     assert {record.known for record in findings(kind(), "jax", [*examples, *chosen])} == {
         "jax-max-pool-gradient-misses-nan",
         "jax-max-pool-gradient-into-padding",
