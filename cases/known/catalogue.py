@@ -13,6 +13,7 @@ from diffharness.precision import Precision
 from diffharness.spec.case import Case
 
 from .parts.model import Simulated
+from .parts.sampling import half_coordinates
 
 #: The roundoffs of a formula's few steps, and of an approximation that is no better than usual.
 _STEPS, _APPROXIMATION = 4, 32
@@ -229,6 +230,7 @@ MODEL = _Model(
     shifted_once=_shifted_once,
     uncentred=_uncentred,
     half_statistics=_half_statistics,
+    half_coordinates=half_coordinates,
     inverse_square=_inverse_square,
     unsmoothed=_unsmoothed,
     zero_is_negative=_zero_is_negative,

@@ -114,3 +114,23 @@ def test_a_model_takes_inputs_that_broadcast(name):
         wrong, cases("hypot-float16-*broadcasts*", tier="nightly"), "torchvision", [entry]
     )
     assert {(record.verdict, record.known) for record in records} == {("mismatch", None)}
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "factor"),
+    [
+        ("grid_sample", "float16", 1.05),
+        ("grid_sample", "bfloat16", 1.5),
+        ("deform_conv2d", "float16", 1.05),
+    ],
+)
+def test_half_coordinates_excuse_torch_but_not_a_factor(op, dtype, factor):
+    name = f"torch-{op.replace('_', '-')}-half-coordinates"
+    entries, case = known_file.bound([ENTRIES[name]]), build(f"{op}-{dtype}-sizes")
+    real = adapter_of("torchvision")
+    wrong = Altered(after=times(factor), adapter=real)
+    wrong.versions = real.versions
+    records = run(real, [case], "torchvision", entries)
+    assert {each.known for each in records if each.finding} == {name}
+    records = run(wrong, [case], "torchvision", entries)
+    assert [(each.verdict, each.known) for each in records] == [("mismatch", None)] * 2
