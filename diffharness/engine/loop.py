@@ -170,10 +170,7 @@ class Engine:
             judge = HalfJudge(op, case, backend.conventions(op, device))
             return bool(results) and judge.compare_values(check, results, 0).symptom is None
 
-        targets = [_target(backend, device)]
-        if name := backend.built_on:
-            targets.append(Target(name, backend.versions.get(name, ""), device))
-        for target in targets:
+        for target in _targets(backend, device):
             entries = self._own(target)
             while entry := known.match(entries, target, case, check, judgement):
                 is_described = judgement.failed and entry.model is None
@@ -185,17 +182,21 @@ class Engine:
 
     def near_misses(self, found: Judged) -> Iterator[str]:
         """For a finding that is not known: why each entry that describes its like is not it."""
-        target, case, check = _target(found.backend, found.device), found.case, found.check
-        for entry in self._divergences:
-            if entry.model is None and entry.is_near(case, check):
-                if entry.concerns(target):
-                    why = entry.objection(case, check, found.judgement)
-                elif replace(entry, versions=SpecifierSet()).concerns(target):
-                    why = f"versions lacks {target.version}"
-                else:
-                    continue
-                if why:
-                    yield f"outside the known divergence {entry.name}, whose {why}"
+        for target in _targets(found.backend, found.device):
+            for entry in self._divergences:
+                if entry.model is None and entry.is_near(found.case, found.check):
+                    if why := self._objection(entry, target, found):
+                        yield f"outside the known divergence {entry.name}, whose {why}"
+
+    def _objection(self, entry: Divergence, target: Target, found: Judged) -> str:
+        if not entry.concerns(target):
+            is_ours = replace(entry, versions=SpecifierSet()).concerns(target)
+            return f"versions lacks {target.version}" if is_ours else ""
+        if why := entry.objection(found.case, found.check, found.judgement):
+            return why
+        if self._status(entry, found.backend, target) != "present":
+            return f"example does not fail that way on {found.backend.label}"
+        return "within_half_arithmetic does not hold" if entry.within_half_arithmetic else ""
 
     def examine(self, entry: Divergence, backend: Backend, device: str) -> str | None:
         """Runs an entry's minimal input: "present", "fixed" or "changed"; None off its place."""
@@ -248,3 +249,10 @@ def places(backends: Sequence[Backend], devices: Sequence[str]) -> Iterator[tupl
 
 def _target(backend: Backend, device: str) -> Target:
     return Target(backend.adapter, next(iter(backend.versions.values()), ""), device)
+
+
+def _targets(backend: Backend, device: str) -> Iterator[Target]:
+    """Its own, and that of the backend that it is built on."""
+    yield _target(backend, device)
+    if name := backend.built_on:
+        yield Target(name, backend.versions.get(name, ""), device)

@@ -131,3 +131,13 @@ def test_a_failure_says_which_key_of_an_entry_it_is_outside(tmp_path, shell):
     (accepted,) = (tmp_path / "worse" / "failures").glob("*-value-mine")
     again = ("accept", accepted, "--cause=examined", "--to", known)
     assert "is known already" in shell(*again, status=2)
+
+
+def test_a_failure_says_that_the_example_of_its_entry_passes(tmp_path):
+    def scaled(least):
+        return lambda x, k: (right(x, k) * (1.01 if x.size > least else 1)).astype(x.dtype)
+
+    (first, *_) = check(scaled(0), out=tmp_path / "first").findings
+    known_draft.append(tmp_path / "k", known_draft.draft(dump.read(first.folder), "mine", "seen"))
+    (later, *_) = check(scaled(4), known=tmp_path / "k", out=tmp_path / "later").findings
+    assert "mine, whose example does not fail that way on" in later.clues[-1]

@@ -11,7 +11,7 @@ from support import CATALOGUE, Altered, build, cases, in_process, run, times
 
 from diffharness import registry
 from diffharness.engine.backend import Backend
-from diffharness.engine.loop import Engine
+from diffharness.engine.loop import Engine, Judged
 from diffharness.store import known_file
 
 ENTRIES = {e.name: e for e in known_file.load() if e.example.call.op in CATALOGUE}
@@ -134,3 +134,14 @@ def test_half_coordinates_excuse_torch_but_not_a_factor(op, dtype, factor):
     assert {each.known for each in records if each.finding} == {name}
     records = run(wrong, [case], "torchvision", entries)
     assert [(each.verdict, each.known) for each in records] == [("mismatch", None)] * 2
+
+
+def test_a_failure_names_a_near_entry_of_the_backend_that_its_own_is_built_on():
+    (entry,) = known_file.bound([ENTRIES["torch-embedding-half-gradient-sums"]])
+    eager, case = adapter_of("torchvision"), build("embedding-bfloat16-sizes-t=33")
+    wrong = Altered(after=times(-1), adapter=eager)
+    wrong.versions = eager.versions
+    backend, engine = in_process(wrong, "inductor"), Engine([entry])
+    found = Judged(case, backend, "cpu", "backward", engine.judge(case, backend, "cpu")["backward"])
+    (clue,) = engine.near_misses(found)
+    assert clue.startswith(f"outside the known divergence {entry.name}, whose ")
