@@ -25,6 +25,9 @@ from .restart import keep_previous
 #: The most ops and backends that a sentence lists.
 _NAMED = 12
 
+#: For each backend and device: the selected ops that it has, each with those dtypes.
+Due = Mapping[str, Mapping[str, Sequence[str]]]
+
 
 @dataclass(frozen=True)
 class Share:
@@ -88,6 +91,8 @@ class Writer:
         self._showed = False
         #: Each op and place that had a check, apart from the baseline's.
         self._reached: set[tuple[str, str]] = set()
+        #: Each op, place and dtype for which it turned out that there is no kernel.
+        self._declined: set[tuple[str, str, str]] = set()
         causes = {entry.name: entry.cause for entry in divergences}
         self.header: dict[str, Any] = new_header(settings)
         self.header |= {"backends": dict(backends), "causes": causes}
@@ -106,6 +111,8 @@ class Writer:
         self._showed |= any(record.verdict not in SHOWED_NOTHING for record in records)
         if "replay" not in records[0].axes:
             self._reached |= {(r.op, r.place) for r in records if r.verdict != Verdict.UNSUPPORTED}
+            lacking = (r for r in records if r.verdict == Verdict.UNSUPPORTED)
+            self._declined |= {(r.op, r.place, r.dtype) for r in lacking if r.dtype in r.detail}
 
     def cover(self, families: Sequence[Family]) -> None:
         """States the coverage of these families, from now on."""
@@ -134,11 +141,21 @@ class Writer:
             data = dump_text.moved_to(data, self.out.path / folder) if name == TEXT else data
             self.out.write(f"{folder}/{name}", data)
 
-    def missed(self, due: Mapping[str, Sequence[str]], slow: bool) -> list[tuple[str, str]]:
-        """The ops that have had no check yet, each with its place, slow or not."""
+    def missed(self, due: Due, slow: bool) -> list[tuple[str, str]]:
+        """The ops that have had no check yet and may get one, each with its place, slow or not."""
         backends = self.header["backends"]
         places = (at for at in due if ("slow" in backends.get(at.rpartition("/")[0], ())) == slow)
-        return [(op, at) for at in places for op in due[at] if (op, at) not in self._reached]
+        done = self._reached | {*self._lacking(due)}
+        return [(op, at) for at in places for op in due[at] if (op, at) not in done]
+
+    def _lacking(self, due: Due) -> list[tuple[str, str]]:
+        """Those that were declined in each of their dtypes. No budget would reach them."""
+        return [
+            (op, at)
+            for at, ops in due.items()
+            for op, dtypes in ops.items()
+            if (op, at) not in self._reached and self._declined >= {(op, at, d) for d in dtypes}
+        ]
 
     def reached_all(self) -> bool:
         """Whether each op that was `due` on a backend ran there. If not, the header says so.
@@ -146,15 +163,17 @@ class Writer:
         A slow backend is not expected to reach all in one run.
         """
         due = self.header.get("due", {})
+        if lacking := _named(self._lacking(due)):
+            self.header.setdefault("not_checked", []).append(
+                f"{lacking}, which declined each selected dtype"
+            )
         for at, count in Counter(at for _, at in self.missed(due, slow=True)).items():
             self.header.setdefault("not_checked", []).append(
                 f"{count} of {len(due[at])} ops on {at}, a slow backend, which declined or did "
                 "not reach them. It takes its ops in another order with each seed"
             )
-        missed = [f"{op} on {at}" for op, at in self.missed(due, slow=False)]
-        if missed:
-            more = f" and {len(missed) - _NAMED:,} more" if missed[_NAMED:] else ""
-            problem = f"Not reached: {', '.join(missed[:_NAMED])}{more}. Give a larger --budget."
+        if missed := _named(self.missed(due, slow=False)):
+            problem = f"Not reached: {missed}. Give a larger --budget."
             self.header |= {"unfinished": "the budget ran out", "problems": [problem]}
         return not missed
 
@@ -170,6 +189,11 @@ class Writer:
         if complete and self._showed:
             self.out.remove(PREVIOUS)
         self.out.write_run(self.header)
+
+
+def _named(pairs: Sequence[tuple[str, str]]) -> str:
+    more = f" and {len(pairs) - _NAMED:,} more" if pairs[_NAMED:] else ""
+    return ", ".join(f"{op} on {at}" for op, at in pairs[:_NAMED]) + more
 
 
 def merged(old: Any, new: Any) -> Any:

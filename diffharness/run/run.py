@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..plan.settings import Settings
 from ..results import baseline
 from ..results.baseline import Baseline
 from ..results.saved import SavedRun
-from ..results.writer import Writer
+from ..results.writer import Due, Writer
 from ..spec.declaration import Declaration
 from . import runner
 from .causes import diagnose
@@ -45,7 +45,7 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
     with contextlib.closing(Pool(settings)) as pool:
         backends, has = pool.start(max(count, 1))
         wanted = selection.wanted
-        due = {place: sorted({op for op, _ in wanted & pairs}) for place, pairs in has.items()}
+        due = {place: _by_op(wanted & pairs) for place, pairs in has.items()}
         is_futile = is_timed and bool(wanted) and not any(due.values())
         if is_timed and not is_futile and not wanted <= (had := set().union(*has.values())):
             selection = Selection(settings, had)
@@ -84,6 +84,11 @@ def run(settings: Settings, jobs: int, before: Baseline | None = None) -> tuple[
         return saved, saved.report()
 
 
+def _by_op(pairs: Set[tuple[str, str]]) -> dict[str, list[str]]:
+    groups = itertools.groupby(sorted(pairs), lambda pair: pair[0])
+    return {op: [dtype for _, dtype in group] for op, group in groups}
+
+
 def _note_missing(settings: Settings, header: dict[str, Any]) -> None:
     """A plug-in that does not load makes the run incomplete, unless the filters name all else."""
     has_ops = bool(settings.ops or settings.sources)
@@ -114,7 +119,7 @@ def _left_out(settings: Settings, started: Mapping[str, Any]) -> Iterator[str]:
             yield f"{', '.join(slow)}: a slow backend runs only if it is named, or under a --budget"
 
 
-def _lacking(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def _lacking(wanted: Set[tuple[str, str]], due: Due) -> Iterator[str]:
     for place, ops in due.items():
         lacking = sorted({op for op, _ in wanted}.difference(ops))
         if len(lacking) > _NAMED_OPS:
@@ -123,7 +128,7 @@ def _lacking(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> 
             yield f"{', '.join(lacking)} on {place}, which has no such op in the selected dtypes"
 
 
-def _unrun(wanted: Set[tuple[str, str]], due: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def _unrun(wanted: Set[tuple[str, str]], due: Due) -> Iterator[str]:
     if ops := sorted({op for op, _ in wanted}.difference(*due.values())):
         yield f"{', '.join(ops)}, which no suite or backend has in the selected dtypes"
 

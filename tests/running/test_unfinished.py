@@ -118,6 +118,13 @@ def test_a_budget_that_does_not_reach_every_op_is_incomplete(shell):
     shell(*run, "-n3")
 
 
+def test_an_op_that_has_no_kernel_in_the_selected_dtypes_is_not_left_for_a_larger_budget(shell):
+    run = ("run", "--backend=torchvision", "--op=log_ndtr", "--op=tril", "--op=exp", "-n1")
+    run += ("--tier=full", "--dtype=bfloat16", "--shrink=0")
+    text = shell(*run, "--budget=5")
+    assert "log_ndtr on torchvision/cpu, which declined each selected dtype" in text
+
+
 def test_a_budget_is_not_spent_on_what_a_backend_lacks(shell):
     pytest.importorskip("onnxruntime")
     run = ("run", "--backend=onnxruntime", "--tier=full", "--budget=2", "-n1")

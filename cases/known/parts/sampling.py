@@ -81,7 +81,7 @@ def grid_sample(case: Case, check: str) -> Simulated:
         return [(samples.values.reshape(shape), samples.slack(samples.sizes).reshape(shape))]
     grad = dtypes.widen((case.grad_outputs or ())[0]).reshape(samples.values.shape)
     value, slack = (
-        (np.stack(each[::-1], -1) * slope).reshape(grid.shape)
+        (np.moveaxis(each[::-1], 0, -1) * slope).reshape(grid.shape)
         for each in samples.of_points(grad, np.abs(grad))
     )
     return [samples.of_cells(grad, np.abs(grad)), (value, slack)]
