@@ -19,7 +19,7 @@ from .. import dtypes
 from ..dtypes import Array
 from ..precision import Precision
 from .arithmetic import TF32_KINDS, Arithmetic, Kind, finite, is_representable, roundoff
-from .summation import largest, sum_errors
+from .summation import Chain, largest, sum_errors
 
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
 _CORRECTLY_ROUNDED = (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER, Kind.SUM, *TF32_KINDS)
@@ -69,9 +69,9 @@ class Notes:
     #: Steps whose terms may be scaled and rounded first, and those whose result may underflow.
     scaled: set[int] = field(default_factory=set)
     small: set[int] = field(default_factory=set)
-    #: The most terms of each sum. For an addition to one: that, and the other operand's place.
-    lengths: dict[int, float] = field(default_factory=dict)
-    starts: dict[int, tuple[float, int]] = field(default_factory=dict)
+    #: The terms of each sum. For an addition to one: those, and the other operand's place.
+    chains: dict[int, Chain] = field(default_factory=dict)
+    starts: dict[int, tuple[Chain, int]] = field(default_factory=dict)
     #: Sums whose logarithm is taken.
     logged: set[int] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
@@ -263,9 +263,10 @@ class Rounding:
             notes.scaled.update(each for each in made_by if each not in notes.sums)
         elif kind is Kind.LOG:
             notes.logged.update(made_by)
-        elif kind is Kind.ADD and len(lengths := [notes.lengths.get(n, 0) for n in made_by]) == 2:
-            if max(lengths):
-                notes.starts[number] = max(lengths), lengths.index(min(lengths))
+        elif kind is Kind.ADD and len(made_by) == 2:
+            chains = [notes.chains.get(each, Chain()) for each in made_by]
+            if max(chains).length:
+                notes.starts[number] = max(chains), chains.index(min(chains))
         is_fine = roundoff(dtype) <= roundoff("float32")
         if kind is Kind.ADD and is_fine and operands:
             notes.shifts[number] = min(np.abs(finite(_sample(o))).max(initial=0) for o in operands)
@@ -308,9 +309,9 @@ class Rounding:
             inner = self._lengths.get(largest(operands[0]), 1) if len(operands) == 1 else 1
             notes.sums[number], chain = sum_errors(kind, run, operands, results, unit, inner)
             if kind not in (Kind.MEAN, Kind.SCAN):
-                notes.lengths[number] = chain
+                notes.chains[number] = chain
             if kind is not Kind.MEAN and (top := largest(results[0])):
-                self._lengths[top] = chain
+                self._lengths[top] = chain.length
 
     def _nearby(
         self, kind: Kind, run: Compute, operands: Sequence[Array], stored: float, working: float
@@ -355,10 +356,10 @@ class Rounding:
                 result += GAIN * self._rng.uniform(-1, 1) * absolute * np.sign(finite(result))
             if kind is Kind.MEAN or number in notes.scaled:  # the terms may be scaled instead
                 absolute = absolute + stored * terms
-        elif number in notes.starts:  # as from a bias, so that each partial sum is as large as that
-            length, place = notes.starts[number]
+        elif number in notes.starts:
+            chain, place = notes.starts[number]
             unit = stored if self._arithmetic.narrow_sums else working
-            absolute = unit * math.sqrt(length) * finite(np.abs(operands[place]))
+            absolute = chain.started(operands[place], operands[1 - place], unit)
         elif kind not in (Kind.CAST, *_CORRECTLY_ROUNDED):
             relative = math.hypot(stored, _LIBRARY_RESULT * working)
             if kind is Kind.TAIL and number in notes.scaled:  # as 1 - erf(x), it would do as well

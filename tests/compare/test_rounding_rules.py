@@ -76,3 +76,21 @@ def test_equal_terms_after_a_large_one_are_all_rounded_the_same_way(compare, sma
     assert passes(equal, 1)
     assert not passes(equal, 1.003)
     assert not passes(unequal, 1.0001)
+
+
+@pytest.mark.parametrize("odd", [0, 100])
+@pytest.mark.parametrize("term", [1e-3, 1.1e-3, 1.9e-3])
+def test_equal_terms_that_start_from_a_bias_are_all_rounded_the_same_way(compare, term, odd):
+    x, bias = np.full((4, 4097), term, np.float32), np.linspace(1100, 1400, 4, dtype="f4")
+    unequal = x * np.random.default_rng(0).uniform(0.5, 1.5, x.shape).astype(np.float32)
+    x[:, :odd] = unequal[:, :odd]
+
+    def passes(x, error):
+        def kernel(x, bias):
+            return np.cumsum(np.hstack([bias[:, None], x]), 1)[:, -1] + np.float32(error)
+
+        return compare(kernel, lambda x, bias: x.sum(1) + bias, x, bias, framework="numpy").ok
+
+    assert passes(x, 0)
+    assert not passes(x, 1.5)
+    assert not passes(unequal, 0.1)
