@@ -13,6 +13,7 @@ from diffharness.precision import Precision
 from diffharness.spec.case import Case
 
 from .parts.model import Simulated
+from .parts.pade import too_few_squarings
 from .parts.sampling import half_coordinates
 
 #: The roundoffs of a formula's few steps, and of an approximation that is no better than usual.
@@ -231,6 +232,7 @@ MODEL = _Model(
     uncentred=_uncentred,
     half_statistics=_half_statistics,
     half_coordinates=half_coordinates,
+    too_few_squarings=too_few_squarings,
     inverse_square=_inverse_square,
     unsmoothed=_unsmoothed,
     zero_is_negative=_zero_is_negative,

@@ -145,3 +145,14 @@ def test_a_failure_names_a_near_entry_of_the_backend_that_its_own_is_built_on():
     found = Judged(case, backend, "cpu", "backward", engine.judge(case, backend, "cpu")["backward"])
     (clue,) = engine.near_misses(found)
     assert clue.startswith(f"outside the known divergence {entry.name}, whose ")
+
+
+@pytest.mark.parametrize(("factor", "is_known"), [(1, True), (1.005, False)])
+def test_too_few_squarings_excuse_their_own_error_alone(factor, is_known):
+    entries = known_file.bound([ENTRIES["jax-matrix-exp-one-squaring-too-few"]])
+    case = build("matrix_exp-float32-sizes-n=1-b=1").changed(x=np.full((1, 1, 1), 7.8, "f4"))
+    real = adapter_of("jax")
+    adapter = Altered(after=times(factor), adapter=real)
+    adapter.versions = real.versions
+    records = run(adapter, [case], "jax", entries)
+    assert [(each.verdict, bool(each.known)) for each in records] == [("mismatch", is_known)] * 2
