@@ -19,7 +19,7 @@ from .. import dtypes
 from ..dtypes import Array
 from ..precision import Precision
 from .arithmetic import TF32_KINDS, Arithmetic, Kind, finite, is_representable, roundoff
-from .summation import Chain, largest, sum_errors
+from .summation import Chain, largest, sample_of, sum_errors
 
 _SUMS = (Kind.SUM, Kind.MEAN, Kind.SCAN, *TF32_KINDS)
 _CORRECTLY_ROUNDED = (Kind.ADD, Kind.PRODUCT, Kind.REMAINDER, Kind.SUM, *TF32_KINDS)
@@ -269,13 +269,15 @@ class Rounding:
                 notes.starts[number] = max(chains), chains.index(min(chains))
         is_fine = roundoff(dtype) <= roundoff("float32")
         if kind is Kind.ADD and is_fine and operands:
-            notes.shifts[number] = min(np.abs(finite(_sample(o))).max(initial=0) for o in operands)
+            notes.shifts[number] = min(
+                np.abs(finite(sample_of(o))).max(initial=0) for o in operands
+            )
         elif kind is Kind.EXP and is_fine and made_by[0] in notes.shifts:
             notes.shifts[number] = notes.shifts[made_by[0]]
         least, most = Precision.of(dtype).smallest_normal, Precision.of(dtype).largest / _ROOM
         if kind in (Kind.OPAQUE, Kind.NORMWISE):  # whose hidden steps may square its operands
             wide = Precision.of(min(dtype, "float32", key=roundoff))
-            squares = (np.abs(finite(_sample(each))).max(initial=0) ** 2 for each in operands)
+            squares = (np.abs(finite(sample_of(each))).max(initial=0) ** 2 for each in operands)
             notes.has_room &= all(not s or wide.smallest_normal < s < wide.largest for s in squares)
         for result in filter(_is_inexact, results):
             for size in map(np.abs, _chunks(result)):
@@ -296,10 +298,11 @@ class Rounding:
             if dtype in dtypes.HALVES:
                 notes.totals[number] = length
         if kind in _SUMS:
-            unit = roundoff(dtype if self._arithmetic.narrow_sums else "float64")
+            is_narrow = self._arithmetic.narrow_sums
+            unit = roundoff(dtype) if is_narrow else min(roundoff(dtype), roundoff("float32"))
             # Which of two operands has been scaled, and so rounded, is not fixed either.
             are_representable = all(
-                is_representable(_sample(each), dtype).all() for each in operands
+                is_representable(sample_of(each), dtype).all() for each in operands
             )
             is_chain = kind is Kind.MATMUL and len(operands) > 2
             if is_chain or (len(operands) > 1 and not are_representable):
@@ -307,7 +310,9 @@ class Rounding:
             # A sum of sums may be made as one chain, as a convolution's over channels and taps is.
             # A sum is known by its largest value, which its views and padded copies have too.
             inner = self._lengths.get(largest(operands[0]), 1) if len(operands) == 1 else 1
-            notes.sums[number], chain = sum_errors(kind, run, operands, results, unit, inner)
+            notes.sums[number], chain = sum_errors(
+                kind, run, operands, results, unit, is_narrow, inner
+            )
             if kind not in (Kind.MEAN, Kind.SCAN):
                 notes.chains[number] = chain
             if kind is not Kind.MEAN and (top := largest(results[0])):
@@ -417,10 +422,6 @@ def _chunks(array: Array) -> list[Array]:
     return [flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK)]
 
 
-def _sample(array: Array) -> Array:
-    return array.flat[:: array.size // 1021 + 1]
-
-
 def _mark(array: Array) -> bytes:
     return array.flat[:: array.size // 16 + 1].tobytes()
 
@@ -439,4 +440,4 @@ def _mean_size(array: Array) -> float:
 
 
 def _median_size(array: Array) -> float:
-    return float(np.median(np.abs(finite(_sample(array))))) if array.size else 0.0
+    return float(np.median(np.abs(finite(sample_of(array))))) if array.size else 0.0

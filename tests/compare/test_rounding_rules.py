@@ -94,3 +94,21 @@ def test_equal_terms_that_start_from_a_bias_are_all_rounded_the_same_way(compare
     assert passes(x, 0)
     assert not passes(x, 1.5)
     assert not passes(unequal, 0.1)
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean", "dot"])
+def test_a_long_tail_of_small_terms_may_be_lost_to_the_large_ones(compare, kind):
+    rng = np.random.default_rng(0)
+    normal, w = rng.standard_normal((12, 65537), "f4"), rng.uniform(0.5, 1, 65537).astype("f4")
+    scale = {"sum": 1, "mean": np.float32(1 / w.size), "dot": w}[kind]
+    reference = (lambda x, w: x @ w) if kind == "dot" else lambda x, w: getattr(x, kind)(1)
+
+    def passes(x, factor):
+        def one_by_one(x, w):
+            return np.cumsum(x * scale, 1)[:, -1] * np.float32(factor)
+
+        return compare(one_by_one, reference, x, w, framework="numpy").ok
+
+    assert passes(np.exp(5 * normal), 1)
+    assert not passes(np.exp(5 * normal), 1.002)
+    assert not passes(np.exp(normal), 1.0001)
