@@ -177,6 +177,40 @@ def _summed_to(terms: Any, shape: tuple[int, ...]) -> Any:
     return terms.sum(tuple(axis for axis, side in enumerate(padded) if side == 1)).reshape(shape)
 
 
+def _rounded_quotient(case: Case, check: str) -> Simulated:
+    """The divisor's gradient is off by one upstream where the quotient rounds to a whole number."""
+    quotient = np.divide(*map(dtypes.widen, case.call.inputs.values()))
+    rounded = dtypes.widen(quotient.astype(case.dtype))
+    moved = np.abs(np.trunc(rounded) - np.trunc(quotient)) * np.abs(
+        dtypes.widen((case.grad_outputs or ())[0])
+    )
+    first, (y, own) = ((e.value, e.compare(e.value).bound) for e in _right(case, check))
+    return [first, (y, own + _summed_to(finite(moved), y.shape))]
+
+
+def _norms(case: Case) -> tuple[Any, int]:
+    x, order = dtypes.widen(case.call.inputs["x"]), int(case.call.arguments["ord"])
+    return np.linalg.norm(x, order, -1, keepdims=True), order
+
+
+def _rounded_exponent(case: Case, check: str) -> Simulated:
+    """The sum of powers magnifies the rounding of its exponent by its logarithm."""
+    (right,), (norms, order) = _right(case, check), _norms(case)
+    share = roundoff(case.dtype) * (_STEPS + finite(order * np.abs(np.log(norms))))
+    moved = np.abs(right.value) * np.expm1(share if check == "backward" else share[..., 0])
+    return [(right.value, right.compare(right.value).bound + finite(moved))]
+
+
+def _inverse_norm(case: Case, check: str) -> Simulated:
+    """A row's gradient has the factor norm ** (1 - ord), which overflows alone or with the
+    upstream. The power of so small a norm is a denormal, and may be half of what it should."""
+    (right,), (norms, order) = _right(case, check), _norms(case)
+    upstream = np.abs(dtypes.widen((case.grad_outputs or ())[0]))[..., None]
+    factor = np.maximum(upstream, 1) * norms ** (1.0 - order)
+    is_over = (norms > 0) & (factor > Precision.of(case.dtype).largest / 2)
+    return [(right.value, np.where(is_over, np.inf, right.compare(right.value).bound))]
+
+
 def _through_log_softmax(case: Case, check: str) -> Simulated:
     """The gradient of the logits: that of the log-probabilities, plus the probabilities."""
     if not case.grad_outputs or check != "backward":
@@ -214,9 +248,17 @@ class _Model:
         self.flaws = {name.replace("_", "-"): each for name, each in flaws.items()}
 
     def simulate(self, case: Case, check: str, flaws: Collection[str], device: str) -> Simulated:
-        """No op has two of them at once."""
+        """Flaws combine only if each leaves the right result, and adds slack."""
         with np.errstate(all="ignore"):
-            return self.flaws[next(iter(flaws))](case, check) if len(flaws) == 1 else None
+            first, *others = (self.flaws[name](case, check) for name in flaws)
+        for other in others:
+            if not first or not other:
+                return None
+            pairs = list(zip(first, other, strict=True))
+            if not all(np.array_equal(a, b, equal_nan=True) for (a, _), (b, _) in pairs):
+                return None
+            first = [(y, slack + more) for (y, slack), (_, more) in pairs]
+        return first
 
 
 MODEL = _Model(
@@ -234,6 +276,9 @@ MODEL = _Model(
     half_coordinates=half_coordinates,
     too_few_squarings=too_few_squarings,
     inverse_square=_inverse_square,
+    rounded_quotient=_rounded_quotient,
+    rounded_exponent=_rounded_exponent,
+    inverse_norm=_inverse_norm,
     unsmoothed=_unsmoothed,
     zero_is_negative=_zero_is_negative,
     through_log_softmax=_through_log_softmax,

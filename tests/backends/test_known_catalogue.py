@@ -156,3 +156,35 @@ def test_too_few_squarings_excuse_their_own_error_alone(factor, is_known):
     adapter.versions = real.versions
     records = run(adapter, [case], "jax", entries)
     assert [(each.verdict, bool(each.known)) for each in records] == [("mismatch", is_known)] * 2
+
+
+def test_flaws_add_their_slack_unless_one_changes_the_result():
+    def simulated(case, *flaws):
+        return registry.load("models")["catalogue"].simulate(case, "backward", flaws, "cpu")
+
+    tiny = np.array([[1, 1e-3]], "f2")
+    case = build("hypot-float16-sizes").changed(
+        a=tiny, b=tiny, grad_outputs=[np.ones((1, 2), "f2")]
+    )
+    (_, one), _ = simulated(case, "beside-one")
+    (_, both), _ = simulated(case, "beside-one", "inverse-square")
+    assert np.isfinite(one).all()
+    assert one[0, 0] < both[0, 0] < both[0, 1] == np.inf
+    assert simulated(build("ctc_loss-float32-sizes"), "beside-one", "through-log-softmax") is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "jax-hypot-cancelling-gradient",
+        "jax-remainder-rounded-quotient",
+        "jax-vector-norm-rounded-exponent",
+        "jax-vector-norm-inverse-overflows",
+    ],
+)
+def test_a_model_of_jax_does_not_excuse_a_small_factor(name):
+    entries, real = known_file.bound([ENTRIES[name]]), adapter_of("jax")
+    wrong = Altered(after=times(1.05), adapter=real)
+    wrong.versions = real.versions
+    _, record = run(wrong, [build(f"{entries[0].example.call.op}-float16-sizes")], "jax", entries)
+    assert (record.verdict, record.known) == ("mismatch", None)
