@@ -194,9 +194,12 @@ def _norms(case: Case) -> tuple[Any, int]:
 
 
 def _rounded_exponent(case: Case, check: str) -> Simulated:
-    """The sum of powers magnifies the rounding of its exponent by its logarithm."""
+    """The sum of powers magnifies the rounding of its exponent by its logarithm. That adds to
+    the bias of powers that underflow, which the reference has too."""
     (right,), (norms, order) = _right(case, check), _norms(case)
-    share = roundoff(case.dtype) * (_STEPS + finite(order * np.abs(np.log(norms))))
+    unit, logarithm = roundoff(case.dtype), order * np.log(norms)
+    lost = unit * Precision.of(case.dtype).smallest_normal * case.call.inputs["x"].shape[-1]
+    share = unit * (_STEPS + finite(np.abs(logarithm))) + finite(_moved_logarithm(logarithm, lost))
     moved = np.abs(right.value) * np.expm1(share if check == "backward" else share[..., 0])
     return [(right.value, right.compare(right.value).bound + finite(moved))]
 
