@@ -1,0 +1,80 @@
+"""Flaws of the formulas for logarithms of sums and for the gradients of functions of two inputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from diffharness import dtypes
+from diffharness.bounds.arithmetic import finite, roundoff
+from diffharness.precision import Precision
+from diffharness.spec.case import Case
+
+from .model import Simulated
+from .slack import (
+    STEPS,
+    beside_one,
+    few_roundoffs,
+    moved_logarithm,
+    right_results,
+    summed_to,
+    times_an_input,
+)
+
+
+def log_of_a_tail(case: Case, check: str) -> Simulated:
+    """The logarithm of a probability that is only as exact as a number near 1."""
+    ((y, slack),) = beside_one(case, check) or ()
+    return [(y, slack + moved_logarithm(y, few_roundoffs(case.dtype)))]
+
+
+def log_of_a_sigmoid(case: Case, check: str) -> Simulated:
+    """The same for the sigmoid of each logit of a loss, or of a mean of losses."""
+    ((y, slack),), x = times_an_input(case, check) or (), dtypes.widen(case.call.inputs["x"])
+    moved = moved_logarithm(-np.logaddexp(0, -x), few_roundoffs(case.dtype))
+    return [(y, slack + (moved if y.ndim else moved.mean()))]
+
+
+def log_of_a_sum(case: Case, check: str, shift: Any = 0) -> Simulated:
+    """The logarithm of a sum of exp(x - shift), which loses its digits outside the normal range."""
+    ((y, slack),), held = beside_one(case, check) or (), Precision.of(case.dtype)
+    shifted = y - shift
+    moved = moved_logarithm(shifted, held.smallest_normal) + few_roundoffs(case.dtype) * finite(
+        abs(shift)
+    )
+    return [(y, np.where(shifted + slack > np.log(held.largest), np.inf, slack + moved))]
+
+
+def shifted_once(case: Case, check: str) -> Simulated:
+    rows = dtypes.widen(case.call.inputs["x"])
+    return log_of_a_sum(case, check, rows.max(-1, keepdims=True, initial=-np.inf))
+
+
+def inverse_square(case: Case, check: str) -> Simulated:
+    """The larger input's gradient has the term upstream * small**2 / large**2. It loses its digits
+    if a factor leaves the normal range, and is not finite if one overflows. Likewise the smaller's,
+    upstream * small / large, is rounded among the denormals before it is divided."""
+    inputs = np.broadcast_arrays(*map(dtypes.widen, case.call.inputs.values()))
+    small, large = np.sort(np.abs(inputs), 0)
+    grad, held = np.abs(dtypes.widen((case.grad_outputs or ())[0])), Precision.of(case.dtype)
+    factors = np.array([large**2, large**-2.0, grad * small**2])
+    lost = finite(grad * (small / large) ** 2) * (factors.min(0) < held.smallest_normal)
+    denormal = STEPS * roundoff(case.dtype) * held.smallest_normal
+    lost += finite(denormal * (1 + 1 / large)) * (grad * small < STEPS * held.smallest_normal)
+    lost = np.where(factors[1:].max(0) > held.largest / 2, np.inf, lost)
+    return [
+        (each.value, each.compare(each.value).bound + summed_to(lost, each.value.shape))
+        for each in right_results(case, check)
+    ]
+
+
+def rounded_quotient(case: Case, check: str) -> Simulated:
+    """The divisor's gradient is off by one upstream where the quotient rounds to a whole number."""
+    quotient = np.divide(*map(dtypes.widen, case.call.inputs.values()))
+    rounded = dtypes.widen(quotient.astype(case.dtype))
+    moved = np.abs(np.trunc(rounded) - np.trunc(quotient)) * np.abs(
+        dtypes.widen((case.grad_outputs or ())[0])
+    )
+    first, (y, own) = ((e.value, e.compare(e.value).bound) for e in right_results(case, check))
+    return [first, (y, own + summed_to(finite(moved), y.shape))]
