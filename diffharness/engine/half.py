@@ -70,6 +70,14 @@ class HalfJudge(Judge):
             judgement = self._strict.compare_values(check, arrays, 0)
             if judgement.symptom == "value" and not self._is_too_large(check, arrays):
                 judgement = Judgement(Verdict.INCONCLUSIVE, str(error), evidence=judgement.evidence)
+        if judgement.failed:
+            # Errors that swamp a step can narrow the bounds after it, as a variance that is far too
+            # large does. A result that is right without half arithmetic is right with it.
+            strict = self._strict.compare_values(check, arrays, 0).evidence
+            pairs = zip(judgement.evidence, strict, strict=False)
+            best = [own if own.comparison.ok else other for own, other in pairs]
+            if best and all(each.comparison.ok for each in best):
+                judgement = Judgement(Verdict.PASS, evidence=best)
         for each in judgement.evidence if judgement.symptom is None else ():
             if scaled := self._scaled(each, each.got):
                 evidence = [scaled if other is each else other for other in judgement.evidence]

@@ -5,15 +5,19 @@ import subprocess
 import sys
 
 import catalogue
+import ml_dtypes
 import numpy as np
 import pytest
 import torch.nn.functional as F
 import torchvision
 from catalogue.faults import FAULTS
 from catalogue.right import RIGHT
-from support import OPS, PLAIN, saved
+from support import OPS, PLAIN, build, saved
 
 import diffharness
+from diffharness import registry
+from diffharness.engine.half import HalfJudge
+from diffharness.engine.judge import Judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:kernel")
 
@@ -142,3 +146,26 @@ def test_a_run_and_its_dump_keep_what_was_allowed(shell):
         env = {**shell.env, "GAIN": gain}
         script = subprocess.run([sys.executable, folder / "repro.py"], env=env, capture_output=True)
         assert script.returncode == status
+
+
+def test_a_result_that_is_right_without_half_arithmetic_is_right_with_it():
+    """The rounded mean of a pair far from 0 swamps its variance, which narrows grad_x's bound."""
+    rng = np.random.default_rng(0)
+    x, grad = (rng.standard_normal((1500, 2)) + shift for shift in (-120, 0))
+    x, grad, ones = (each.astype(ml_dtypes.bfloat16) for each in (x, grad, np.ones(2)))
+    case = build("layer_norm-bfloat16-sizes").changed(
+        x=x, weight=ones, bias=ones, grad_outputs=[grad]
+    )
+    op = registry.op_of(case)
+    grad_x, grad_weight, grad_bias = op.reference(case.call, {}).backward([grad])
+    zeros = np.zeros(x.shape)
+    results = [
+        grad_x.value + grad_x.compare(zeros).bound * rng.uniform(-0.3, 0.3, x.shape),
+        grad_weight.value,
+        grad_bias.value + 1,
+    ]
+    strict, half = (kind(op, case, {}) for kind in (Judge, HalfJudge))
+    assert [e.name for e in strict.compare_values("backward", results, 0).failed] == ["grad_bias"]
+    assert half.compare_values("backward", results, 0).symptom is None
+    results[0] = results[0] + 1000
+    assert half.compare_values("backward", results, 0).symptom == "value"
