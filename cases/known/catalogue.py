@@ -17,6 +17,7 @@ from .parts.sampling import half_coordinates
 from .parts.slack import (
     APPROXIMATION,
     beside_one,
+    few_roundoffs,
     magnified,
     right_results,
     square_out_of_range,
@@ -56,6 +57,21 @@ def _whole_windows(case: Case, check: str) -> Simulated:
         left = x.shape[axis] + 2 * padding - (grad.shape[axis] - 1) * stride
         grad.swapaxes(0, axis)[-1] *= min(left / kernel, 1)
     return beside_one(case.changed(grad_outputs=[grad.astype(x.dtype)]), check)
+
+
+def _clamp_without_gradient(case: Case, check: str) -> Simulated:
+    """A norm below 1e-8 is replaced by that, and still sends a gradient back."""
+    rows = [dtypes.widen(x) for x in case.call.inputs.values()]
+    lengths = [np.linalg.norm(x, axis=1, keepdims=True) for x in rows]
+    clamped = [np.maximum(each, 1e-8) for each in lengths]
+    products = rows[0] / clamped[0] * rows[1] / clamped[1]
+    cosine, terms = (each.sum(1, keepdims=True) for each in (products, np.abs(products)))
+    upstream, results = dtypes.widen((case.grad_outputs or ())[0])[:, None], []
+    for right, x, length in zip(right_results(case, check), rows, lengths, strict=True):
+        factor = finite(upstream * x / length / 1e-8) * (length < 1e-8)
+        slack = 2 * few_roundoffs(case.dtype) * np.abs(factor) * terms
+        results.append((right.value - factor * cosine, right.compare(right.value).bound + slack))
+    return results
 
 
 def _classes_moved_apart(case: Case, check: str) -> Simulated:
@@ -99,6 +115,7 @@ MODEL = _Model(
     half_coordinates=half_coordinates,
     too_few_squarings=too_few_squarings,
     inverse_square=formulas.inverse_square,
+    divided_first=formulas.divided_first,
     rounded_quotient=formulas.rounded_quotient,
     rounded_exponent=norms.rounded_exponent,
     inverse_norm=norms.inverse_norm,
@@ -106,5 +123,6 @@ MODEL = _Model(
     zero_is_negative=_zero_is_negative,
     through_log_softmax=_through_log_softmax,
     whole_windows=_whole_windows,
+    clamp_without_gradient=_clamp_without_gradient,
     classes_moved_apart=_classes_moved_apart,
 )

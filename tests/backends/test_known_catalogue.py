@@ -180,6 +180,8 @@ def test_flaws_add_their_slack_unless_one_changes_the_result():
         "jax-remainder-rounded-quotient",
         "jax-vector-norm-rounded-exponent",
         "jax-vector-norm-inverse-overflows",
+        "jax-xlogy-overflow",
+        "jax-xlog1py-quotient-underflows",
     ],
 )
 def test_a_model_of_jax_does_not_excuse_a_small_factor(name):
@@ -188,3 +190,14 @@ def test_a_model_of_jax_does_not_excuse_a_small_factor(name):
     wrong.versions = real.versions
     _, record = run(wrong, [build(f"{entries[0].example.call.op}-float16-sizes")], "jax", entries)
     assert (record.verdict, record.known) == ("mismatch", None)
+
+
+@pytest.mark.parametrize(("factor", "is_known"), [(1, True), (1.001, False)])
+def test_a_clamp_without_a_gradient_excuses_its_own_error_alone(factor, is_known):
+    entries = known_file.bound([ENTRIES["torch-cosine-similarity-clamp-without-gradient"]])
+    case, real = build("cosine_similarity-float32-sizes"), adapter_of("torchvision")
+    adapter = Altered(after=times(factor), adapter=real)
+    adapter.versions = real.versions
+    tiny = case.changed(a=case.call.inputs["a"] * np.float32(1e-9))
+    _, record = run(adapter, [tiny], "torchvision", entries)
+    assert (record.verdict, bool(record.known)) == ("mismatch", is_known)

@@ -54,7 +54,8 @@ def shifted_once(case: Case, check: str) -> Simulated:
 def inverse_square(case: Case, check: str) -> Simulated:
     """The larger input's gradient has the term upstream * small**2 / large**2. It loses its digits
     if a factor leaves the normal range, and is not finite if one overflows. Likewise the smaller's,
-    upstream * small / large, is rounded among the denormals before it is divided."""
+    upstream * small / large, is rounded among the denormals before it is divided, and so is
+    upstream * small / large**2 before it is multiplied."""
     inputs = np.broadcast_arrays(*map(dtypes.widen, case.call.inputs.values()))
     small, large = np.sort(np.abs(inputs), 0)
     grad, held = np.abs(dtypes.widen((case.grad_outputs or ())[0])), Precision.of(case.dtype)
@@ -62,11 +63,24 @@ def inverse_square(case: Case, check: str) -> Simulated:
     lost = finite(grad * (small / large) ** 2) * (factors.min(0) < held.smallest_normal)
     denormal = STEPS * roundoff(case.dtype) * held.smallest_normal
     lost += finite(denormal * (1 + 1 / large)) * (grad * small < STEPS * held.smallest_normal)
+    lost += finite(denormal * small) * (grad * small / large**2 < STEPS * held.smallest_normal)
     lost = np.where(factors[1:].max(0) > held.largest / 2, np.inf, lost)
     return [
         (each.value, each.compare(each.value).bound + summed_to(lost, each.value.shape))
         for each in right_results(case, check)
     ]
+
+
+def divided_first(case: Case, check: str) -> Simulated:
+    """The gradient of b is upstream / b * a, where b is the logarithm's argument. The quotient may
+    overflow, or be rounded among the denormals."""
+    (a, b), held = map(dtypes.widen, case.call.inputs.values()), Precision.of(case.dtype)
+    argument = 1 + b if case.call.op == "xlog1py" else b
+    quotient = np.abs(dtypes.widen((case.grad_outputs or ())[0]) / argument)
+    denormal = roundoff(case.dtype) * held.smallest_normal * (quotient < held.smallest_normal)
+    lost = np.where(quotient > held.largest, np.inf, denormal * np.abs(a))
+    first, (y, own) = ((e.value, e.compare(e.value).bound) for e in right_results(case, check))
+    return [first, (y, own + summed_to(lost, y.shape))]
 
 
 def rounded_quotient(case: Case, check: str) -> Simulated:
