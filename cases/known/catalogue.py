@@ -114,6 +114,7 @@ MODEL = _Model(
     half_statistics=norms.half_statistics,
     half_coordinates=half_coordinates,
     too_few_squarings=too_few_squarings,
+    cancelling_exponent=formulas.cancelling_exponent,
     inverse_square=formulas.inverse_square,
     divided_first=formulas.divided_first,
     rounded_quotient=formulas.rounded_quotient,

@@ -36,6 +36,12 @@ def _density(x: T) -> T:
     return (x * x / -2).exp() / _ROOT_TAU
 
 
+def _log_ndtr_slope(y: T, x: T) -> T:
+    """The density over the probability. Below 0 both vanish, and erfcx has their ratio."""
+    below = math.sqrt(2 / math.pi) / _of("erfcx", x.clamp(max=0) / -math.sqrt(2))
+    return torch.where(x < 0, below, _density(x) / y.exp().clamp(min=0.5))
+
+
 exp = _unary("exp", "exp", lambda y, x: y)
 exp2 = _unary("exp2", "exp2", lambda y, x: y * math.log(2))
 expm1 = _unary("expm1", "expm1", lambda y, x: x.exp())
@@ -61,7 +67,7 @@ erfc = _unary("erfc", "erfc", lambda y, x: (-x * x).exp() * (-2 / _ROOT_PI))
 erfinv = _unary("erfinv", "erfinv", lambda y, x: (y * y).exp() * (_ROOT_PI / 2), (-1, 1))
 ndtr = _unary("ndtr", "ndtr", lambda y, x: _density(x))
 ndtri = _unary("ndtri", "ndtri", lambda y, x: 1 / _density(y), (0, 1))
-log_ndtr = _unary("log_ndtr", "log_ndtr", lambda y, x: (x * x / -2 - y).exp() / _ROOT_TAU)
+log_ndtr = _unary("log_ndtr", "log_ndtr", _log_ndtr_slope)
 logit = _unary("logit", "logit", lambda y, x: 1 / (x * (1 - x)), (0, 1))
 entr = _unary("entr", "entr", lambda y, x: -1 - x.log(), "positive")
 i0e = _unary("i0e", "i0e", lambda y, x: _of("i1e", x) - x.sign() * y)

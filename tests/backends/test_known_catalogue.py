@@ -43,6 +43,7 @@ def test_each_example_fails_as_its_entry_says(name):
         ("torch-embedding-half-gradient-sums", "embedding-bfloat16-values-ids_repeated"),
         ("torch-matrix-exp-half-nan", "matrix_exp-bfloat16-sizes"),
         ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
+        ("torch-log-ndtr-cancelling-exponent", "log_ndtr-float32-values-x_large"),
     ],
 )
 def test_general_cases_find_it(name, pattern):
@@ -57,6 +58,7 @@ def test_general_cases_find_it(name, pattern):
         ("torch-embedding-half-gradient-sums", "embedding-bfloat16-sizes-t=33"),
         ("torch-ctc-loss-gradient-of-logits", "ctc_loss-float32-sizes"),
         ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
+        ("torch-log-ndtr-cancelling-exponent", "log_ndtr-float32-values-x_large"),
         ("torch-logsumexp-rounded-result", "logsumexp-float16-values-x_large"),
         ("torch-hypot-out-of-range", "hypot-float16-sizes"),
         ("torch-layer-norm-half-statistics", "layer_norm-bfloat16-sizes"),

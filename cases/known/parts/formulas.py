@@ -51,6 +51,17 @@ def shifted_once(case: Case, check: str) -> Simulated:
     return log_of_a_sum(case, check, rows.max(-1, keepdims=True, initial=-np.inf))
 
 
+def cancelling_exponent(case: Case, check: str) -> Simulated:
+    """The gradient is exp(-y - x**2 / 2), and below 0 those terms cancel. A half type's are made
+    in float32."""
+    (right,), x = right_results(case, check), dtypes.widen(case.call.inputs["x"])
+    share = np.expm1(STEPS * min(roundoff(case.dtype), 2.0**-24) * np.minimum(x, 0) ** 2)
+    # An exponential that may be off by more than the dtype's range may be anything.
+    is_lost = share * np.abs(x) > Precision.of(case.dtype).largest
+    moved = np.where(is_lost, np.inf, finite(share * np.abs(right.value)))
+    return [(right.value, right.compare(right.value).bound + moved)]
+
+
 def inverse_square(case: Case, check: str) -> Simulated:
     """The larger input's gradient has the term upstream * small**2 / large**2. It loses its digits
     if a factor leaves the normal range, and is not finite if one overflows. Likewise the smaller's,
