@@ -117,6 +117,7 @@ MODEL = _Model(
     cancelling_exponent=formulas.cancelling_exponent,
     inverse_square=formulas.inverse_square,
     divided_first=formulas.divided_first,
+    scaled_first=formulas.scaled_first,
     rounded_quotient=formulas.rounded_quotient,
     rounded_exponent=norms.rounded_exponent,
     inverse_norm=norms.inverse_norm,

@@ -183,6 +183,7 @@ def test_flaws_add_their_slack_unless_one_changes_the_result():
         "jax-vector-norm-rounded-exponent",
         "jax-vector-norm-inverse-overflows",
         "jax-xlogy-overflow",
+        "jax-log10-scaled-upstream-underflows",
         "jax-xlog1py-quotient-underflows",
     ],
 )

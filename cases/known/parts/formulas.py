@@ -94,6 +94,16 @@ def divided_first(case: Case, check: str) -> Simulated:
     return [first, (y, own + summed_to(lost, y.shape))]
 
 
+def scaled_first(case: Case, check: str) -> Simulated:
+    """The upstream gradient times a logarithm's constant is rounded among the denormals, and then
+    divided by x."""
+    (right,), held = right_results(case, check), Precision.of(case.dtype)
+    upstream = np.abs(dtypes.widen((case.grad_outputs or ())[0]))
+    is_denormal = upstream < STEPS * held.smallest_normal
+    lost = roundoff(case.dtype) * held.smallest_normal / dtypes.widen(case.call.inputs["x"])
+    return [(right.value, right.compare(right.value).bound + finite(lost) * is_denormal)]
+
+
 def rounded_quotient(case: Case, check: str) -> Simulated:
     """The divisor's gradient is off by one upstream where the quotient rounds to a whole number."""
     quotient = np.divide(*map(dtypes.widen, case.call.inputs.values()))
