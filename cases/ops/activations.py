@@ -11,7 +11,13 @@ _ALONG = op({"x": "rows n"}, arguments={"dim": [-1, 0]})
 
 
 def _expit(x: T) -> T:
-    return exact("expit", x, slopes=lambda y, x: y * (1 - y))
+    """Past 750 the slope is 0 in every dtype, and leaves no rounding for a factor to magnify."""
+    return exact("expit", x, slopes=lambda y, x: torch.where(x > 750, 0, y * (1 - y)))
+
+
+def _tanh(x: T) -> T:
+    """Likewise past 20, where the slope is below float64's roundoff of the result."""
+    return _between(x, -20, 20).tanh()
 
 
 def _softplus(x: T) -> T:
@@ -71,7 +77,7 @@ def selu(x: T) -> T:
 def gelu(x: T, approximate: str) -> T:
     if approximate == "none":
         return x * 0.5 * (1 + torch.erf(x / math.sqrt(2)))
-    return x * 0.5 * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * 0.5 * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 @op(_X)
@@ -96,7 +102,7 @@ def softplus(x: T) -> T:
 
 @op(_X)
 def mish(x: T) -> T:
-    return x * _softplus(x).tanh()
+    return x * _tanh(_softplus(x))
 
 
 @op(_X)

@@ -153,7 +153,7 @@ def roi_align_rotated(
 )
 def sigmoid_focal_loss(x: T, target: T, alpha: float, gamma: float) -> T:
     """For each element."""
-    p = x.sigmoid()
+    p = activations.sigmoid(x)
     right = p * target + (1 - p) * (1 - target)
     balance = alpha * target + (1 - alpha) * (1 - target)
     return balance * (1 - right) ** gamma * ((1 - target) * x - activations.logsigmoid(x))
