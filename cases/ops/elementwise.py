@@ -100,8 +100,12 @@ def digamma(x: T) -> T:
 
 @op({"x": ROWS})
 def sinc(x: T) -> T:
-    angle = math.pi * torch.where(x == 0, 1, x)
-    return torch.where(x == 0, 1, angle.sin() / angle)
+    """The quotient's gradient cancels near 0, so a right kernel changes to a series somewhere. This
+    one does so last: where float32 has one digit left."""
+    is_near = x.abs() < 2**-10
+    angle, square = math.pi * torch.where(is_near, 1, x), (math.pi * x.where(is_near, 0)) ** 2
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
+    return torch.where(is_near, series, angle.sin() / angle)
 
 
 def _rest(a: T, b: T, whole: Callable[[T], T]) -> T:

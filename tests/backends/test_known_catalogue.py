@@ -44,6 +44,7 @@ def test_each_example_fails_as_its_entry_says(name):
         ("torch-matrix-exp-half-nan", "matrix_exp-bfloat16-sizes"),
         ("torch-expm1-result-plus-one", "expm1-float32-values-x_large"),
         ("torch-log-ndtr-cancelling-exponent", "log_ndtr-float32-values-x_large"),
+        ("torch-sinc-cancelling-quotient", "sinc-float32-values-x_small"),
     ],
 )
 def test_general_cases_find_it(name, pattern):
@@ -185,6 +186,11 @@ def test_flaws_add_their_slack_unless_one_changes_the_result():
         "jax-xlogy-overflow",
         "jax-log10-scaled-upstream-underflows",
         "jax-xlog1py-quotient-underflows",
+        "jax-atanh-scaled-upstream-underflows",
+        "jax-erfinv-scaled-upstream-underflows",
+        "jax-gelu-scaled-upstream-underflows",
+        "jax-sinc-cancelling-quotient",
+        "jax-sinc-inverse-square-overflow",
     ],
 )
 def test_a_model_of_jax_does_not_excuse_a_small_factor(name):

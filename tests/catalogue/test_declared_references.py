@@ -1,11 +1,15 @@
 """Each reference of the catalogue, with its gradient, against its definition to 50 digits."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 import torch
 from diffharness_cases.ops import OPS
+from support import backward, build
+
+import diffharness
 
 from .definitions import DEFINITIONS, each, mp
 
@@ -115,6 +119,34 @@ def test_a_reference_that_is_a_little_off_does_not_hold(wrong, message):
     inputs, arguments = next(calls(CATALOGUE["sin"]))
     with pytest.raises(AssertionError, match=message):
         hold(wrong, DEFINITIONS["sin"], inputs, arguments, ["x"])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "arguments"),
+    [
+        ("sinc", 1e-5, {}),
+        ("gelu", 1e3, {"approximate": "tanh"}),
+        ("silu", 1e6, {}),
+        ("mish", 1e6, {}),
+        ("glu", 1e6, {}),
+    ],
+)
+def test_no_cancelling_step_of_a_reference_lets_a_wrong_gradient_pass(name, value, arguments):
+    case = build(f"{name}-float32-sizes")
+    case = case.changed(x=np.full_like(case.call.inputs["x"], value), **arguments)
+    right = backward(case)
+    assert np.all(right.compare(right.value).bound < 1e-3 * np.abs(right.value).max())
+
+
+@pytest.mark.parametrize("limit", [0.002, 0.05])
+def test_a_sinc_passes_wherever_it_changes_to_a_series(limit):
+    def sinc(x):
+        is_near = x.abs() < limit
+        angle, near = math.pi * torch.where(is_near, 1, x), math.pi * torch.where(is_near, x, 0)
+        series = sum((-near * near) ** k / math.factorial(2 * k + 1) for k in range(5))
+        return torch.where(is_near, series, angle.sin() / angle)
+
+    assert diffharness.check("sinc", sinc, framework="torch", dtypes="float32").ok
 
 
 # Inputs on which a framework is known to be wrong.

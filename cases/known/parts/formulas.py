@@ -1,4 +1,4 @@
-"""Flaws of the formulas for logarithms of sums and for the gradients of functions of two inputs."""
+"""Flaws of the formulas for logarithms of sums and for the gradients of elementwise functions."""
 
 from __future__ import annotations
 
@@ -95,13 +95,37 @@ def divided_first(case: Case, check: str) -> Simulated:
 
 
 def scaled_first(case: Case, check: str) -> Simulated:
-    """The upstream gradient times a logarithm's constant is rounded among the denormals, and then
-    divided by x."""
+    """The upstream gradient times one factor of the slope, at least 1 / STEPS, is rounded among the
+    denormals. The other factor then magnifies that."""
     (right,), held = right_results(case, check), Precision.of(case.dtype)
     upstream = np.abs(dtypes.widen((case.grad_outputs or ())[0]))
+    lost = STEPS * roundoff(case.dtype) * held.smallest_normal * np.abs(right.value) / upstream
     is_denormal = upstream < STEPS * held.smallest_normal
-    lost = roundoff(case.dtype) * held.smallest_normal / dtypes.widen(case.call.inputs["x"])
     return [(right.value, right.compare(right.value).bound + finite(lost) * is_denormal)]
+
+
+def cube_of_a_denormal(case: Case, check: str) -> Simulated:
+    """The gradient of gelu's x**3 is rounded among the denormals, and then multiplied by 3 * x**2.
+    Past 5, tanh is flat in float16 and that gradient is 0."""
+    (right,), x = right_results(case, check), dtypes.widen(case.call.inputs["x"])
+    denormal = roundoff(case.dtype) * Precision.of(case.dtype).smallest_normal
+    lost = denormal * (STEPS + np.where(np.abs(x) < 5, 3 * x * x, 0))
+    return [(right.value, right.compare(right.value).bound + lost)]
+
+
+def cancelling_quotient(case: Case, check: str) -> Simulated:
+    """The gradient of sinc is a difference of two terms, each as large as upstream / x."""
+    (right,), x = right_results(case, check), dtypes.widen(case.call.inputs["x"])
+    terms = finite(2 * np.abs(dtypes.widen((case.grad_outputs or ())[0]) / x))
+    return [(right.value, right.compare(right.value).bound + STEPS * roundoff(case.dtype) * terms)]
+
+
+def inverse_angle(case: Case, check: str) -> Simulated:
+    """One of those terms has upstream / (pi * x)**2, which may overflow."""
+    (right,), x = right_results(case, check), dtypes.widen(case.call.inputs["x"])
+    factor = np.maximum(np.abs(dtypes.widen((case.grad_outputs or ())[0])), 1) / (np.pi * x) ** 2
+    is_lost = (factor > Precision.of(case.dtype).largest / 2) & (x != 0)
+    return [(right.value, np.where(is_lost, np.inf, right.compare(right.value).bound))]
 
 
 def rounded_quotient(case: Case, check: str) -> Simulated:
