@@ -100,8 +100,8 @@ def digamma(x: T) -> T:
 
 @op({"x": ROWS})
 def sinc(x: T) -> T:
-    """The quotient's gradient cancels near 0, so a right kernel changes to a series somewhere. This
-    one does so last: where float32 has one digit left."""
+    # The quotient's gradient cancels near 0, so a right kernel changes to a series somewhere. This
+    # one does so last: where float32 has one digit left.
     is_near = x.abs() < 2**-10
     angle, square = math.pi * torch.where(is_near, 1, x), (math.pi * x.where(is_near, 0)) ** 2
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
