@@ -117,6 +117,7 @@ MODEL = _Model(
     cancelling_exponent=formulas.cancelling_exponent,
     inverse_square=formulas.inverse_square,
     divided_first=formulas.divided_first,
+    multiplied_first=formulas.multiplied_first,
     scaled_first=formulas.scaled_first,
     cube_of_a_denormal=formulas.cube_of_a_denormal,
     cancelling_quotient=formulas.cancelling_quotient,

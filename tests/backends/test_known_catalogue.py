@@ -62,6 +62,8 @@ def test_general_cases_find_it(name, pattern):
         ("torch-log-ndtr-cancelling-exponent", "log_ndtr-float32-values-x_large"),
         ("torch-logsumexp-rounded-result", "logsumexp-float16-values-x_large"),
         ("torch-hypot-out-of-range", "hypot-float16-sizes"),
+        ("torch-hypot-product-underflows", "hypot-bfloat16-sizes"),
+        ("torch-xlogy-product-underflows", "xlogy-bfloat16-sizes"),
         ("torch-layer-norm-half-statistics", "layer_norm-bfloat16-sizes"),
         ("torch-layer-norm-uncentred-gradient", "layer_norm-float32-sizes"),
     ],

@@ -94,6 +94,22 @@ def divided_first(case: Case, check: str) -> Simulated:
     return [first, (y, own + summed_to(lost, y.shape))]
 
 
+def multiplied_first(case: Case, check: str) -> Simulated:
+    """A gradient is the upstream times an input, over hypot's result or xlogy's b. The product may
+    be rounded among the denormals."""
+    (a, b), held = map(dtypes.widen, case.call.inputs.values()), Precision.of(case.dtype)
+    upstream = dtypes.widen((case.grad_outputs or ())[0])
+    factors, divisor = ((a, b), np.hypot(a, b)) if case.call.op == "hypot" else ((np.inf, a), b)
+    moved = finite(roundoff(case.dtype) * held.smallest_normal / np.abs(divisor))
+    results = []
+    for each, factor in zip(right_results(case, check), factors, strict=True):
+        lost = summed_to(
+            moved * (np.abs(upstream * factor) < held.smallest_normal), each.value.shape
+        )
+        results.append((each.value, each.compare(each.value).bound + lost))
+    return results
+
+
 def scaled_first(case: Case, check: str) -> Simulated:
     """The upstream gradient times one factor of the slope, at least 1 / STEPS, is rounded among the
     denormals. The other factor then magnifies that."""
