@@ -23,6 +23,7 @@ from .base import Claim, Comparison, Expectation, Index
 from .bounded import Bounded
 from .exact import Copied
 from .simulation import Simulation, least_spread, spreads_allowed
+from .summation import largest
 from .sums import Sum, Summed
 
 STEPS = "rounding of the steps"
@@ -153,12 +154,13 @@ class Simulated:
         """`surely` allows for the error of the spreads themselves."""
         found, spread = self._simulation.spreads(stage)[self._number], self.spread(stage)
         runs, runs_of_sum = (found.runs, found.runs_of_sum) if surely else (math.inf, math.inf)
-        terms = np.asarray(found.weights * finite(self.value))
+        weights = self._without_overflows(found.weights, spread)
+        terms = np.asarray(weights * finite(self.value))
         stored, expected = roundoff(self.dtype) * np.linalg.norm(terms), float(terms.sum())
-        shared = float(np.vdot(np.abs(found.weights, out=terms), finite(spread)))
+        shared = float(np.vdot(np.abs(weights, out=terms), finite(spread)))
         limit = spreads_allowed(1, runs_of_sum) * max(found.of_sum, float(stored) / math.sqrt(3))
         total = Sum(
-            found.weights,
+            weights,
             expected,
             limit + SHARED * shared,
             f"over all its elements, {self.name} is {{factor}} times the right result",
@@ -169,6 +171,13 @@ class Simulated:
             spread = spread + finite(spread).mean()  # few runs may miss a kink nearby
         bound = np.multiply(spread, spreads_allowed(spread.size, runs), out=terms)
         return Summed(self.within(bound), [total], self._free)
+
+    def _without_overflows(self, weights: Array, spread: Array) -> Array:
+        """An element that may rightly be stored as infinity has no part in a sum."""
+        most, allowed = Precision.of(self.dtype).largest, spreads_allowed(spread.size)
+        if largest(self.value) + allowed * largest(spread) <= most:
+            return weights
+        return np.where(np.abs(self.value) + allowed * finite(spread) > most, 0.0, weights)
 
     def _compare(self, got: Array) -> Comparison:
         if self._quick and self._quick.sums[0].ratio(got) <= _CLEARLY_RIGHT:

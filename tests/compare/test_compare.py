@@ -267,6 +267,13 @@ def test_an_overflow_is_held_against_the_function_only_if_the_reference_has_none
     assert symptoms(compare(squared, torch.abs, x, wrt=[])) == [("mismatch", "forward", "inf")]
 
 
+@pytest.mark.parametrize(("factor", "is_right"), [(1, True), (1.02, False)])
+def test_a_result_past_the_largest_has_no_part_in_the_test_for_a_factor(compare, factor, is_right):
+    x = np.float16([*np.linspace(1, 2, 20), 11.5])  # whose last exponential is 98,716
+    result = compare(lambda x: (x.float().exp() * factor).half(), torch.exp, x, wrt=[], strict=True)
+    assert result.ok == is_right
+
+
 def test_a_reference_with_a_wrong_gradient_is_named(compare):
     wrong, x = lambda x: gradient_times(1.01)(x).sin(), normal(20)
     assert "Warning: the reference's grad_x is not the derivative" in " ".join(
