@@ -66,6 +66,8 @@ class Notes:
     sums: dict[int, list[tuple[Array, Array, Array]]] = field(default_factory=dict)
     #: For a difference, and then for its exponential: the size of the operands that cancelled.
     shifts: dict[int, float] = field(default_factory=dict)
+    #: The differences that are exponents, where those operands' errors may be above 1.
+    exponents: set[int] = field(default_factory=set)
     #: Steps whose terms may be scaled and rounded first, and those whose result may underflow.
     scaled: set[int] = field(default_factory=set)
     small: set[int] = field(default_factory=set)
@@ -274,6 +276,8 @@ class Rounding:
             )
         elif kind is Kind.EXP and is_fine and made_by[0] in notes.shifts:
             notes.shifts[number] = notes.shifts[made_by[0]]
+            if 2 * GAIN * _LIBRARY_RESULT * roundoff(dtype) * notes.shifts[number] > 1:
+                notes.exponents.add(made_by[0])
         least, most = Precision.of(dtype).smallest_normal, Precision.of(dtype).largest / _ROOM
         if kind in (Kind.OPAQUE, Kind.NORMWISE):  # whose hidden steps may square its operands
             wide = Precision.of(min(dtype, "float32", key=roundoff))
@@ -340,6 +344,11 @@ class Rounding:
         for index, result in enumerate(results):
             if _is_inexact(result) and np.isnan(result.sum()):
                 np.copyto(result, run(operands)[index], where=np.isnan(result))
+        if self._number in self._notes.exponents and results[0].dtype.kind == "f":
+            # An exponent that is off by more than 1 leaves no right digit, unless it is far from 0.
+            exact = run(operands)[0]
+            most = 1 + finite(np.abs(exact)) / 2
+            np.clip(results[0], exact - most, exact + most, out=results[0])
         return results
 
     def _round(
