@@ -52,9 +52,10 @@ class Bounded:
             if math.isfinite(np.vdot(error, bound)):
                 ratio = np.fmax(np.divide(error, bound, out=bound), 0.0, out=bound)  # 0 / 0 is none
             else:
-                past = np.sign(got) * expected + arithmetic > precision.largest
+                short = np.maximum(precision.largest - np.sign(got) * expected, 0.0)
+                error = np.where(np.isinf(got) & (short <= arithmetic), short, error)
                 same = (got == expected) | (np.isnan(got) & np.isnan(expected))
-                error = np.where(same | (np.isinf(got) & past), 0.0, error)
+                error = np.where(same, 0.0, error)
                 ratio = over(error, bound)
         parts = {
             name: part if np.shape(part) == shape else np.broadcast_to(part, shape)

@@ -14,6 +14,7 @@ from .. import dtypes, variants
 from ..adapter import Call
 from ..bounds import Bounded, Copied, Expectation
 from ..bounds.oracle import SWAMPED_GAIN
+from ..bounds.summation import largest
 from ..dtypes import Array
 from ..errors import Unsupported
 from ..precision import Precision
@@ -237,14 +238,16 @@ class Judge:
 
     def _why_blind(self, check: str, evidence: Sequence[Evidence]) -> str:
         """Why a pass would show nothing, if so."""
+        # Where a broadcast upstream gradient makes the result vanish, a wrong stride still shows.
+        if self._case.op and self._case.axes.get("memory") == "broadcast":
+            return ""
         if check not in self._blindness:
             self._blindness[check] = self._find_blindness(check)
-        return self._blindness[check]
+        return self._blindness[check] or _far_off(evidence)
 
     def _find_blindness(self, check: str) -> str:
         expectations = [each for each in self._expectations(check) if not each.empty]
-        # Where a broadcast upstream gradient makes the result vanish, a wrong stride still shows.
-        if not expectations or (self._case.op and self._case.axes.get("memory") == "broadcast"):
+        if not expectations:
             return ""
         if all(each.admits(np.zeros(each.value.shape)) for each in expectations):
             return "zeros would pass"
@@ -254,6 +257,16 @@ class Judge:
         ):
             return "the bound swamps the values"
         return ""
+
+
+def _far_off(evidence: Sequence[Evidence]) -> str:
+    """A bound may swamp some elements and not the rest. Then only a result that is near passes."""
+    floats = [each for each in evidence if each.got.dtype.kind == "f"]
+    top = max((largest(each.comparison.expected) for each in floats), default=0)
+    for each in floats if top else ():
+        if each.comparison.error.max(initial=0) > (1 - SWAMPED_GAIN) * top:
+            return f"{each.name} is far off where the bound swamps the values"
+    return ""
 
 
 def _form(outcome: Returned, results: Sequence[Result]) -> dict[str, str]:

@@ -230,6 +230,26 @@ def test_a_pass_that_could_see_nothing_is_inconclusive(compare):
     assert not compare(torch.log, torch.log, -np.ones(3, np.float32), wrt=[]).ok
 
 
+@pytest.mark.parametrize("wrong", [-5.0, np.inf])
+def test_a_result_that_is_far_off_where_the_bound_swamps_it_does_not_pass(compare, wrong):
+    grown = lambda x: ((x + 1.5) - x * 1.0000001 + x * 1e-7).exp()  # noqa: E731
+    x = np.float32([*np.linspace(1, 2, 20), 1e9])
+    with_last = lambda value: lambda x: torch.where(x > 3, value, grown(x))  # noqa: E731
+    passes(compare(with_last(np.exp(1.5)), grown, x, wrt=[]))
+    result = compare(with_last(wrong), grown, x, wrt=[])
+    assert set(result.counts) == {"inconclusive"}
+    assert "far off where the bound swamps the values" in str(result)
+
+
+@pytest.mark.parametrize("scale", [1e9, 1e30])
+def test_huge_inputs_leave_each_row_of_a_logsumexp_a_narrow_bound(compare, scale):
+    right, x = lambda x: x.logsumexp(-1), normal(40, 9, scale=scale)
+    passes(compare(lambda x: x.logcumsumexp(-1)[:, -1], right, x, wrt=[]))
+    for row in range(0, 40, 4):
+        gain = 1 + 1e-4 * (torch.arange(40) == row)
+        assert FORWARD in symptoms(compare(lambda x: right(x) * gain, right, x, wrt=[]))  # noqa: B023
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_what_a_pass_says_it_could_have_seen_is_true_of_each_result(compare, dtype):
     op = OPS["rms_norm"]
