@@ -82,6 +82,15 @@ def _classes_moved_apart(case: Case, check: str) -> Simulated:
     return [(kept.value, np.zeros(kept.value.shape))]
 
 
+def _only_padding(case: Case, check: str) -> Simulated:
+    """No result, if no tap of a dilated filter meets a column of the input."""
+    inputs, given = case.call.inputs, case.call.arguments
+    stride, padding, dilation = (int(given[name]) for name in ("stride", "padding", "dilation"))
+    width, taps = inputs["x"].shape[-1], np.arange(inputs["weight"].shape[-1]) * dilation
+    columns = np.arange(-padding, width + padding - taps[-1], stride)[:, None] + taps
+    return [] if dilation > 1 and not ((columns >= 0) & (columns < width)).any() else None
+
+
 class _Model:
     def __init__(self, **flaws: Callable[[Case, str], Simulated]) -> None:
         self.flaws = {name.replace("_", "-"): each for name, each in flaws.items()}
@@ -111,6 +120,7 @@ MODEL = _Model(
     log_of_a_sum=formulas.log_of_a_sum,
     shifted_once=formulas.shifted_once,
     uncentred=norms.uncentred,
+    variance_in_one_pass=norms.variance_in_one_pass,
     half_statistics=norms.half_statistics,
     half_coordinates=half_coordinates,
     too_few_squarings=too_few_squarings,
@@ -131,4 +141,5 @@ MODEL = _Model(
     whole_windows=_whole_windows,
     clamp_without_gradient=_clamp_without_gradient,
     classes_moved_apart=_classes_moved_apart,
+    only_padding=_only_padding,
 )

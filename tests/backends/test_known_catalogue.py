@@ -10,8 +10,11 @@ from packaging.specifiers import SpecifierSet
 from support import CATALOGUE, Altered, build, cases, in_process, run, times
 
 from diffharness import registry
+from diffharness.engine import known
 from diffharness.engine.backend import Backend
+from diffharness.engine.evidence import Judgement
 from diffharness.engine.loop import Engine, Judged
+from diffharness.records import Verdict
 from diffharness.store import known_file
 
 ENTRIES = {e.name: e for e in known_file.load() if e.example.call.op in CATALOGUE}
@@ -211,4 +214,34 @@ def test_a_clamp_without_a_gradient_excuses_its_own_error_alone(factor, is_known
     adapter.versions = real.versions
     tiny = case.changed(a=case.call.inputs["a"] * np.float32(1e-9))
     _, record = run(adapter, [tiny], "torchvision", entries)
+    assert (record.verdict, bool(record.known)) == ("mismatch", is_known)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_known"),
+    [({}, True), ({"padding": 0}, False), ({"stride": 1}, False), ({"dilation": 1}, False)],
+)
+def test_a_crash_of_conv2d_is_known_only_if_a_dilated_filter_reads_padding_alone(change, is_known):
+    (entry,) = known_file.bound([ENTRIES["torch-conv2d-only-padding-dies"]])
+    case, crash = entry.example.changed(**change), Judgement(Verdict.CRASH, symptom="SIGSEGV")
+    found = known.match([entry], known.Target("torchvision", "0.26", "cpu"), case, "forward", crash)
+    assert (found is entry) == is_known
+
+
+@pytest.mark.parametrize(("mean", "factor", "is_known"), [(100, 1, True), (0, 1.001, False)])
+def test_a_variance_in_one_pass_excuses_only_what_cancels(mean, factor, is_known):
+    (entry,) = known_file.bound([ENTRIES["onnxruntime-layer-norm-variance-in-one-pass"]])
+    entry = dataclasses.replace(entry, backend="torchvision", versions=SpecifierSet())
+
+    def forward(call, *rest):
+        x, weight, bias = call.inputs.values()
+        centre = x.mean(-1, keepdims=True)
+        variance = (x * x).mean(-1, keepdims=True) - centre * centre
+        y = (x - centre) / np.sqrt(variance + np.float32(call.arguments["eps"])) * weight + bias
+        return [y * np.float32(factor)]
+
+    adapter = Altered(adapter=adapter_of("torchvision"))
+    adapter.forward, case = forward, build("layer_norm-float32-sizes-n=33").up_to("forward")
+    case = case.changed(x=case.call.inputs["x"] + np.float32(mean))
+    (record,) = run(adapter, [case], "torchvision", [entry])
     assert (record.verdict, bool(record.known)) == ("mismatch", is_known)

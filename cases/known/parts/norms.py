@@ -33,6 +33,20 @@ def uncentred(case: Case, check: str) -> Simulated:
     return [(y, own + 2 * STEPS * min(roundoff(case.dtype), 2.0**-24) * term), *others]
 
 
+def variance_in_one_pass(case: Case, check: str) -> Simulated:
+    """Both terms of mean(x * x) - mean(x) ** 2 have a rounding for each element of the row. If
+    those may be all of the variance, or a square overflows, the row may be anything."""
+    x, _, bias = map(dtypes.widen, case.call.inputs.values())
+    working = min(case.dtype, "float32", key=roundoff)
+    squares = np.square(x).mean(-1, keepdims=True)
+    error = 2 * (x.shape[-1] + STEPS) * roundoff(working) * squares
+    share = np.fmin(error / (x.var(-1, keepdims=True) + case.call.arguments["eps"]), 1)
+    is_lost = (share == 1) | (squares * x.shape[-1] > Precision.of(working).largest)
+    (right,) = right_results(case, check)
+    moved = np.abs(right.value - bias) * ((1 - share) ** -0.5 - 1)
+    return [(right.value, np.where(is_lost, np.inf, right.compare(right.value).bound + moved))]
+
+
 def half_statistics(case: Case, check: str) -> Simulated:
     """The same formula, from a mean and an inverse deviation that were rounded to the half type.
 
