@@ -20,6 +20,7 @@ from .parts.slack import (
     few_roundoffs,
     magnified,
     right_results,
+    slope_overflows,
     square_out_of_range,
     times_an_input,
 )
@@ -113,6 +114,7 @@ MODEL = _Model(
     beside_one=beside_one,
     beside_one_in_float32=lambda case, check: beside_one(case, check, "float32"),
     square_out_of_range=square_out_of_range,
+    slope_overflows=slope_overflows,
     times_an_input=times_an_input,
     magnified=magnified,
     log_of_a_tail=formulas.log_of_a_tail,

@@ -245,3 +245,18 @@ def test_a_variance_in_one_pass_excuses_only_what_cancels(mean, factor, is_known
     case = case.changed(x=case.call.inputs["x"] + np.float32(mean))
     (record,) = run(adapter, [case], "torchvision", [entry])
     assert (record.verdict, bool(record.known)) == ("mismatch", is_known)
+
+
+@pytest.mark.parametrize(("other", "is_known"), [(1, True), (1.05, False), (np.inf, False)])
+def test_a_slope_that_overflows_excuses_no_other_element(other, is_known):
+    entries, real = (
+        known_file.bound([ENTRIES["torch-tan-slope-overflows"]]),
+        adapter_of("torchvision"),
+    )
+    x, factors = np.float16([[1.5703125], [1], [1]]), np.float16([[1], [other], [1]])
+    adapter = Altered(adapter=real)
+    adapter.versions = real.versions
+    adapter.backward = lambda *call: [real.backward(*call)[0] * factors]
+    _, record = run(adapter, [entries[0].example.changed(x=x)], "torchvision", entries)
+    assert record.finding
+    assert bool(record.known) == is_known

@@ -78,3 +78,15 @@ def square_out_of_range(case: Case, check: str) -> Simulated:
     return [
         (each.value, each.compare(each.value).bound + lost) for each in right_results(case, check)
     ]
+
+
+def slope_overflows(case: Case, check: str) -> Simulated:
+    """An element may be anything if it is near overflow under an upstream gradient of 1. A factor
+    of the slope may be a few times the whole, as a ** (b - 1) is for a small b."""
+    ones = case.changed(grad_outputs=[np.ones_like(each) for each in case.grad_outputs or ()])
+    results = []
+    for right, slope in zip(right_results(case, check), right_results(ones, check), strict=True):
+        most = np.abs(slope.value) + slope.compare(slope.value).bound
+        is_over = most > Precision.of(case.dtype).largest / 4
+        results.append((right.value, np.where(is_over, np.inf, right.compare(right.value).bound)))
+    return results
